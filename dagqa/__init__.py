@@ -1,0 +1,1 @@
+"""A testing and quality toolkit for Apache Airflow DAGs."""

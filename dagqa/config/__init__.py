@@ -1,0 +1,1 @@
+"""The `[tool.dagqa]` table: its shape, and how it is found and read."""

@@ -1,0 +1,9 @@
+"""Errors that are shown to the user as one message, without a traceback."""
+
+
+class UsageError(Exception):
+    """Bad arguments or configuration, or nothing to check. Exit status 2."""
+
+
+class InternalError(Exception):
+    """A fault of dagqa's own. Exit status 3."""

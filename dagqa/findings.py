@@ -1,0 +1,69 @@
+"""What a rule says is wrong, and where."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Severity = Literal["error", "warning"]
+
+CHECKS = ("load", "cycles", "top-level", "catchup", "variables", "templates", "rerun", "data", "practices")
+
+
+class Place(Struct, frozen=True, order=True):
+    """A line of a file. The path is relative to the project root, with forward slashes."""
+
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+Trace = tuple[Place, ...]
+"""The project's own frames that lead to something: the DAG file's line first, the offending line last."""
+
+
+class Fault(Struct, frozen=True):
+    """What a rule yields. Faults with the same offending line and message become one finding."""
+
+    at: Place | Trace
+    message: str
+    fix: str
+    related: tuple[Place, ...] = ()
+    """The other members of a duplicate or a loop, or the DAG file behind a template or a contract."""
+    detail: tuple[str, ...] = ()
+    """A few lines shown under the message: a diff, offending values, the edges of a loop."""
+    dag_id: str | None = None
+    task_id: str | None = None
+    tasks: tuple[str, ...] = ()
+    """Further tasks to mark in the DAG's graph, such as those on a loop."""
+    severity: Severity | None = None
+    """Overrides the rule's own."""
+    suspected: bool = False
+    """Inferred from the source or from arguments, not shown by a run."""
+    replay: tuple[str, ...] = ()
+    """Further `dagqa check` options that the command to reproduce it needs."""
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """A fault as every report shows it."""
+
+    check: str
+    rule: str
+    severity: Severity
+    message: str
+    fix: str
+    path: str
+    line: int
+    via: tuple[Place, ...] = ()
+    dag_id: str | None = None
+    task_id: str | None = None
+    tasks: tuple[str, ...] = ()
+    code: str = ""
+    detail: tuple[str, ...] = ()
+    suspected: bool = False
+    again: str | None = None
+
+    @property
+    def paths(self) -> set[str]:
+        return {self.path, *(place.path for place in self.via)}

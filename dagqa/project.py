@@ -1,0 +1,43 @@
+"""The project under test, as discovery found it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dagqa.config.settings import Settings
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """One DAG folder and what Airflow would have around it. A repository may hold several."""
+
+    dags: Path
+    home: Path
+    """What stands for AIRFLOW_HOME: the working directory of parsing and of tasks."""
+    import_paths: tuple[Path, ...]
+    mounts: dict[str, Path] = field(default_factory=dict)
+    """Container paths, such as /opt/airflow, and the folders that stand for them."""
+    airflow_version: tuple[int, ...] | None = None
+    """What the project's own files say, for `dagqa lint`."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The project's environment variables, with its Airflow settings as AIRFLOW__SECTION__KEY."""
+    variables: dict[str, str] = field(default_factory=dict)
+    variables_file: str | None = None
+    """Set when the project lists all its Variables, so that any other key is a mistake."""
+    connections: dict[str, str | dict[str, Any]] = field(default_factory=dict)
+    """Each is a URI or the fields of Airflow's JSON form."""
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    settings_file: str | None
+    deployments: tuple[Deployment, ...]
+    files: dict[str, Deployment]
+    """Every file that Airflow would open, by its path from the root."""
+    skipped: dict[str, Deployment] = field(default_factory=dict)
+    """Python files that only safe mode keeps Airflow from opening."""
+
+    def deployment_of(self, path: str) -> Deployment:
+        return self.files.get(path) or self.skipped[path]
