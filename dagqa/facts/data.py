@@ -1,10 +1,83 @@
-"""What validating JSON showed."""
+"""What validating JSON showed.
+
+Everything that comes from the data is held as `str` in lists, dicts and structs, so that masking reaches it.
+"""
+
+from typing import Any, Literal
 
 from msgspec import Struct
+
+from dagqa.findings import Trace
+
+Refusal = Literal["malformed", "empty", "ambiguous", "too-large", "unreadable", "contract"]
+Kind = Literal["null", "range", "duplicate", "choice", "count", "column", "other", "crash"]
+
+
+class Offender(Struct):
+    record: int
+    """Counted from 1."""
+    value: str
+    """As JSON."""
+
+
+class Verdict(Struct):
+    """What Great Expectations said of one expectation."""
+
+    expectation: str
+    kind: Kind
+    success: bool
+    asks: str
+    """The expectation in words: `between 1 and 10`."""
+    column: str | None = None
+    unexpected: int | None = None
+    """None when the expectation is about the records as a whole."""
+    considered: int | None = None
+    mostly: float | None = None
+    offenders: list[Offender] = []
+    observed: str | None = None
+    """The observed value, or the cause when the expectation could not be judged."""
+    warns: bool = False
+    """The suite gives it a severity below critical."""
+
+
+class Histogram(Struct):
+    low: float
+    high: float
+    counts: list[int]
+    """Of equal bins from `low` to `high`."""
+    of_moments: bool = False
+    """The numbers are seconds since 1970."""
+    allowed: tuple[float | None, float | None] = (None, None)
+
+
+class Column(Struct):
+    name: str
+    seen: int
+    """The records that were profiled: all of them, or the first ones for a column that no contract names."""
+    nulls: int
+    types: list[str] = []
+    histogram: Histogram | None = None
 
 
 class Dataset(Struct):
     path: str
     records: int = 0
     violations: dict[str, int] = {}
+    """Offending records for each column, over the expectations that failed."""
     error: str | None = None
+    refusal: Refusal | None = None
+    error_line: int | None = None
+    contract: str | None = None
+    """None when it was only checked for being well-formed."""
+    verdicts: list[Verdict] = []
+    columns: list[Column] = []
+    dag_id: str | None = None
+    task_id: str | None = None
+    trace: Trace = ()
+    """The line that wrote it. Empty for a file that existed already."""
+    great_expectations: dict[str, Any] | None = None
+    """Great Expectations' own validation result."""
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and all(verdict.success or verdict.warns for verdict in self.verdicts)
