@@ -1,0 +1,70 @@
+"""How each Airflow defines, collects and validates DAGs."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow import configuration, settings
+
+from dagqa.project import Deployment
+from dagqa.worker.host.version import AIRFLOW_3
+from dagqa.worker.patching import Patch
+
+if AIRFLOW_3:
+    from airflow.sdk import DAG
+    from airflow.sdk.definitions._internal.contextmanager import DagContext, TaskGroupContext
+
+    _OPEN_BLOCKS = [DagContext._context, TaskGroupContext._context]
+else:
+    from airflow.models.dag import DAG, DagContext
+    from airflow.utils.task_group import TaskGroupContext
+
+    _OPEN_BLOCKS = [DagContext._context_managed_dags, TaskGroupContext._previous_context_managed_task_groups]
+
+__all__ = ["DAG", "folders", "place", "registering", "validate"]
+
+
+def folders(deployment: Deployment) -> list[Patch]:
+    """The constants from which DAG files learn where they are."""
+    home = str(deployment.home)
+    return [
+        (settings, "DAGS_FOLDER", str(deployment.dags)),
+        (settings, "AIRFLOW_HOME", home),
+        (configuration, "AIRFLOW_HOME", home),
+    ]
+
+
+@contextmanager
+def registering(module_name: str) -> Iterator[list[Any]]:
+    """After the block, the list holds the DAGs that registered themselves by `with` or `@dag`."""
+    registered: list[Any] = []
+    DagContext.autoregistered_dags.clear()
+    DagContext.current_autoregister_module_name = module_name
+    try:
+        yield registered
+        registered.extend(dag for dag, _ in DagContext.autoregistered_dags)
+    finally:
+        DagContext.current_autoregister_module_name = None
+        DagContext.autoregistered_dags.clear()
+        for stack in _OPEN_BLOCKS:
+            stack.clear()
+
+
+def place(dag: Any, file: Path, deployment: Deployment) -> None:
+    dag.fileloc = str(file)
+    if AIRFLOW_3:
+        dag.relative_fileloc = str(file.relative_to(deployment.dags)) if deployment.dags in file.parents else file.name
+
+
+def validate(dag: Any) -> None:
+    """Raise what would keep the DAG out of Airflow's bag."""
+    dag.validate()
+    if hasattr(dag, "check_cycle"):
+        with warnings.catch_warnings(action="ignore"):
+            dag.check_cycle()
+    else:
+        from airflow.utils.dag_cycle_tester import check_cycle
+
+        check_cycle(dag)

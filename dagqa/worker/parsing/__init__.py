@@ -1,0 +1,1 @@
+"""Parsing a DAG file as Airflow would, and watching what it does."""

@@ -1,0 +1,74 @@
+"""Telling the project's own code from Airflow's, libraries' and dagqa's."""
+
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import FrameType, TracebackType
+
+import dagqa
+from dagqa.findings import Place, Trace
+from dagqa.project import Project
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+class _Paths(dict[str, str | None]):
+    """From a file's name to its path from the root, or None when it is not the project's."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.mounts = {Path(mount): folder for each in project.deployments for mount, folder in each.mounts.items()}
+        self.folders = [
+            project.root,
+            *(path for each in project.deployments for path in (each.dags, *each.import_paths)),
+        ]
+        foreign = {Path(sys.prefix), Path(sys.base_prefix), Path(dagqa.__file__).parent}
+        # A project may itself stand under a prefix, as in /usr/local/airflow.
+        self.foreign = [folder for folder in foreign if not project.root.is_relative_to(folder)]
+
+    def __missing__(self, filename: str) -> str | None:
+        found = None if filename.startswith("<") else self._locate(Path(os.path.abspath(filename)))
+        if os.path.isabs(filename) or found is None:
+            self[filename] = found
+        return found
+
+    def _locate(self, file: Path) -> str | None:
+        if any(file.is_relative_to(folder) for folder in self.foreign):
+            return None
+        mounted = [
+            folder / file.relative_to(mount) for mount, folder in self.mounts.items() if file.is_relative_to(mount)
+        ]
+        for candidate in (file, *mounted):
+            for folder in self.folders:
+                if candidate.is_relative_to(folder) and _INSTALLED.isdisjoint(candidate.relative_to(folder).parts):
+                    return Path(os.path.relpath(candidate, self.project.root)).as_posix()
+        return None
+
+
+_latest: list[_Paths] = []
+
+
+def project_paths(project: Project) -> dict[str, str | None]:
+    """A self-filling table from any file's name to its path from the root, or to None."""
+    if not _latest or _latest[0].project is not project:
+        _latest[:] = [_Paths(project)]
+    return _latest[0]
+
+
+def is_project_file(project: Project, filename: str) -> bool:
+    return project_paths(project)[filename] is not None
+
+
+def project_trace(project: Project, origin: FrameType | TracebackType | None) -> Trace:
+    """The project's lines on the way to a frame, or along a traceback. The outermost comes first."""
+    paths = project_paths(project)
+    if isinstance(origin, TracebackType):
+        steps = traceback.walk_tb(origin)
+        return tuple(Place(path, line or 1) for frame, line in steps if (path := paths[frame.f_code.co_filename]))
+    places = []
+    while origin:
+        if path := paths[origin.f_code.co_filename]:
+            places.append(Place(path, origin.f_lineno or 1))
+        origin = origin.f_back
+    return tuple(reversed(places))
