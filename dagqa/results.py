@@ -1,14 +1,16 @@
 """The result of a whole run: the one thing that every report format shows."""
 
+import posixpath
 from typing import Literal
 
 from msgspec import Struct
 
 from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Verdict
-from dagqa.findings import Finding
+from dagqa.findings import Finding, Severity
 
 Status = Literal["passed", "warned", "failed", "not-verified"]
+Mode = Literal["check", "lint", "data"]
 
 
 class Outcome(Struct, frozen=True):
@@ -36,9 +38,39 @@ class DagResult(Struct):
 class Results(Struct, kw_only=True):
     version: int = 1
     passed: bool
+    mode: Mode = "check"
+    root: str = "."
+    """The project's root, from the top of its repository."""
+    fail_on: Severity = "error"
+    crashed: bool = False
+    """A rule crashed, so the findings are not all there."""
+    known: int = 0
+    """Findings that the baseline let pass."""
+    ignored: int = 0
+    """Findings that a comment or a per-file ignore let pass."""
     findings: list[Finding] = []
     files: list[FileResult] = []
     dags: list[DagResult] = []
     data: list[Dataset] = []
     notes: list[str] = []
     """Single lines about the run as a whole, such as that no sandbox works here."""
+
+    def fails(self, finding: Finding) -> bool:
+        return finding.severity in ("error", self.fail_on)
+
+    def in_repository(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.root, path))
+
+    def by_item(self) -> dict[tuple[str, str] | None, list[Finding]]:
+        """The findings of each file and check. Those that belong to none are under None."""
+        items = {(file.path, check) for file in self.files for check in file.checks}
+        grouped: dict[tuple[str, str] | None, list[Finding]] = {}
+        for finding in self.findings:
+            own = items & {(path, finding.check) for path in finding.paths}
+            for item in own or (None,):
+                grouped.setdefault(item, []).append(finding)
+        return grouped
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.crashed else int(not self.passed)

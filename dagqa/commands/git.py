@@ -1,0 +1,30 @@
+"""Asks git what has changed."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from dagqa.config.loading import repository_top
+from dagqa.errors import UsageError
+
+
+def changed_since(root: Path, ref: str) -> list[Path]:
+    """Files added, changed or removed since the branch left `ref`, committed or not."""
+    top = repository_top(root)
+    try:
+        base = _git(top, "merge-base", "--end-of-options", ref, "HEAD").strip()
+        names = _git(top, "diff", "--name-only", "--no-renames", "-z", base, "--")
+        names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
+    except FileNotFoundError:
+        raise UsageError("--changed-since needs git, which is not installed.") from None
+    except subprocess.CalledProcessError as error:
+        cause = os.fsdecode(error.stderr).strip() or "it has no commit in common with HEAD"
+        raise UsageError(
+            f"git cannot tell what changed since {ref}: {cause}\n"
+            "A shallow clone needs the history: `fetch-depth: 0` on GitHub, `GIT_DEPTH: 0` on GitLab."
+        ) from None
+    return [top / name for name in names.split("\0") if name]
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    return os.fsdecode(subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout)

@@ -1,0 +1,21 @@
+"""Report what the source alone shows. Imports neither Airflow nor the checked code, so it suits a pre-commit hook."""
+
+from argparse import ArgumentParser, Namespace
+
+from dagqa.commands import running
+
+EXAMPLES = """\
+examples:
+  dagqa lint                               every DAG file
+  dagqa lint dags/common/db.py             the DAG files that use this helper
+  dagqa lint --select top-level,catchup    two checks
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = EXAMPLES
+    running.add_arguments(parser, runs_tasks=False)
+
+
+def run(arguments: Namespace) -> int:
+    return running.run(arguments, "lint")

@@ -1,0 +1,123 @@
+"""Which DAG files a run is about."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from dagqa.discovery import discover
+from dagqa.errors import UsageError
+from dagqa.project import Project
+
+# A change to one of these can change what any DAG does, with no DAG file naming it.
+SHARED_FILES = (
+    "pyproject.toml", "dagqa.toml", ".airflowignore", "airflow.cfg", "airflow_settings.yaml", "airflow_local_settings.py",
+    ".env*", "*.env", "requirements*.txt", "constraints*.txt", "*.lock", "Dockerfile*", "*compose*.y*ml",
+    "*variables*.json", "*connections*.json", "*variables*.y*ml", "*connections*.y*ml",
+)  # fmt: skip
+
+
+def choose(
+    start: Path, paths: Sequence[Path], changed: bool = False, since: str | None = None
+) -> tuple[Project, frozenset[str] | None]:
+    """The project, and the DAG files to report on: None for all of them, and none when changes affect no DAG."""
+    paths = [Path(os.path.abspath(start / path)) for path in paths]
+    if changed:
+        project = discover(start)
+        files = affected_by(project, paths)
+    else:
+        for path in paths:
+            if not path.exists():
+                raise UsageError(f"{path} does not exist.")
+        project = discover(start, [path for path in paths if path.is_dir() or path.suffix in (".py", ".zip")])
+        files = named_by(project, paths) if paths else None
+        if files is not None and not files:
+            raise UsageError(f"No DAG file is in {', '.join(map(str, paths))}, or depends on it.")
+    if since is not None:
+        from dagqa.commands.git import changed_since
+
+        affected = affected_by(project, changed_since(project.root, since))
+        files = affected if files is None else files if affected is None else files & affected
+    return project, files
+
+
+def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
+    """The DAG files at or under the paths. A path that has none, or may be a helper, stands for its users too."""
+    every = [*project.files, *project.skipped]
+    named: set[str] = set()
+    helpers = []
+    for path in paths:
+        name = _from_root(project, path)
+        inside = {file for file in every if _is_within(file, name)}
+        named |= inside
+        if inside.isdisjoint(project.files) or (path.suffix == ".py" and not _builds_a_dag(project, name)):
+            helpers.append(name)
+    return frozenset(named | _users_of(project, helpers))
+
+
+def affected_by(project: Project, paths: Sequence[Path]) -> frozenset[str] | None:
+    """The DAG files that a change to these files, or their removal, can affect. None means all."""
+    from fnmatch import fnmatch
+
+    names = {_from_root(project, path) for path in paths}
+    settings = _files_in_settings(project)
+    for name in names:
+        shared = not name.startswith("../") and any(fnmatch(Path(name).name, pattern) for pattern in SHARED_FILES)
+        if shared or any(_is_within(name, setting) for setting in settings) or _was_code(project, name):
+            return None
+    return frozenset((names & {*project.files, *project.skipped}) | _users_of(project, list(names)))
+
+
+def _was_code(project: Project, name: str) -> bool:
+    """Nothing can be seen to depend on a file that is gone, so its removal may have broken any DAG."""
+    path = project.root / name
+    folders = [folder for each in project.deployments for folder in (each.dags, *each.import_paths)]
+    kinds = (".py", ".sql", ".sh", ".json", ".yaml", ".yml", ".toml", ".j2", ".zip", ".csv")
+    return path.suffix in kinds and not path.exists() and any(path.is_relative_to(folder) for folder in folders)
+
+
+def _files_in_settings(project: Project) -> set[str]:
+    """Whatever the settings name, apart from the folders of code: Variables, recordings, suites, seeds, rules."""
+    import msgspec
+
+    names = {f"{module.removesuffix('.py').replace('.', '/')}.py" for module in project.settings.rules}
+    table = msgspec.to_builtins(project.settings)
+    waiting = [table[key] for key in ("variables", "connections", "baseline", "postgres", "s3", "dag", "data")]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str) and value:
+            names.add(Path(value).as_posix())
+        elif isinstance(value, dict | list):
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+    return names - {"."}
+
+
+def _users_of(project: Project, names: list[str]) -> set[str]:
+    if not names:
+        return set()
+    from dagqa.source import read_project
+
+    wanted = set(names)
+    _, sources = read_project(project)
+    folders = [name for name in names if (project.root / name).is_dir()]
+    parents = {parent.as_posix() for name in names for parent in Path(name).parents} - {"."}
+
+    def is_wanted(dependency: str) -> bool:
+        return dependency in wanted or dependency in parents or any(_is_within(dependency, each) for each in folders)
+
+    return {path for path, source in sources.items() if any(map(is_wanted, source.depends_on))}
+
+
+def _builds_a_dag(project: Project, name: str) -> bool:
+    from dagqa.source import Reader
+
+    return bool(Reader(project).read(name)[0].dags)
+
+
+def _from_root(project: Project, path: Path) -> str:
+    """A DAG file may be a link to elsewhere, so links are followed only to find the way into the project."""
+    real = path if path.is_relative_to(project.root) else path.parent.resolve() / path.name
+    return Path(os.path.relpath(real, project.root)).as_posix()
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(f"{folder}/") or set(folder.split("/")) <= {".", ".."}

@@ -1,0 +1,118 @@
+"""The findings that a team has accepted for now."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from dagqa.errors import UsageError
+from dagqa.findings import Finding
+from dagqa.results import Mode
+
+VERSION = 1
+
+
+class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A finding, known by its code and not by its line number. The message is there for the reader."""
+
+    path: str
+    rule: str
+    code: str
+    message: str
+    seen_by: list[Mode]
+    dag_id: str | None = None
+    task_id: str | None = None
+    files: list[str] = []
+    """The DAG files that lead to it."""
+
+
+class Baseline(Struct, forbid_unknown_fields=True):
+    version: int
+    findings: list[Entry]
+
+
+def read_baseline(path: Path) -> list[Entry]:
+    if not path.exists():
+        return []
+    try:
+        baseline = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Baseline)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise UsageError(f"{path} is not a baseline: {error}. `dagqa baseline` writes it afresh.") from None
+    if baseline.version != VERSION:
+        raise UsageError(f"{path} has version {baseline.version}, and this dagqa reads {VERSION}. Upgrade dagqa.")
+    return baseline.findings
+
+
+def entries_for(runs: dict[Mode, list[Finding]]) -> list[Entry]:
+    """One entry for each finding, however many kinds of run saw it."""
+    entries: list[Entry] = []
+    for mode, findings in runs.items():
+        earlier = _by_code(entries)
+        for finding in findings:
+            entry = _entry(finding, mode)
+            twins = (old for old in earlier[_code(entry)] if mode not in old.seen_by and _same_task(old, entry))
+            if twin := next(twins, None):
+                twin.seen_by.append(mode)
+                twin.files = sorted({*twin.files, *entry.files})
+            else:
+                entries.append(entry)
+    return sorted(entries, key=lambda entry: (*_code(entry), entry.dag_id or "", entry.task_id or "", entry.message))
+
+
+def render_baseline(entries: list[Entry]) -> str:
+    return msgspec.json.format(msgspec.json.encode(Baseline(VERSION, entries))).decode() + "\n"
+
+
+def split(
+    findings: list[Finding], entries: list[Entry], mode: Mode
+) -> tuple[list[Finding], list[Finding], list[Entry]]:
+    """The new findings, the known ones, and the entries that no finding matched. An entry excuses one finding."""
+    unmatched = _by_code(entries)
+    new, known = findings, []
+    # Closest matches first, so that of two findings on like lines the one that is really new is reported.
+    for closeness in (2, 1, 0):
+        waiting, new = new, []
+        for finding in waiting:
+            seen = _entry(finding, mode)
+            candidates = unmatched[_code(seen)]
+            index = next((i for i, old in enumerate(candidates) if _closeness(old, seen, finding) >= closeness), None)
+            if index is None:
+                new.append(finding)
+            else:
+                known.append(finding)
+                del candidates[index]
+    return new, known, [entry for group in unmatched.values() for entry in group]
+
+
+def _closeness(old: Entry, seen: Entry, finding: Finding) -> int:
+    if finding.check in ("load", "cycles") and not set(seen.files) <= set(old.files):
+        return -1  # One more file is broken by it.
+    if _same_task(old, seen):
+        return 2 if old.message == seen.message else 1
+    # The source alone may not tell a DAG's id.
+    return -1 if seen.seen_by[0] in old.seen_by else 0
+
+
+def _entry(finding: Finding, mode: Mode) -> Entry:
+    code = " ".join(finding.code.split())
+    files = sorted(finding.paths - {finding.path})
+    return Entry(finding.path, finding.rule, code, finding.message, [mode], finding.dag_id, finding.task_id, files)
+
+
+def _code(entry: Entry) -> tuple[str, str, str]:
+    # A formatter changes quotes, spaces and trailing commas; none of that makes a new finding.
+    code = entry.code.partition(" # ")[0]
+    return entry.path, entry.rule, "".join(code.replace("'", '"').split()).rstrip(",")
+
+
+def _same_task(one: Entry, other: Entry) -> bool:
+    return (one.dag_id, one.task_id) == (other.dag_id, other.task_id)
+
+
+def _by_code(entries: Iterable[Entry]) -> dict[tuple[str, str, str], list[Entry]]:
+    grouped = defaultdict(list)
+    for entry in entries:
+        grouped[_code(entry)].append(entry)
+    return grouped

@@ -1,0 +1,104 @@
+"""Runs rules and turns their faults into findings."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from dagqa.facts import Facts
+from dagqa.findings import Fault, Finding, Place
+from dagqa.judging.ignores import Ignores, trace_of
+from dagqa.judging.texts import Texts
+from dagqa.rules import Rule
+
+Key = tuple[str, Place, str]
+
+
+class Collector:
+    def __init__(self, texts: Texts, ignores: Ignores) -> None:
+        self._texts = texts
+        self._ignores = ignores
+        self._found: dict[Key, Finding] = {}
+        self._via: dict[Key, set[Place]] = {}
+        self._ignored: dict[Key, Finding] = {}
+        self.crashes: list[Finding] = []
+
+    def run(self, rules: Iterable[Rule], facts: Facts) -> None:
+        for rule in rules:
+            try:
+                for fault in rule.find(facts):
+                    self._add(rule, fault, facts)
+            except (Exception, SystemExit) as error:
+                self.crashes.append(_crash(rule, error, facts))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [replace(finding, via=tuple(sorted(self._via[key] - {key[1]}))) for key, finding in self._found.items()]
+
+    @property
+    def ignored(self) -> list[Finding]:
+        return [finding for key, finding in self._ignored.items() if key not in self._found]
+
+    def _add(self, rule: Rule, fault: Fault, facts: Facts) -> None:
+        trace = trace_of(fault)
+        place = trace[-1]
+        key = (rule.name, place, fault.message)
+        # A DAG file's own earlier frames tell the reader nothing new.
+        via = (*fault.related, *(trace[:1] if trace[0].path != place.path else ()))
+        finding = Finding(
+            check=rule.check,
+            rule=rule.name,
+            severity=fault.severity or rule.severity,
+            message=fault.message,
+            fix=fault.fix,
+            path=place.path,
+            line=max(place.line, 1),
+            via=via,
+            dag_id=fault.dag_id,
+            task_id=fault.task_id,
+            tasks=fault.tasks,
+            code=self._texts.code(place),
+            detail=fault.detail,
+            suspected=fault.suspected,
+            again=_again(rule, fault, facts),
+        )
+        if self._ignores.cover(rule, fault):
+            self._ignored[key] = finding
+            return
+        self._via.setdefault(key, set()).update(via)
+        first = self._found.setdefault(key, finding)
+        if (first.severity, first.suspected) > (finding.severity, finding.suspected):
+            self._found[key] = finding
+
+
+def _again(rule: Rule, fault: Fault, facts: Facts) -> str | None:
+    files = [place.path for place in (*trace_of(fault), *fault.related) if place.path in facts.project.files]
+    if rule.check != "rerun" or fault.suspected or not facts.proofs or not files:
+        return None
+    path = f"./{files[0]}" if files[0].startswith("-") else files[0]
+    return shlex.join(["dagqa", "check", path, "--select", "rerun", *fault.replay])
+
+
+def _crash(rule: Rule, error: BaseException, facts: Facts) -> Finding:
+    import traceback
+
+    project = facts.project
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    code = rule.find.__code__
+    home = Path(code.co_filename)
+    if not rule.find.__module__.startswith("dagqa.") and home.is_relative_to(project.root):
+        lines = [frame.lineno for frame in frames if frame.filename == code.co_filename and frame.lineno]
+        place = Place(home.relative_to(project.root).as_posix(), lines[-1] if lines else code.co_firstlineno)
+    else:
+        place = Place(project.settings_file or next(iter(project.files), "."), 1)
+    return Finding(
+        check=rule.check,
+        rule=rule.name,
+        severity="error",
+        message=f"The rule {rule.name} crashed, so its findings are missing: {type(error).__name__}: {error}",
+        fix=f"mend the rule or report this to its author. `--ignore {rule.name}` runs the others meanwhile.",
+        path=place.path,
+        line=place.line,
+        detail=tuple(f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}" for frame in frames[-4:]),
+    )

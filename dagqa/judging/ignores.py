@@ -1,0 +1,94 @@
+"""`# dagqa: ignore[rule]` comments and `per-file-ignores`."""
+
+import re
+import tokenize
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dagqa.findings import Fault, Place
+from dagqa.judging.texts import Texts
+from dagqa.rules import Rule
+
+DIRECTIVE = re.compile(r"(?:#|--)\s*dagqa\s*:\s*(?:ignore\s*\[(?P<names>[^\]]*)\])?", re.IGNORECASE)
+LAYOUT = {tokenize.NL, tokenize.INDENT, tokenize.DEDENT}
+
+
+@dataclass(frozen=True)
+class Comment:
+    place: Place
+    name: str
+    """A rule or a check. Empty when the comment names none."""
+    covers: range
+
+
+class Ignores:
+    """Answers whether a fault is ignored, and remembers which ignores were of use."""
+
+    def __init__(self, texts: Texts, per_file: dict[str, list[str]]) -> None:
+        self._texts = texts
+        self._comments: dict[str, list[Comment]] = {}
+        self.used: set[Comment | tuple[str, str]] = set()
+        self._per_file = []
+        for pattern, names in per_file.items():
+            from pathspec import GitIgnoreSpec
+
+            self._per_file.append((pattern, GitIgnoreSpec.from_lines([pattern.removeprefix("./")]), names))
+
+    def comments(self, path: str) -> list[Comment]:
+        if path not in self._comments:
+            self._comments[path] = list(_read(path, self._texts.lines(path)))
+        return self._comments[path]
+
+    def cover(self, rule: Rule, fault: Fault) -> bool:
+        """True for an ignore on the offending line, or on any line that leads to it."""
+        places = (*trace_of(fault), *fault.related)
+        names = (rule.name, rule.check)
+        found: set[Comment | tuple[str, str]] = {
+            comment
+            for place in places
+            for comment in self.comments(place.path)
+            if comment.name in names and place.line in comment.covers
+        }
+        for pattern, spec, listed in self._per_file:
+            if any(spec.match_file(place.path) for place in places):
+                found.update((pattern, name) for name in listed if name in names)
+        self.used |= found
+        return bool(found)
+
+
+def trace_of(fault: Fault) -> tuple[Place, ...]:
+    return (fault.at,) if isinstance(fault.at, Place) else tuple(fault.at)
+
+
+def _read(path: str, lines: list[str]) -> Iterator[Comment]:
+    if not DIRECTIVE.search("\n".join(lines)):
+        return
+    for number, text, covers in _python_comments(lines) if path.endswith(".py") else _other_comments(lines):
+        for match in DIRECTIVE.finditer(text):
+            for name in re.findall(r"""[^\s,"']+""", match["names"] or "") or [""]:
+                yield Comment(Place(path, number), name.lower(), covers)
+
+
+def _python_comments(lines: list[str]) -> Iterator[tuple[int, str, range]]:
+    """A comment covers the statement that it is in, or else the next one. Of a block, that is only its head."""
+    waiting: list[tokenize.TokenInfo] = []
+    first = None
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens((f"{line}\n" for line in lines).__next__):
+            if token.type == tokenize.COMMENT:
+                waiting.append(token)
+            elif token.type == tokenize.NEWLINE:
+                covers = range(first or token.start[0], token.start[0] + 1)
+                yield from ((comment.start[0], comment.string, covers) for comment in waiting)
+                waiting, first = [], None
+            elif first is None and token.type not in LAYOUT:
+                first = token.start[0]
+    for comment in waiting:
+        yield comment.start[0], comment.string, range(comment.start[0], comment.start[0] + 1)
+
+
+def _other_comments(lines: list[str]) -> Iterator[tuple[int, str, range]]:
+    for number, line in enumerate(lines, 1):
+        alone = line.lstrip().startswith(("#", "--", "{#"))
+        yield number, line, range(number, number + 1 + alone)

@@ -1,0 +1,55 @@
+"""The part of the project that a run reports on, and the part that it saw well enough to call clean."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+from dagqa.facts import Facts
+from dagqa.findings import Finding
+from dagqa.judging.outcomes import Coverage
+
+Item = tuple[str, str]
+"""A DAG file and a check."""
+
+
+class Scope:
+    def __init__(self, facts: Facts, files: frozenset[str] | None, items: Collection[Item] | None) -> None:
+        self._facts = facts
+        self._items = items
+        self._known = {*facts.project.files, *facts.files}
+        self.files = self._known if files is None else self._known & files
+
+    def has(self, path: str, check: str) -> bool:
+        return path in self.files and (self._items is None or (path, check) in self._items)
+
+    def owners(self, paths: Iterable[str]) -> set[str]:
+        """The DAG files among `paths`, or else those that depend on them."""
+        paths = set(paths)
+        return paths & self._known or {user for path in paths for user in self._users.get(path, ())}
+
+    def includes(self, finding: Finding) -> bool:
+        """A finding that belongs to no DAG file is always reported."""
+        owners = self.owners(finding.paths)
+        return not owners or any(self.has(path, finding.check) for path in owners)
+
+    def saw_all_of(self, path: str, check: str, coverage: Coverage) -> bool:
+        """Whether a finding of this check in this file would have been found."""
+        if not (self._facts.project.root / path).exists():
+            return True
+        users = (self._known & {path}) | self._users.get(path, set()) or self._known
+        # What running tasks shows, such as an oversized XCom, is also reported under `practices`.
+        needed = (check, "rerun") if check == "practices" and self._facts.installed_airflow else (check,)
+        relevant = [user for user in users if self._matters(user)]
+        return all(self.has(user, check) and not coverage.gap(user, each) for user in relevant for each in needed)
+
+    def _matters(self, path: str) -> bool:
+        file = self._facts.files.get(path)
+        return file is None or bool(file.dags or file.failures)
+
+    @cached_property
+    def _users(self) -> dict[str, set[str]]:
+        users = defaultdict(set)
+        for path, source in self._facts.source.items():
+            for dependency in source.depends_on:
+                users[dependency].add(path)
+        return users

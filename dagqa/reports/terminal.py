@@ -1,0 +1,98 @@
+"""Findings for a person at a terminal or in a CI log."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from dagqa.findings import Finding
+from dagqa.reports import wording
+from dagqa.results import Results
+
+CODES = {"bold": 1, "dim": 2, "error": 31, "passed": 32, "warning": 33, "rule": 36}
+MANY = 30
+"""Past this many findings, each rule shows a few in full and the rest as one line each."""
+IN_FULL = 2
+REASONS_SHOWN = 20
+CODE_WIDTH = 200
+
+
+class Style:
+    def __init__(self, colour: bool = False) -> None:
+        self._colour = colour
+
+    def __call__(self, text: str, name: str) -> str:
+        return f"\x1b[{CODES[name]}m{text}\x1b[0m" if self._colour and text else text
+
+
+def wants_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and os.environ.get("TERM") != "dumb")
+
+
+def print_results(results: Results, in_full: bool = False) -> None:
+    from dagqa.reports import github
+
+    style = Style(wants_colour(sys.stdout))
+    blocks = [format_findings(results.findings, style, in_full), format_summary(results, style)]
+    print("\n\n".join(block for block in blocks if block))
+    for line in github.publish(results):
+        print(line)
+
+
+def format_findings(findings: Sequence[Finding], style: Style, in_full: bool = False) -> str:
+    if in_full or len(findings) <= MANY:
+        return "\n\n".join(format_finding(finding, style) for finding in findings)
+    by_rule: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_rule.setdefault(finding.rule, []).append(finding)
+    blocks = []
+    # Errors come last, where the eye lands when the output ends.
+    for rule, group in sorted(by_rule.items(), key=lambda pair: (pair[1][0].severity == "error", -len(pair[1]))):
+        blocks.append(style(f"── {rule}: {wording.count(len(group), 'finding')} ──", "bold"))
+        blocks += [format_finding(finding, style) for finding in group[:IN_FULL]]
+        blocks.append(_inert(f"{_place(f, style)}  {wording.one_line(f.message)}" for f in group[IN_FULL:]))
+    totals = Counter(finding.rule for finding in findings).most_common()
+    blocks.append("\n".join(f"{number:>6,}  {style(rule, 'rule')}" for rule, number in totals))
+    blocks.append("`dagqa baseline` accepts today's findings, so that only new ones fail.")
+    return "\n\n".join(block for block in blocks if block)
+
+
+def format_finding(finding: Finding, style: Style) -> str:
+    head = [_place(finding, style), style(finding.severity, finding.severity), style(finding.rule, "rule")]
+    lines = ["  ".join([*head, wording.one_line(wording.subject(finding))]).rstrip()]
+    if finding.code:
+        code = finding.code if len(finding.code) <= CODE_WIDTH else f"{finding.code[:CODE_WIDTH]}…"
+        lines.append(f"  {style(f'{finding.line} |', 'dim')} {wording.one_line(code)}")
+    for label, text in wording.explanation(finding):
+        first, *rest = wording.printable(text).split("\n")
+        lines += [f"  {style(label, 'bold') if label.strip() else label}{first}", *(f"    {line}" for line in rest)]
+    return _inert(lines)
+
+
+def format_summary(results: Results, style: Style) -> str:
+    lines = []
+    reasons = wording.unverified(results)
+    for reason, paths in list(reasons.items())[:REASONS_SHOWN]:
+        files = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        lines.append(f"{style('Not verified:', 'warning')} {wording.one_line(f'{files}: {reason}')}")
+    if len(reasons) > REASONS_SHOWN:
+        lines.append(f"A report has the other {len(reasons) - REASONS_SHOWN} reasons for not being verified.")
+    lines += [f"{style('Note:', 'bold')} {wording.one_line(note)}" for note in results.notes]
+    lines += wording.tallies(results)
+    lines.append(style(wording.verdict(results), "passed" if results.passed else "error"))
+    return _inert(lines)
+
+
+def _place(finding: Finding, style: Style) -> str:
+    return style(wording.one_line(f"{finding.path}:{finding.line}"), "bold")
+
+
+def _inert(lines: Iterable[str]) -> str:
+    """GitHub's runner obeys a log line that starts with `::` or holds `##[`. A zero-width space makes it text."""
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        lines = (line.replace("::", ":\u200b:", 1) if line.lstrip().startswith("::") else line for line in lines)
+        return "\n".join(lines).replace("##[", "##\u200b[")
+    return "\n".join(lines)

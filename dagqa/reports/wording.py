@@ -1,0 +1,82 @@
+"""Phrases that several formats share."""
+
+import re
+from collections import Counter
+
+from dagqa.findings import Finding
+from dagqa.results import Results
+
+VIA_SHOWN = 5
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that they cannot steer a terminal or break XML. Newlines and tabs stay."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def subject(finding: Finding) -> str:
+    return " › ".join(name for name in (finding.dag_id, finding.task_id) if name)
+
+
+def explanation(finding: Finding) -> list[tuple[str, str]]:
+    """What follows a finding's place, as pairs of label and text."""
+    parts = [("Suspected: " if finding.suspected else "", finding.message)]
+    parts += [("  ", line) for line in finding.detail]
+    if finding.via:
+        more = f" and {len(finding.via) - VIA_SHOWN} more" if len(finding.via) > VIA_SHOWN else ""
+        parts.append(("Via: ", ", ".join(map(str, finding.via[:VIA_SHOWN])) + more))
+    parts.append(("Fix: ", finding.fix))
+    if finding.again:
+        parts.append(("Again: ", finding.again))
+    return parts
+
+
+def plain_explanation(finding: Finding) -> str:
+    lines = [label + text for label, text in explanation(finding)]
+    return printable("\n".join([subject(finding), *lines] if subject(finding) else lines))
+
+
+def verdict(results: Results) -> str:
+    severities = Counter(finding.severity for finding in results.findings)
+    counts = [count(severities[name], name) for name in ("error", "warning") if severities[name]] or ["no findings"]
+    counts += [f"{results.known:,} known from the baseline"] if results.known else []
+    counts += [f"{results.ignored:,} ignored"] if results.ignored else []
+    if results.mode == "data":
+        checked = count(len(results.data), "file")
+    else:
+        checked = f"{count(len(results.dags), 'DAG')} in {count(len(results.files), 'file')}"
+    source_only = ", source only" if results.mode == "lint" else ""
+    return f"{'Passed' if results.passed else 'Failed'}: {', '.join(counts)} ({checked}{source_only})."
+
+
+def tallies(results: Results) -> list[str]:
+    """A line each for the reruns and the data, where they were checked."""
+    lines = []
+    rerun = {file.path for file in results.files if "rerun" in file.checks and results.mode == "check"}
+    if verdicts := Counter(dag.rerun for dag in results.dags if dag.path in rerun):
+        order = ("idempotent", "not-idempotent", "not-verified")
+        lines.append(f"Rerun: {', '.join(f'{verdicts[v]:,} {v}' for v in order if verdicts[v]).replace('-', ' ')}.")
+    if results.data:
+        records = sum(dataset.records for dataset in results.data)
+        lines.append(f"Data: {count(records, 'record')} in {count(len(results.data), 'file')}.")
+    return lines
+
+
+def unverified(results: Results) -> dict[str, list[str]]:
+    """The files with checks that proved nothing, by reason. Under lint the verdict says so for all of them."""
+    reasons: dict[str, dict[str, None]] = {}
+    for file in results.files if results.mode == "check" else ():
+        explained = any(outcome.status == "failed" for outcome in file.checks.values())
+        for check, outcome in file.checks.items():
+            if outcome.status == "not-verified" and (check == "rerun" or not explained):
+                reasons.setdefault(outcome.reason or "", {})[file.path] = None
+    return {reason: list(paths) for reason, paths in reasons.items()}
