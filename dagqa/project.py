@@ -1,5 +1,6 @@
 """The project under test, as discovery found it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,3 +42,16 @@ class Project:
 
     def deployment_of(self, path: str) -> Deployment:
         return self.files.get(path) or self.skipped[path]
+
+
+_INSTALLATION = re.compile(
+    r"AIRFLOW_(HOME|CONFIG)$|_?AIRFLOW__("
+    r"(DATABASE|SECRETS|WORKERS|LOGGING|METRICS|TRACES|SENTRY|LINEAGE|OPENLINEAGE|CELERY|STATE_STORE)__"
+    r"|CORE__(SQL_ALCHEMY|EXECUTOR|XCOM_BACKEND|FERNET_KEY|AUTH_MANAGER|PLUGINS_FOLDER|DAGS_FOLDER|LOAD_EXAMPLES)"
+    r"|.*_(CMD|SECRET)$)"
+)
+
+
+def is_safe_airflow_setting(name: str) -> bool:
+    """False for an environment variable that would tie Airflow to a real database, backend or command."""
+    return not _INSTALLATION.match(name)

@@ -24,7 +24,9 @@ class Rule:
         return self.manual.partition("\n")[0]
 
 
-def rule(check: str = "practices", severity: Severity = "error", *, default: bool = True) -> Callable[[Judgement], Rule]:
+def rule(
+    check: str = "practices", severity: Severity = "error", *, default: bool = True
+) -> Callable[[Judgement], Rule]:
     """Make a rule of a function from facts to faults, named after the function.
 
     The docstring is the rule's manual: a summary line, why it matters, then `Bad:` and `Good:`, each followed by

@@ -1,0 +1,153 @@
+"""Runs jobs in sandboxed workers, several at a time."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from dagqa.config.settings import Settings
+from dagqa.errors import InternalError, UsageError
+from dagqa.pool.interpreter import Interpreter
+from dagqa.pool.worker import Lost, SandboxRefused, Worker
+from dagqa.project import Deployment, Project
+from dagqa.sandbox.canary import Canary
+from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED
+from dagqa.worker.job import Call, Step
+
+__all__ = ["Lost", "Order", "Pool", "probe_sandboxes"]
+
+
+class Order(NamedTuple):
+    call: Call
+    deployment: Deployment
+    first_step: Step
+
+
+class Pool:
+    """Starting one is cheap: Airflow is imported in another process while this one goes on."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.interpreter = Interpreter(project)
+        self.refused: dict[str, str] = {}
+        """Why each sandbox that was tried does not work here."""
+        self._sandbox: str | None = None
+        self._idle: list[Worker] = []
+        self._workers: set[Worker] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @property
+    def sandbox(self) -> str:
+        with self._lock:
+            self._sandbox = self._sandbox or self._choose_sandbox()
+            return self._sandbox
+
+    def run(self, order: Order) -> Any:
+        """The job's result, or `Lost` when its worker exited, crashed or passed a limit."""
+        worker = self._take(order.deployment)
+        result = worker.call(order.call, order.first_step)
+        with self._lock:
+            if worker.reusable:
+                self._idle.append(worker)
+            else:
+                self._workers.discard(worker)
+                worker.close()
+        return result
+
+    def run_all(self, orders: Sequence[Order], on_done: Callable[[], None] = lambda: None) -> Iterator[Any]:
+        """Start the jobs at once, and give their results in order."""
+        threads = ThreadPoolExecutor(parallel_workers())
+        futures = [threads.submit(self.run, order) for order in orders]
+        threads.shutdown(wait=False)
+
+        def results() -> Iterator[Any]:
+            for future in futures:
+                yield future.result()
+                on_done()
+
+        return results()
+
+    def retire_idle_workers(self) -> None:
+        with self._lock:
+            while self._idle:
+                worker = self._idle.pop()
+                self._workers.discard(worker)
+                worker.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self.interpreter.interrupt()
+        with self._lock:
+            for worker in self._workers:
+                worker.stop()
+        self.retire_idle_workers()
+        self.interpreter.close()
+
+    def why_not(self, kind: str) -> str | None:
+        """Try a sandbox against the canary."""
+        canary = Canary(self.interpreter.scratch)
+        try:
+            worker = Worker(self.interpreter, kind, self.project.deployments[0])
+        except SandboxRefused as refusal:
+            canary.breach()
+            return str(refusal)
+        lost = worker.call(Call("dagqa.worker.serve:canary", canary.target), Step("canary", 30))
+        if reason := canary.breach() or (lost and f"its worker {lost.what}"):
+            worker.close()
+            return str(reason)
+        self._workers.add(worker)
+        self._idle.append(worker)
+        return None
+
+    def _choose_sandbox(self) -> str:
+        wanted = self.project.settings.sandbox
+        if wanted == "off":
+            return wanted
+        for kind in KERNEL_SANDBOXES if wanted == "auto" else (wanted,):
+            if (reason := self.why_not(kind)) is None:
+                return kind
+            self.refused[kind] = reason
+        if wanted != "auto":
+            raise UsageError(f'sandbox = "{wanted}" does not work here: {self.refused[wanted]}. See `dagqa doctor`.')
+        return UNSANDBOXED
+
+    def _take(self, deployment: Deployment) -> Worker:
+        kind = self.sandbox
+        with self._lock:
+            self._refuse_when_closed()
+            for worker in self._idle:
+                if worker.deployment is deployment:
+                    self._idle.remove(worker)
+                    return worker
+        worker = Worker(self.interpreter, kind, deployment)
+        with self._lock:
+            self._workers.add(worker)
+            if self._closed:
+                worker.close()
+            self._refuse_when_closed()
+        return worker
+
+    def _refuse_when_closed(self) -> None:
+        if self._closed:
+            raise InternalError("The workers have been stopped.")
+
+
+def parallel_workers() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, 8)
+
+
+def probe_sandboxes() -> dict[str, str | None]:
+    """Each kernel sandbox, with the reason why it does not work on this machine."""
+    import tempfile
+    from pathlib import Path
+
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder).resolve()
+        pool = Pool(Project(root, Settings(), None, (Deployment(root, root, ()),), {}))
+        try:
+            return {kind: pool.why_not(kind) for kind in KERNEL_SANDBOXES}
+        finally:
+            pool.close()

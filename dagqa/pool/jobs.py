@@ -1,0 +1,28 @@
+"""The jobs that the engine orders, and what stands for the result of one that was lost."""
+
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
+
+from packaging.version import Version
+
+from dagqa.facts.parsing import Failure, FileFacts
+from dagqa.findings import Place
+from dagqa.pool import Lost, Order, Pool
+from dagqa.worker.job import Call, Step
+
+
+def installed_airflow() -> tuple[int, ...]:
+    return Version(version("apache-airflow")).release
+
+
+def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:
+    project = pool.project
+    pool.interpreter.call("dagqa.worker.parsing:warm_up")
+    step = Step("parsing", project.settings.limits.parse_seconds)
+    orders = [Order(Call("dagqa.worker.parsing:observe_file", path), project.files[path], step) for path in paths]
+    for path, result in zip(paths, pool.run_all(orders, on_done), strict=True):
+        if isinstance(result, Lost):
+            failure = Failure(result.kind, "", f"Parsing {result.what}.", result.trace or (Place(path, 1),))
+            yield FileFacts(path, observed=True, failures=[failure])
+        else:
+            yield result

@@ -1,0 +1,98 @@
+"""The pool's handle on one sandboxed worker."""
+
+import contextlib
+import re
+import signal
+import socket
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from dagqa.errors import InternalError
+from dagqa.findings import Place, Trace
+from dagqa.pool.interpreter import Interpreter
+from dagqa.project import Deployment
+from dagqa.sandbox.kinds import OUT_OF_MEMORY
+from dagqa.worker.job import Broken, Call, Done, Step
+
+_FRAME = re.compile(r'File "(.+)", line (\d+) in ')
+
+
+class SandboxRefused(InternalError):
+    """This machine does not allow the sandbox."""
+
+
+class Lost(NamedTuple):
+    """Stands for the result of a job whose worker did not finish it."""
+
+    kind: Literal["exit", "crash", "timeout"]
+    what: str
+    """The end of a sentence: "exited with status 3"."""
+    step: str
+    trace: Trace
+
+
+class Worker:
+    def __init__(self, interpreter: Interpreter, kind: str, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self.reusable = True
+        self._limits = interpreter.project.settings.limits
+        self._channel, self._control = interpreter.fork(kind, deployment)
+        try:
+            greeting = self._channel.recv()
+        except (EOFError, OSError):
+            greeting = Broken("its process ended while it was being built", "")
+        if isinstance(greeting, Broken):
+            self.close()
+            raise SandboxRefused(greeting.message)
+        self._root: Path = greeting
+
+    def call(self, call: Call, step: Step) -> Any:
+        self.reusable = False
+        try:
+            self._channel.send(call)
+            while self._channel.poll(step.seconds):
+                message = self._channel.recv()
+                if isinstance(message, Done):
+                    self.reusable = message.reusable
+                    return message.result
+                if isinstance(message, Broken):
+                    raise InternalError(f"dagqa failed during {step.label}:\n{message.traceback}")
+                step = message
+        except (EOFError, OSError):
+            return self._lost(step, timed_out=False)
+        return self._lost(step, timed_out=True)
+
+    def stop(self) -> None:
+        """Have the keeper end the worker and all that it started. Any thread may ask."""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._control.close()
+        self._channel.close()
+
+    def _lost(self, step: Step, *, timed_out: bool) -> Lost:
+        if timed_out:
+            with contextlib.suppress(OSError):
+                self._control.sendall(b"?")
+        with self._control.makefile(errors="replace") as stream:
+            stack, _, ending = stream.read().rpartition("\n")
+        trace = self._trace(stack)
+        if ending == OUT_OF_MEMORY:
+            return Lost("crash", f"used more than {self._limits.memory_mb} MB (limits.memory-mb)", step.label, trace)
+        if timed_out:
+            return Lost("timeout", f"did not finish within {step.seconds:g} s", step.label, trace)
+        status = int(ending) if ending.lstrip("-").isdigit() else -signal.SIGKILL
+        if status < 0:
+            return Lost("crash", f"was ended by a signal ({signal.strsignal(-status)})", step.label, trace)
+        return Lost("exit", f"ended its process with status {status}", step.label, trace)
+
+    def _trace(self, stack: str) -> Trace:
+        # faulthandler writes the innermost frame first, and escapes what is not ASCII.
+        frames = [(Path(file.encode().decode("unicode_escape")), int(line)) for file, line in _FRAME.findall(stack)]
+        return tuple(
+            Place(file.relative_to(self._root).as_posix(), line)
+            for file, line in reversed(frames)
+            if file.is_relative_to(self._root)
+            and not {"site-packages", "dagqa"} & {*file.relative_to(self._root).parts}
+        )

@@ -1,0 +1,1 @@
+"""Confinement of checked code, and the state that it leaves behind."""

@@ -1,0 +1,59 @@
+"""Answers the pool's requests to import modules and to fork workers."""
+
+import contextlib
+import gc
+import os
+import pkgutil
+import socket
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from dagqa.sandbox.kinds import workspace_class
+from dagqa.worker import clock
+from dagqa.worker.job import Broken, Call
+from dagqa.worker.serve import run_worker
+
+
+def fork_workers(descriptor: int) -> None:
+    clock.forget_shared_memory()
+    requests = Connection(descriptor)
+    carrier = socket.socket(fileno=os.dup(descriptor))
+    project, scratch, front_end_paths = requests.recv()
+    while True:
+        request = requests.recv()
+        if isinstance(request, Call):
+            requests.send(_answer(request))
+            continue
+        kind, deployment = request
+        _, (channel, control), _, _ = socket.recv_fds(carrier, 1, 2)
+        workspace_class(kind)
+        gc.freeze()
+        if not os.fork():
+            requests.close()
+            carrier.close()
+            os.set_inheritable(channel, False)
+            os.set_inheritable(control, False)
+            # What pytest and conftest.py put on the path is for checked code only, never for Airflow's own imports.
+            sys.path += [path for path in front_end_paths if path not in sys.path]
+            gc.enable()
+            run_worker(
+                kind,
+                project,
+                project.deployments[deployment],
+                scratch,
+                Connection(channel),
+                socket.socket(fileno=control),
+            )
+        os.close(channel)
+        os.close(control)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _answer(call: Call) -> object:
+    try:
+        return pkgutil.resolve_name(call.function)(*call.request)
+    except Exception as error:
+        return Broken(f"{type(error).__name__}: {error}", traceback.format_exc())

@@ -1,0 +1,57 @@
+"""What a job is given, and the messages that pass between a worker and the pool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dagqa.project import Project
+from dagqa.sandbox.workspace import Workspace
+
+
+class Call(NamedTuple):
+    function: str
+    """A job, as `module:name`."""
+    request: Any
+
+
+class Step(NamedTuple):
+    """Starts the time limit anew, and says what to blame if the worker is lost."""
+
+    label: str
+    seconds: float
+
+
+class Done(NamedTuple):
+    result: Any
+    reusable: bool
+
+
+class Broken(NamedTuple):
+    """dagqa's own code raised, or the sandbox could not be built."""
+
+    message: str
+    traceback: str
+
+
+@dataclass
+class Job:
+    workspace: Workspace
+    outbox: int
+    """A descriptor of the one folder whose files are kept for the engine."""
+    send: Callable[[Step], None]
+    retired: bool = False
+
+    @property
+    def project(self) -> Project:
+        return self.workspace.project
+
+    @property
+    def confined(self) -> bool:
+        return self.workspace.confined
+
+    def step(self, label: str, seconds: float) -> None:
+        self.send(Step(label, seconds))
+
+    def retire(self) -> None:
+        """Give this process no further job."""
+        self.retired = True
