@@ -61,6 +61,10 @@ class Terms(Table):
     allow_empty: bool = False
 
     @property
+    def name(self) -> str:
+        return self.suite or "inline terms"
+
+    @property
     def asks_nothing(self) -> bool:
         return not (self.suite or self.not_null or self.between or self.unique or self.one_of) and self.count is None
 

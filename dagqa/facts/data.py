@@ -41,10 +41,12 @@ class Verdict(Struct):
 
 
 class Histogram(Struct):
-    low: float
-    high: float
+    start: float
+    width: float
     counts: list[int]
-    """Of equal bins from `low` to `high`."""
+    """Of bins of that width, from `start` on."""
+    least: float
+    most: float
     of_moments: bool = False
     """The numbers are seconds since 1970."""
     allowed: tuple[float | None, float | None] = (None, None)
@@ -63,10 +65,12 @@ class Dataset(Struct):
     path: str
     records: int = 0
     violations: dict[str, int] = {}
-    """Offending records for each column, over the expectations that failed."""
+    """Offending records for each column, including those that `mostly` tolerates."""
     error: str | None = None
     refusal: Refusal | None = None
     error_line: int | None = None
+    suite: str | None = None
+    """Set when the fault lies in this suite and not in the data."""
     contract: str | None = None
     """None when it was only checked for being well-formed."""
     verdicts: list[Verdict] = []
@@ -80,4 +84,7 @@ class Dataset(Struct):
 
     @property
     def passed(self) -> bool:
-        return self.error is None and all(verdict.success or verdict.warns for verdict in self.verdicts)
+        if self.error is not None:
+            # Beyond dagqa's limits is no fault of a file that nobody asked to validate.
+            return self.refusal == "too-large" and self.contract is None
+        return all(verdict.success or verdict.warns for verdict in self.verdicts)

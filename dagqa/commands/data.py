@@ -1,0 +1,129 @@
+"""Validate JSON files that already exist, against a Great Expectations suite or the project's data contracts.
+
+examples:
+  dagqa data export.json --suite expectations/videos.json --report data.html
+  dagqa data data/videos_*.json            each file against the contracts that match it
+  dagqa data data/videos_*.json --draft    propose a contract from files that are known to be good
+"""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from dagqa.config.contracts import Terms
+from dagqa.config.loading import load_settings
+from dagqa.data.refusal import Refused
+from dagqa.errors import UsageError
+from dagqa.facts import Facts
+from dagqa.facts.data import Dataset
+from dagqa.judging import judge
+from dagqa.judging.masking import mask_secrets
+from dagqa.options import Options
+from dagqa.project import Project
+from dagqa.reports import check_writable, write_reports
+from dagqa.reports.progress import Progress
+from dagqa.reports.terminal import print_results
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="JSON or JSON Lines, gzipped or not")
+    choice = parser.add_mutually_exclusive_group().add_argument
+    choice("--suite", type=Path, metavar="FILE", help="a Great Expectations suite, in place of the project's contracts")
+    choice("--draft", action="store_true", help="print a contract that these files meet")
+    choice("--profile", action="store_true", help="only check that the files are well-formed, and profile them")
+    add("--records", metavar="NAME", help='the list of records in an envelope, such as data.items; "." for the object')
+    add("--allow-empty", action="store_true", help="let a file with zero records pass")
+    reports = "write a report; repeatable. The name gives the format: .html, .json, .gx.json, .md, .xml, .sarif"
+    add("--report", action="append", default=[], metavar="FILE", help=reports)
+    add("-v", "--verbose", action="store_true", help="show every finding in full, however many")
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.draft and arguments.report:
+        raise UsageError("--draft prints a contract and writes no report.")
+    if arguments.suite and not arguments.suite.is_file():
+        raise UsageError(f"The suite {arguments.suite} is not a file.")
+    check_writable(arguments.report)
+    project = _project()
+    names = list(dict.fromkeys(_from_root(project, path) for path in arguments.files))
+    if arguments.draft:
+        return _draft(project, names, arguments.records)
+    facts = Facts(project, files={}, source={}, datasets=_validate(project, names, arguments))
+    notes = ["No contract was applied: the files were only checked for being well-formed."] if arguments.profile else []
+    results = judge(facts, Options(select=("data",)), notes)
+    results.mode = "data"
+    write_reports(results, arguments.report)
+    print_results(results, arguments.verbose)
+    return results.exit_status
+
+
+def _project() -> Project:
+    """DAGs are optional here. Where there are some, their Variables and Connections say what to mask."""
+    root, settings, settings_file = load_settings(Path.cwd())
+    if settings_file or (root / "dags").is_dir():
+        from dagqa.discovery import discover
+
+        with suppress(UsageError):
+            return Project(root, settings, settings_file, discover(root).deployments, files={})
+    return Project(root, settings, settings_file, deployments=(), files={})
+
+
+def _from_root(project: Project, path: Path) -> str:
+    absolute = Path(os.path.abspath(path))
+    return (absolute.relative_to(project.root) if absolute.is_relative_to(project.root) else absolute).as_posix()
+
+
+def _validate(project: Project, names: Sequence[str], arguments: Namespace) -> list[Dataset]:
+    plan = [(name, terms) for name in names for terms in _terms_for(project, name, arguments)]
+    from dagqa.data.validation import Validator
+
+    progress = Progress(sys.stderr)
+    datasets = []
+    try:
+        for done, (name, terms) in enumerate(plan, 1):
+            datasets.append(Validator(terms, project.root, progress).validate(name, project.root / name))
+            progress("Validating data", done, len(plan))
+    finally:
+        progress.clear()
+    return datasets
+
+
+def _terms_for(project: Project, name: str, arguments: Namespace) -> list[Terms | None]:
+    if arguments.profile:
+        return [None]
+    contracts: list[Terms] = [contract for contract in project.settings.data if contract.covers(None, name)]
+    if arguments.suite:
+        contracts = [Terms(suite=_from_root(project, arguments.suite))]
+    if not contracts:
+        raise UsageError(
+            f"No data contract matches {name}. Give --suite FILE, propose a contract with --draft, "
+            "or check only that it is well-formed with --profile."
+        )
+    return [
+        replace(
+            terms, records=arguments.records or terms.records, allow_empty=arguments.allow_empty or terms.allow_empty
+        )
+        for terms in contracts
+    ]
+
+
+def _draft(project: Project, names: Sequence[str], records: str | None) -> int:
+    from dagqa.data.draft import Draft
+    from dagqa.reports.wording import printable
+
+    draft = Draft(records)
+    for name in names:
+        try:
+            draft.learn(name, project.root / name)
+        except Refused as refusal:
+            print(printable(f"dagqa: {name} {refusal}, so no contract was drafted."), file=sys.stderr)
+            return 1
+    table = "data" if (project.settings_file or "").endswith("dagqa.toml") else "tool.dagqa.data"
+    print(mask_secrets(draft.as_toml(table), project))
+    return 0

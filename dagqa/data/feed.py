@@ -1,0 +1,114 @@
+"""Hands JSON values to Great Expectations in a form that pandas cannot misread."""
+
+import json
+import math
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeAlias
+
+import numpy
+from numpy.typing import NDArray
+
+from dagqa.config.bounds import Bounds, as_moment, as_number
+from dagqa.data.columns import is_null
+
+Array: TypeAlias = NDArray[Any]
+
+MICROSECONDS = 1_000_000
+_EXACT = 2**53
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+_NULL = type(None)
+
+
+def as_they_are(values: list[Any]) -> Array:
+    return numpy.fromiter(values, dtype=object, count=len(values))
+
+
+def comparable(values: list[Any], keep_booleans: bool) -> Array:
+    """For equality. pandas cannot hash lists and objects, takes true for 1, and tells NaN from null."""
+    special = {list, dict, float} if keep_booleans else {list, dict, float, bool}
+    if special.isdisjoint(map(type, values)):
+        return as_they_are(values)
+    return as_they_are([_comparable(value) if type(value) in special else value for value in values])
+
+
+def _comparable(value: Any) -> Any:
+    if type(value) is float:
+        return None if is_null(value) else value
+    return json.dumps(value, sort_keys=True).encode()
+
+
+def typed(values: list[Any], arithmetic: bool) -> Array:
+    """With the dtype that pandas would give them, unless that changes a value.
+
+    For `arithmetic`, strings in number syntax are numbers, as they are in a range.
+    """
+    types = set(map(type, values))
+    if arithmetic and str in types:
+        numbers = [as_number(value) for value in values]
+        if numbers.count(None) == sum(map(is_null, values)):
+            return typed(numbers, arithmetic)
+    if types in ({int}, {bool}):
+        with suppress(OverflowError):
+            return numpy.array(values, dtype=numpy.int64 if int in types else bool)
+    is_real = types <= {int, float, _NULL} and (float in types or arithmetic)
+    if is_real and not any(type(value) is int and abs(value) > _EXACT for value in values):
+        return numpy.array(values, dtype=float)
+    return as_they_are(values)
+
+
+def on_a_scale(values: list[Any], of_moments: bool) -> Array:
+    """As floats: NaN for a null, and infinity for what is not a number, or not a date."""
+    if not of_moments and set(map(type, values)) <= {int, float, _NULL}:
+        with suppress(OverflowError):
+            return numpy.array(values, dtype=float)
+    exact = _microseconds if of_moments else as_number
+    return numpy.array([math.nan if is_null(value) else _rounded(exact(value)) for value in values], dtype=float)
+
+
+def edges(bounds: Bounds) -> tuple[float | None, float | None]:
+    """The bounds on the scale of `on_a_scale`."""
+    low, high = (None if bound is None else _rounded(bound) for bound in _exact_edges(bounds))
+    return low, high
+
+
+def for_range(values: list[Any], scale: Array, bounds: Bounds) -> tuple[Array, dict[str, Any]]:
+    """Floats and float bounds that compare as the exact values and bounds do."""
+    low, high = edges(bounds)
+    outside = math.inf if low is None else -math.inf
+    floats = numpy.where(numpy.isinf(scale), outside, scale)
+    strict = {"strict_min": bounds.strict_low, "strict_max": bounds.strict_high}
+    if any(edge is not None and abs(edge) >= _EXACT for edge in (low, high)):
+        # Up here many integers round to one float. Rounding keeps their order, so only ties with a bound are in doubt.
+        exact = _microseconds if bounds.of_moments else as_number
+        for index in numpy.flatnonzero((floats == low) | (floats == high)):
+            if not _within(exact(values[index]), bounds):
+                floats[index] = outside
+        strict = {"strict_min": False, "strict_max": False}
+    return floats, {"min_value": low, "max_value": high, **strict}
+
+
+def _within(value: Any, bounds: Bounds) -> bool:
+    low, high = _exact_edges(bounds)
+    above = low is None or (value > low if bounds.strict_low else value >= low)
+    return above and (high is None or (value < high if bounds.strict_high else value <= high))
+
+
+def _exact_edges(bounds: Bounds) -> tuple[Any, Any]:
+    return (_microseconds(bounds.low), _microseconds(bounds.high)) if bounds.of_moments else (bounds.low, bounds.high)
+
+
+def _microseconds(value: Any) -> int | None:
+    moment = as_moment(value)
+    return None if moment is None else (moment - _EPOCH) // _TICK
+
+
+def _rounded(number: float | None) -> float:
+    if number is None:
+        return math.inf
+    try:
+        return float(number)
+    except OverflowError:
+        return sys.float_info.max if number > 0 else -sys.float_info.max

@@ -1,0 +1,196 @@
+"""Finds the records in a JSON file: an array, JSON Lines, the list in an envelope, or a single object."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from dagqa.data import scanner
+from dagqa.data.columns import has_column, kind_of, nearest
+from dagqa.data.refusal import Refused
+from dagqa.data.scanner import TOO_LONG, WINDOW, Scanner
+
+ITSELF = "."
+_GZIP = b"\x1f\x8b"
+_PEEKED = 20
+_ENVELOPE_DEPTH = 8
+
+Batches = Iterator[list[Any]]
+
+
+@contextmanager
+def opened(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    try:
+        if isinstance(source, Path) and source.exists() and not source.is_file():
+            raise Refused("unreadable", "is not a regular file")
+        with source.open("rb") if isinstance(source, Path) else source as file:
+            yield file
+    except OSError as error:
+        raise Refused("unreadable", f"cannot be read: {error.strerror or error}") from None
+
+
+def require_objects(batch: list[Any], before: int) -> None:
+    if set(map(type, batch)) != {dict}:
+        number, value = next((n, value) for n, value in enumerate(batch, before + 1) if type(value) is not dict)
+        raise Refused("ambiguous", f"has {kind_of(value)} as record {number:,}, where an object should be")
+
+
+class Reader:
+    def __init__(self, file: IO[bytes], window: int = WINDOW) -> None:
+        self._file = file
+        self._window = window
+        self._keys: Collection[str] | None = None
+        self.is_blank = False
+
+    def keep_only(self, keys: Collection[str] | None) -> None:
+        """From the next batch on, records may lack every other key."""
+        self._keys = keys
+        self._scanner.keep_only(keys)
+
+    @property
+    def characters_read(self) -> int:
+        return self._scanner.offset
+
+    def batches(self, records: str | None = None, columns: Collection[str] = (), *, lenient: bool = False) -> Batches:
+        """The records, a few at a time.
+
+        `records` names the list in an envelope, and `columns` tell a single record from an envelope.
+        With `lenient`, any well-formed JSON is accepted.
+        """
+        try:
+            self._scanner = Scanner(self._text(), self._window)
+            self.is_blank = not self._scanner.peek()
+            if not self.is_blank:
+                yield from self._find(records, columns, lenient)
+        except RecursionError:
+            raise Refused("too-large", "is nested more deeply than the limit of about 1,000 levels") from None
+        except UnicodeError as error:
+            raise Refused("malformed", f"is not UTF-8, UTF-16 or UTF-32 text ({_excerpt(error)})") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise Refused("malformed", f"is a truncated or damaged gzip file ({error})") from None
+
+    def _text(self) -> io.TextIOWrapper:
+        stream: Any = gzip.GzipFile(fileobj=self._file) if _head(self._file).startswith(_GZIP) else self._file
+        return io.TextIOWrapper(stream, json.detect_encoding(_head(stream)), newline="\n")
+
+    def _find(self, records: str | None, columns: Collection[str], lenient: bool) -> Batches:
+        source = self._scanner
+        if records == ITSELF:
+            yield from source.lines()
+        elif records:
+            yield from self._in_envelopes(records)
+        elif source.peek() == "[":
+            yield from source.elements()
+            if source.at_next_line():
+                if not lenient:
+                    source.fail("more text follows the array")
+                yield from source.lines()
+        else:
+            source.keep_only(())
+            outline = self._outline()
+            is_alone = not source.at_next_line()
+            source.rewind()
+            source.keep_only(self._keys)
+            name = _list_of_records(outline, columns, lenient) if is_alone else None
+            if name is not None:
+                yield from self._in_envelopes(name)
+            else:
+                yield from [[outline]] if lenient and is_alone else source.lines()
+
+    def _outline(self, depth: int = 0) -> Any:
+        """The next value, with long lists cut short."""
+        source = self._scanner
+        opener, start = source.peek(), source.offset
+        value = source.value(within=self._window if opener in ("[", "{") and depth < _ENVELOPE_DEPTH else None)
+        if value is not TOO_LONG:
+            return value
+        if opener == "[":
+            first: list[Any] = []
+            source.keep_only(None)
+            for batch in source.elements():
+                first += batch[: _PEEKED - len(first)]
+                source.keep_only(() if len(first) == _PEEKED else None)
+            source.keep_only(self._keys)
+            return first
+        members, held = {}, 0
+        for key in source.members():
+            members[key] = self._outline(depth + 1)
+            size, start = source.offset - start, source.offset
+            held += min(size, self._window)
+            if held > scanner.MAX_RECORD:
+                raise Refused("too-large", f"has a record of more than {scanner.MAX_RECORD >> 20} MB")
+        return members
+
+    def _in_envelopes(self, name: str) -> Batches:
+        """There are several when each line is a page of an API's answer."""
+        yield from self._under(name)
+        while self._scanner.at_next_line():
+            yield from self._under(name)
+
+    def _under(self, name: str) -> Batches:
+        source = self._scanner
+        if source.peek() != "{":
+            raise Refused("ambiguous", f"has {kind_of(self._outline())} where an object with {name} should be")
+        keys, found = [], False
+        for key in source.members():
+            keys.append(key)
+            if key == name and source.peek() == "[":
+                found = True
+                yield from source.elements()
+            elif key == name:
+                raise Refused("ambiguous", f"has {kind_of(self._outline())} under {name}, not a list of records")
+            elif name.startswith(f"{key}.") and source.peek() == "{":
+                found = True
+                yield from self._under(name.removeprefix(f"{key}."))
+            else:
+                self._outline()
+        if not found:
+            raise Refused("ambiguous", f"has no list named {name}{nearest(name, keys)}")
+
+
+def _head(stream: IO[bytes]) -> bytes:
+    head = stream.read(4)
+    stream.seek(0)
+    return head
+
+
+def _excerpt(error: UnicodeError) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return f"byte 0x{error.object[error.start]:02x}: {error.reason}"
+    return str(error)
+
+
+def _list_of_records(value: Any, columns: Collection[str], lenient: bool) -> str | None:
+    """The dotted name of the list that holds the records, or None when the value is itself the record."""
+    lists = _outermost_lists(value)
+    full = {name: items for name, items in lists.items() if items}
+    own = sum(has_column([value], column) for column in columns)
+    listed = [sum(has_column(items[:_PEEKED], column) for column in columns) for items in full.values()]
+    if own > max(listed, default=0) and 2 * own >= len(columns):
+        return None
+    if len(full) == 1:
+        return next(iter(full))
+    if lenient:
+        return None
+    if full:
+        raise Refused("ambiguous", f"has {len(full)} lists that could be the records: {', '.join(list(full)[:5])}")
+    return next(iter(lists), None)
+
+
+def _outermost_lists(value: Any) -> dict[str, list[Any]]:
+    """The lists of objects that lie least deep, by dotted name, and the empty lists down to there."""
+    lists: dict[str, list[Any]] = {}
+    level = {"": value} if isinstance(value, dict) else {}
+    for _ in range(_ENVELOPE_DEPTH):
+        members = {prefix + key: member for prefix, parent in level.items() for key, member in parent.items()}
+        for name, member in members.items():
+            if isinstance(member, list) and (not member or any(isinstance(item, dict) for item in member[:_PEEKED])):
+                lists[name] = member
+        if any(lists.values()):
+            break
+        level = {f"{name}.": member for name, member in members.items() if isinstance(member, dict)}
+    return lists
