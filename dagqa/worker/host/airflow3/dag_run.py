@@ -1,0 +1,128 @@
+"""One DAG run through the Task SDK's own task runner."""
+
+import contextlib
+import importlib
+import json
+import pkgutil
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import structlog
+from airflow.sdk.api.datamodels._generated import TIRunContext
+from airflow.sdk.execution_time import task_runner
+
+from dagqa.worker.host.airflow3 import mapping
+from dagqa.worker.host.airflow3.instances import task_instance
+from dagqa.worker.host.airflow3.scheduler import Scheduler
+from dagqa.worker.host.airflow3.supervisor import Supervisor
+from dagqa.worker.host.execution import FAILED, DagRun, Ending, History, Instance, Past, Try, Unknown, await_event
+from dagqa.worker.host.version import VERSION
+
+_log = structlog.get_logger(logger_name="task")
+
+
+class SupervisedRun(DagRun):
+    def __init__(self, dag: Any, past: Past, history: History) -> None:
+        super().__init__(dag, past, history)
+        self._supervisor = Supervisor(dag, past, history, {})
+        self._scheduler = Scheduler(self._supervisor)
+        self._endings: dict[Instance, str] = {}
+        self._last_context: Any = None
+        if register := getattr(task_runner, "_register_deserialization_allowed_classes", None):
+            register(dag, _log)
+
+    def ready(self) -> Iterator[Instance]:
+        for instance in self._scheduler.rounds():
+            yield instance
+            self._scheduler.end(instance, self._endings.pop(instance))
+
+    def execute(self, attempt: Try) -> Ending:
+        instance, supervisor = attempt.instance, self._supervisor
+        task_runner.SUPERVISOR_COMMS = supervisor
+        supervisor.current, supervisor.poked_since = instance, next(iter(attempt.reschedules), None)
+        supervisor.unknown = None
+        supervisor.skipped.clear()
+        self.past.xcoms.get(instance.task_id, {}).pop(instance.map_index, None)
+        ending, message = self._run(attempt)
+        while ending.state == "deferred":
+            ending, message = self._resume(attempt, message)
+        self._endings[instance] = ending.state
+        return ending._replace(error=supervisor.unknown or ending.error)
+
+    def states(self) -> dict[Instance, str | None]:
+        by_task = self._scheduler.states.items()
+        return {Instance(task_id, index): state for task_id, states in by_task for index, state in states.items()}
+
+    def xcoms(self, instance: Instance) -> dict[str, Any]:
+        stored = self.past.xcoms.get(instance.task_id, {}).get(instance.map_index, {})
+        return {key: json.loads(text) for key, text in stored.items()}
+
+    def finish(self) -> None:
+        leaves = [state for task in self.dag.tasks if _is_leaf(task) for state in self._states_of(task)]
+        failed = any(state is None or state in FAILED for state in leaves)
+        self.past.state, self.past.ended = "failed" if failed else "success", datetime.now(UTC)
+        callbacks = (self.dag.on_failure_callback if failed else self.dag.on_success_callback) or []
+        for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
+            with contextlib.suppress(Exception):  # As in Airflow, a callback's error does not change the run.
+                callback({**(self._last_context or {}), "reason": "task_failure" if failed else "success"})
+
+    def _states_of(self, task: Any) -> list[str | None]:
+        return list(self._scheduler.states[task.task_id].values())
+
+    def _run(self, attempt: Try, **resumption: Any) -> tuple[Ending, Any]:
+        task = self.dag.task_dict[attempt.instance.task_id]
+        count = len(self._scheduler.states[task.task_id]) if attempt.instance.map_index >= 0 else None
+        if "upstream_map_indexes" in TIRunContext.model_fields:
+            resumption["upstream_map_indexes"] = self._upstream_map_indexes(task, attempt.instance.map_index)
+        instance = task_instance(task, self.past, attempt, expanded_ti_count=count, **resumption)
+        try:
+            context = self._last_context = instance.get_template_context()
+        except Exception as error:  # Params that the run's conf does not satisfy.
+            return Ending("failed", error), None
+        state, message, failure = task_runner.run(instance, context, _log)
+        context["exception"] = failure
+        task_runner.finalize(instance, state, context, _log, failure)
+        return Ending(state.value, failure, getattr(message, "reschedule_date", None)), message
+
+    def _resume(self, attempt: Try, deferral: Any) -> tuple[Ending, Any]:
+        codec: Any = importlib.import_module("airflow.sdk.serde") if VERSION >= (3, 2) else _Verbatim
+        try:
+            event = await_event(pkgutil.resolve_name(deferral.classpath)(**codec.deserialize(deferral.trigger_kwargs)))
+        except (Exception, Unknown) as error:
+            return Ending("up_for_retry" if attempt.number <= attempt.max_tries else "failed", error), None
+        if state := getattr(event, "task_instance_state", None):  # The trigger ends the task itself.
+            return Ending(state.value), None
+        arguments = (codec.deserialize(deferral.next_kwargs) or {}) | ({"event": event.payload} if event else {})
+        return self._run(attempt, next_method=deferral.next_method, next_kwargs=codec.serialize(arguments))
+
+    def _upstream_map_indexes(self, task: Any, index: int) -> dict[str, int | list[int] | None]:
+        """Before 3.2 the server, not the task, worked out which XComs of a mapped group a task receives."""
+        return {
+            upstream.task_id: index if mapping.shares_indexes(task, upstream) else list(self._scheduler.states[name])
+            for name in task.upstream_task_ids
+            if (upstream := self.dag.task_dict[name]).get_closest_mapped_task_group()
+        }
+
+
+class _Verbatim:
+    """Before 3.2 a deferral's arguments reach the supervisor as they are, and return in the scheduler's encoding."""
+
+    @staticmethod
+    def deserialize(value: Any) -> Any:
+        return value
+
+    @staticmethod
+    def serialize(value: Any) -> Any:
+        from airflow.serialization.serialized_objects import BaseSerialization
+
+        return BaseSerialization.serialize(value)
+
+
+def _is_leaf(task: Any) -> bool:
+    """Teardowns decide a run's state only when they are asked to."""
+
+    def counts(other: Any) -> bool:
+        return not other.is_teardown or other.on_failure_fail_dagrun
+
+    return counts(task) and not any(map(counts, task.downstream_list))

@@ -1,0 +1,179 @@
+"""Answers a running task's requests as Airflow's supervisor and API server would, from memory."""
+
+import json
+from typing import Any
+
+from airflow.sdk.api.datamodels import _generated as models
+from airflow.sdk.exceptions import ErrorType
+from airflow.sdk.execution_time import comms
+
+from dagqa.worker.host.execution import History, Instance, Past, Unknown
+
+_ONLY_NOTED = frozenset(
+    {
+        "SucceedTask",
+        "TaskState",
+        "RetryTask",
+        "DeferTask",
+        "RescheduleTask",
+        "SetRenderedFields",
+        "SetRenderedMapIndex",
+        "SetExecutionTimeout",
+        "UpdateDagRunNote",
+        "MaskSecret",
+    }
+)
+_ANOTHER_DAG = "waits for another DAG"
+_UNKNOWN = {
+    "GetDRCount": _ANOTHER_DAG,
+    "GetDagRunState": _ANOTHER_DAG,
+    "GetTaskStates": _ANOTHER_DAG,
+    "CreateHITLDetailPayload": "waits for a person's answer",
+    "AwaitInputTask": "waits for a person's answer",
+}
+
+
+def describe_run(dag: Any, past: Past) -> Any:
+    spec = past.spec
+    start, end = spec.interval or (None, None)
+    return models.DagRun.model_construct(
+        dag_id=dag.dag_id,
+        run_id=spec.run_id,
+        logical_date=spec.logical_date,
+        data_interval_start=start,
+        data_interval_end=end,
+        run_after=spec.run_after,
+        start_date=past.started,
+        end_date=past.ended,
+        clear_number=past.clears,
+        run_type=models.DagRunType(spec.kind),
+        state=models.DagRunState(past.state),
+        conf=spec.conf,
+        consumed_asset_events=[],
+        partition_key=spec.partition_key,
+    )
+
+
+class Supervisor:
+    """Each method is named after the request that it answers."""
+
+    def __init__(self, dag: Any, past: Past, history: History, states: dict[str, dict[int, str | None]]) -> None:
+        self.dag = dag
+        self.past = past
+        self.history = history
+        self.states = states
+        self.current = Instance("")
+        self.poked_since: Any = None
+        self.lengths: dict[str, int] = {}
+        """How long each returned value that a task is mapped over was."""
+        self.skipped: list[tuple[str, int | None]] = []
+        self.unknown: Unknown | None = None
+
+    def send(self, msg: Any) -> Any:
+        name = type(msg).__name__
+        if name in _ONLY_NOTED:
+            return None
+        if answer := getattr(self, name, None):
+            return answer(msg)
+        raise self._unknown(_UNKNOWN.get(name, f"asks Airflow for what dagqa does not keep ({name})"))
+
+    async def asend(self, msg: Any) -> Any:
+        return self.send(msg)
+
+    def SetXCom(self, msg: Any) -> None:
+        index = -1 if msg.map_index is None else msg.map_index
+        # Through JSON, as over the wire: the stored value must share nothing with the task's own.
+        self.past.xcoms.setdefault(msg.task_id, {}).setdefault(index, {})[msg.key] = json.dumps(msg.value)
+        if msg.mapped_length is not None:
+            self.lengths[msg.task_id] = msg.mapped_length
+
+    def DeleteXCom(self, msg: Any) -> None:
+        self.past.xcoms.get(msg.task_id, {}).get(-1 if msg.map_index is None else msg.map_index, {}).pop(msg.key, None)
+
+    def GetXCom(self, msg: Any) -> Any:
+        index = -1 if msg.map_index is None else msg.map_index
+        stored = (run.xcoms.get(msg.task_id, {}).get(index, {}).get(msg.key) for run in self._runs_meant(msg))
+        return comms.XComResult.model_construct(key=msg.key, value=json.loads(next(filter(None, stored), "null")))
+
+    def GetXComCount(self, msg: Any) -> Any:
+        return comms.XComCountResponse(len=len(self._sequence(msg)))
+
+    def GetXComSequenceItem(self, msg: Any) -> Any:
+        try:
+            return comms.XComSequenceIndexResult.model_construct(root=json.loads(self._sequence(msg)[msg.offset]))
+        except IndexError:
+            return comms.ErrorResponse(error=ErrorType.XCOM_NOT_FOUND, detail={"offset": msg.offset})
+
+    def GetXComSequenceSlice(self, msg: Any) -> Any:
+        chosen = self._sequence(msg)[msg.start : msg.stop : msg.step]
+        return comms.XComSequenceSliceResult.model_construct(root=[json.loads(text) for text in chosen])
+
+    def SkipDownstreamTasks(self, msg: Any) -> None:
+        self.skipped += [(task, None) if isinstance(task, str) else tuple(task) for task in msg.tasks]
+
+    def GetTICount(self, msg: Any) -> Any:
+        if msg.dag_id != self.dag.dag_id or msg.run_ids != [self.past.spec.run_id] or msg.states or not msg.task_ids:
+            raise self._unknown(_ANOTHER_DAG)
+        return comms.TICount(count=sum(len(self.states.get(task_id, ())) for task_id in msg.task_ids))
+
+    def GetTaskRescheduleStartDate(self, msg: Any) -> Any:
+        return comms.TaskRescheduleStartDate(start_date=self.poked_since)
+
+    def ValidateInletsAndOutlets(self, msg: Any) -> Any:
+        return comms.InactiveAssetsResult(inactive_assets=[])
+
+    def GetAssetByName(self, msg: Any) -> Any:
+        name, uri = getattr(msg, "name", None), getattr(msg, "uri", None)
+        for task in self.dag.tasks:
+            for asset in (*task.inlets, *task.outlets):
+                if type(asset).__name__ == "Asset" and (asset.name == name or asset.uri == uri):
+                    return comms.AssetResult(name=asset.name, uri=asset.uri, group=asset.group, extra=asset.extra)
+        raise self._unknown(f"looks up the Asset {name or uri}, which this DAG does not define")
+
+    GetAssetByUri = GetAssetByName
+
+    def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
+        run = next((run for run in self._earlier(self.past.spec.logical_date) if run.state == "success"), None)
+        if run is None or run.spec.interval is None:
+            return comms.PrevSuccessfulDagRunResult()
+        start, end = run.spec.interval
+        return comms.PrevSuccessfulDagRunResult(
+            data_interval_start=start, data_interval_end=end, start_date=run.started, end_date=run.ended
+        )
+
+    def GetPreviousDagRun(self, msg: Any) -> Any:
+        run = next((run for run in self._earlier(msg.logical_date) if msg.state in (None, run.state)), None)
+        return comms.PreviousDagRunResult.model_construct(dag_run=run and describe_run(self.dag, run))
+
+    def TriggerDagRun(self, msg: Any) -> Any:
+        keys = [(msg.dag_id, identity) for identity in (msg.run_id, msg.logical_date) if identity]
+        exists = any(key in run.triggered for run in self.history.values() for key in keys)
+        if exists and not msg.reset_dag_run:
+            return comms.ErrorResponse(error=ErrorType.DAGRUN_ALREADY_EXISTS)
+        self.past.triggered.update(dict.fromkeys(keys, self.current))
+        return comms.OKResponse(ok=True)
+
+    def _unknown(self, what: str) -> Unknown:
+        self.unknown = Unknown(what)
+        return self.unknown
+
+    def _earlier(self, moment: Any) -> list[Past]:
+        """The latest first."""
+        runs = [run for run in self.history.values() if moment and (run.spec.logical_date or moment) < moment]
+        return sorted(runs, key=lambda run: run.spec.run_after, reverse=True)
+
+    def _runs_meant(self, msg: Any) -> list[Past]:
+        if msg.dag_id != self.dag.dag_id:
+            raise self._unknown(f"reads an XCom of the DAG {msg.dag_id}")
+        run = self.past if msg.run_id == self.past.spec.run_id else self.history.get(msg.run_id)
+        if run is None:
+            return []
+        return [run, *self._earlier(run.spec.logical_date)] if getattr(msg, "include_prior_dates", False) else [run]
+
+    def _sequence(self, msg: Any) -> list[str]:
+        return [
+            values[msg.key]
+            for run in self._runs_meant(msg)
+            for _, values in sorted(run.xcoms.get(msg.task_id, {}).items())
+            if msg.key in values
+        ]

@@ -1,0 +1,105 @@
+"""What running one DAG run means, whichever Airflow does it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from dagqa.worker.host.runs import RunSpec
+
+FAILED = frozenset({"failed", "upstream_failed"})
+
+
+class Instance(NamedTuple):
+    task_id: str
+    map_index: int = -1
+
+    def __str__(self) -> str:
+        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
+
+
+class Try(NamedTuple):
+    instance: Instance
+    number: int
+    max_tries: int
+    """The last try that may be followed by a retry."""
+    reschedules: tuple[datetime, ...] = ()
+    """When each earlier poke of this try started."""
+
+
+class Ending(NamedTuple):
+    state: str
+    error: BaseException | None = None
+    resume_at: datetime | None = None
+    """When a sensor that rescheduled itself wants its next poke."""
+
+
+class Unknown(BaseException):
+    """A task needs what only a real deployment has. Not an `Exception`, so that the task cannot carry on."""
+
+
+@dataclass
+class Past:
+    """What Airflow's database would hold about one run."""
+
+    spec: RunSpec
+    started: datetime
+    clears: int = 0
+    state: str = "running"
+    ended: datetime | None = None
+    tries: dict[Instance, int] = field(default_factory=dict)
+    xcoms: dict[str, dict[int, dict[str, Any]]] = field(default_factory=dict)
+    """By task, map index and key, as stored."""
+    triggered: dict[tuple[str, object], Instance] = field(default_factory=dict)
+    """Runs of other DAGs that it asked for, by DAG and run id or logical date."""
+
+
+History = dict[str, Past]
+
+
+def begin(history: History, spec: RunSpec, now: datetime) -> Past:
+    """Start a run, or clear it when it has run before. Earlier copies of the history stay as they were."""
+    past = Past(spec, now)
+    if before := history.get(spec.run_id):
+        past = replace(past, clears=before.clears + 1, tries=dict(before.tries), triggered=dict(before.triggered))
+    history[spec.run_id] = past
+    return past
+
+
+class DagRun(ABC):
+    def __init__(self, dag: Any, past: Past, history: History) -> None:
+        self.dag = dag
+        self.past = past
+        self.history = history
+
+    @abstractmethod
+    def ready(self) -> Iterator[Instance]:
+        """Each instance whose dependencies are met. The caller ends it before asking for the next."""
+
+    @abstractmethod
+    def execute(self, attempt: Try) -> Ending:
+        """One try through Airflow's own runner, with its callbacks. A deferral's trigger is awaited in line."""
+
+    @abstractmethod
+    def states(self) -> dict[Instance, str | None]: ...
+
+    @abstractmethod
+    def xcoms(self, instance: Instance) -> dict[str, Any]:
+        """As stored: plain JSON values."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Settle the run's own state, and call the DAG's callbacks."""
+
+
+def await_event(trigger: Any) -> Any:
+    import asyncio
+
+    async def first() -> Any:
+        return await anext(trigger.run(), None)
+
+    return asyncio.run(first())
+
+
+DagRunFactory = Callable[[Any, Past, History], DagRun]

@@ -1,0 +1,62 @@
+"""Keeps what Airflow and tasks log in memory, in place of formatting it for no reader."""
+
+import logging
+from collections import deque
+from typing import Any
+
+from dagqa.worker.host.version import AIRFLOW_3
+
+_KEPT = 10_000
+
+
+class Log(logging.Handler):
+    """Takes over the process's logging for good, so it is for workers only."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._events: deque[Any] = deque(maxlen=_KEPT)
+        for logger in logging.root.manager.loggerDict.values():
+            if isinstance(logger, logging.Logger) and logger.name.startswith("airflow"):
+                logger.handlers.clear()
+                logger.propagate = True
+        logging.root.handlers[:] = [self]
+        if AIRFLOW_3:
+            import structlog
+
+            # Loggers that are already in use hold this very list.
+            structlog.get_config()["processors"][:] = [self._keep]
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._events.append(record)
+
+    def write(self, text: str) -> int:
+        """Lets it stand for `sys.stdout`, which Airflow sends to the task's log too."""
+        if text.strip():
+            self._events.append(text.rstrip("\n"))
+        return len(text)
+
+    def take(self) -> list[str]:
+        """The messages since the last call."""
+        events = [self._events.popleft() for _ in range(len(self._events))]
+        return [message for message in map(_message, events) if not message.startswith("::")]
+
+    def clear(self) -> None:
+        self._events.clear()
+
+    def _keep(self, logger: Any, method: str, event: dict[str, Any]) -> Any:
+        import structlog
+
+        self._events.append(event)
+        raise structlog.DropEvent
+
+
+def _message(event: Any) -> str:
+    try:
+        if isinstance(event, logging.LogRecord):
+            return event.getMessage()
+        if isinstance(event, dict):
+            arguments = event.get("positional_args")
+            return str(event["event"] % arguments if arguments else event.get("event"))
+    except (TypeError, ValueError):  # Arguments that do not fit the format.
+        return str(getattr(event, "msg", event))
+    return str(event)
