@@ -6,6 +6,7 @@ examples:
   dagqa data data/videos_*.json --draft    propose a contract from files that are known to be good
 """
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -91,6 +92,7 @@ def _validate(project: Project, names: Sequence[str], arguments: Namespace) -> l
             progress("Validating data", done, len(plan))
     finally:
         progress.clear()
+    gc.freeze()  # Or Python spends a third of a second at exit on collecting Great Expectations' classes.
     return datasets
 
 

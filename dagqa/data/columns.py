@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from itertools import repeat
 from typing import Any, Literal
 
 from dagqa.config.bounds import as_moment, as_number
@@ -31,7 +32,7 @@ def keys_of(column: str) -> list[str]:
 def values_of(records: Sequence[dict[str, Any]], column: str) -> list[Any]:
     """The column's value in each record, with None for a missing key. NaN is left as it is."""
     first, *rest = column.split(".")
-    values = [record.get(first) for record in records]
+    values = list(map(dict.get, records, repeat(first)))
     for key in rest:
         values = [value.get(key) if type(value) is dict else None for value in values]
     if rest and None in values:

@@ -12,14 +12,16 @@ from dagqa.data.suite import Expectation
 from dagqa.data.tally import Tally
 from dagqa.facts.data import Verdict
 
-CHUNK_RECORDS = 100_000
-_CHUNK_CHARACTERS = 64 * 1024 * 1024
+# Each call to Great Expectations costs about 10 ms an expectation, so chunks are as large as memory allows.
+CHUNK_RECORDS = 250_000
+_CHUNK_VALUES = 1_500_000
+_CHUNK_CHARACTERS = 150 * 1024 * 1024
 
 _EACH_RECORD_ALONE = {
     suite.NOT_NULL,
     suite.BETWEEN,
     suite.ONE_OF,
-    "expect_column_values_to_be_null",
+    suite.NULL,
     "expect_column_values_to_not_be_in_set",
     "expect_column_values_to_match_regex",
     "expect_column_values_to_not_match_regex",
@@ -57,7 +59,6 @@ class Judge:
     def __init__(self, expectations: Sequence[Expectation], profile: Profile, chunk: int = CHUNK_RECORDS) -> None:
         self._tallies = [Tally(expectation) for expectation in expectations]
         self._profile = profile
-        self._chunk_size = chunk
         self._streamed = [tally for tally in self._tallies if _streams(tally.expectation)]
         self._layout = [tally for tally in self._tallies if tally.expectation.is_about_layout]
         self._at_once = [t for t in self._tallies if not (_streams(t.expectation) or t.expectation.is_about_layout)]
@@ -69,6 +70,7 @@ class Judge:
             for name in tally.expectation.columns + tally.expectation.condition_names
         }
         self._chunk: Values = {name: [] for name in [*self.columns, *self._whole]}
+        self._chunk_size = min(chunk, _CHUNK_VALUES // max(len(self._chunk), 1))
         self._unseen = set(self._chunk)
         self._top_level: dict[str, None] = {}
         self._dotted: dict[str, None] = {}
@@ -91,6 +93,7 @@ class Judge:
         if self._records - self._chunk_start >= self._chunk_size or offset - self._chunk_offset > _CHUNK_CHARACTERS:
             self._judge_chunk()
             self._chunk_offset = offset
+            gc.collect(0)  # Great Expectations leaves the chunk in reference cycles.
 
     def finish(self) -> None:
         self._judge_chunk()
@@ -104,6 +107,9 @@ class Judge:
                 self._judge([tally], self._whole, 0)
         for tally in self._layout:
             self._judge_layout(tally)
+        for tally in self._tallies:
+            if tally.nulls is not None:
+                self._profile.count_nulls(tally.expectation.columns[0], tally.nulls, self._records)
 
     def verdicts(self) -> list[Verdict]:
         names = self._profile.names
@@ -132,14 +138,11 @@ class Judge:
     def _judge_chunk(self) -> None:
         if self._records == self._chunk_start:
             return
-        for name in self.columns:
-            self._profile.count_nulls(name, self._chunk[name])
         self._judge(self._streamed, self._chunk, self._chunk_start)
         for name, values in self._whole.items():
             values += self._chunk[name]
         self._chunk = {name: [] for name in self._chunk}
         self._chunk_start = self._records
-        gc.collect(0)  # Great Expectations leaves the chunk in reference cycles.
 
     def _judge(self, tallies: list[Tally], values: Values, start: int) -> None:
         table: dict[str, feed.Array] = {}

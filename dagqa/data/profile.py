@@ -1,9 +1,6 @@
 """What each column holds. A contract's columns are counted in full, the others in the first records."""
 
-from collections import Counter
 from typing import Any
-
-import numpy
 
 from dagqa.config.bounds import Bounds
 from dagqa.data import feed
@@ -22,8 +19,7 @@ class Profile:
         self.wants_more = True
         self._sampled = 0
         self._sample: dict[str, list[Any]] = {}
-        self._nulls: Counter[str] = Counter()
-        self._seen: Counter[str] = Counter()
+        self._counted: dict[str, tuple[int, int]] = {}
         self._ranges: dict[str, tuple[Bounds, Bins]] = {}
 
     @property
@@ -38,10 +34,8 @@ class Profile:
                     self._sample.setdefault(name, []).append(value)
         self.wants_more = self._sampled < SAMPLE_RECORDS and offset < _SAMPLE_CHARACTERS
 
-    def count_nulls(self, name: str, values: list[Any]) -> None:
-        array = feed.as_they_are(values)
-        self._seen[name] += len(values)
-        self._nulls[name] += values.count(None) + int(numpy.count_nonzero(array != array))
+    def count_nulls(self, name: str, nulls: int, records: int) -> None:
+        self._counted[name] = records, nulls
 
     def count_in_range(self, name: str, scale: feed.Array, bounds: Bounds) -> None:
         first, bins = self._ranges.setdefault(name, (bounds, Bins(bounds.of_moments, feed.edges(bounds))))
@@ -52,9 +46,9 @@ class Profile:
         parents = {name[:dot] for name in self._sample for dot, mark in enumerate(name) if mark == "."}
         # An object that is sometimes null is shown through its fields.
         others = [
-            name for name in self._sample if name not in self._seen and not (name in parents and self._is_bare(name))
+            name for name in self._sample if name not in self._counted and not (name in parents and self._is_bare(name))
         ]
-        return [self._column(name) for name in [*self._seen, *others[:_MOST_COLUMNS]]]
+        return [self._column(name) for name in [*self._counted, *others[:_MOST_COLUMNS]]]
 
     def _is_bare(self, name: str) -> bool:
         return all(value is None or value == {} for value in self._sample[name])
@@ -62,8 +56,8 @@ class Profile:
     def _column(self, name: str) -> Column:
         values = [value for value in self._sample.get(name, ()) if not is_null(value)]
         types = sorted({TYPE_NAMES[kind] for kind in set(map(type, values))})
-        seen = self._seen.get(name, self._sampled)
-        column = Column(printable(name), seen, self._nulls.get(name, seen - len(values)), types)
+        seen, nulls = self._counted.get(name, (self._sampled, self._sampled - len(values)))
+        column = Column(printable(name), seen, nulls, types)
         if name in self._ranges:
             column.histogram = self._ranges[name][1].histogram()
         elif scale := scale_of(values):

@@ -14,6 +14,7 @@ from dagqa.config.contracts import RecordCount, Terms
 from dagqa.data.refusal import Refused
 
 NOT_NULL = "expect_column_values_to_not_be_null"
+NULL = "expect_column_values_to_be_null"
 BETWEEN = "expect_column_values_to_be_between"
 UNIQUE = "expect_column_values_to_be_unique"
 UNIQUE_TOGETHER = "expect_compound_columns_to_be_unique"

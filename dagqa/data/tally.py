@@ -45,6 +45,16 @@ class Tally:
     def column(self) -> str | None:
         return printable(", ".join(self.expectation.columns)) or None
 
+    @property
+    def nulls(self) -> int | None:
+        """Those of its column among all the records, if Great Expectations counted them."""
+        kwargs = self.expectation.kwargs
+        if not self.counts or self.exception or "column" not in kwargs or "row_condition" in kwargs:
+            return None
+        if self.expectation.type == suite.NULL:
+            return self.counts["element_count"] - self.counts["unexpected_count"]
+        return self.counts["unexpected_count" if self.expectation.type == suite.NOT_NULL else "missing_count"]
+
     def add(self, result: Any, values: dict[str, list[Any]], start: int) -> None:
         """Take in Great Expectations' result for `values`, which begin at the record with index `start`."""
         self.judged += 1
