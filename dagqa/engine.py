@@ -73,7 +73,16 @@ class Engine:
 
     def prove(self, dags: Sequence[DagFacts]) -> list[Proof]:
         """Run the DAGs, as far as the selected rules need them run."""
-        return []
+        if not dags or self._checks.isdisjoint({"rerun", "data"}):
+            return []
+        from dagqa.pool.jobs import prove, why_tasks_cannot_run
+        from dagqa.worker.job import ProofRequest
+
+        if note := why_tasks_cannot_run(self.pool):
+            self.notes += [] if note in self.notes else [note]
+            return [Proof(dag.dag_id, dag.path, "not-verified", "No sandbox works here.") for dag in dags]
+        requests = [ProofRequest(dag.path, dag.dag_id, "rerun" in self._checks, self.options.explore) for dag in dags]
+        return list(prove(self.pool, requests, self._counter("running", len(dags))))
 
     def validate(self, proofs: Iterable[Proof]) -> list[Dataset]:
         if "data" not in self._checks:

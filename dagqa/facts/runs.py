@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dagqa.findings import Trace
+from dagqa.findings import Place, Trace
 
 Verdict = Literal["idempotent", "not-idempotent", "not-verified"]
+Scenario = Literal["first", "rerun", "later", "retry", "backfill"]
 
 
 class Output(Struct, frozen=True):
@@ -21,6 +22,42 @@ class Output(Struct, frozen=True):
     """The line that wrote it."""
 
 
+class Difference(Struct, frozen=True):
+    """How one part of one file, table or Variable differs from what it should have stayed."""
+
+    name: str
+    part: str
+    kind: Literal["added", "removed", "grew", "shrank", "changed", "reordered", "wall-clock"]
+    unit: str = ""
+    counts: tuple[int, int] = (0, 0)
+    fields: tuple[str, ...] = ()
+    """When the difference is confined to some."""
+    diff: tuple[str, ...] = ()
+
+
+class Divergence(Struct, kw_only=True):
+    """A scenario that ended in another state, or in which a task newly failed."""
+
+    scenario: Scenario
+    run: str
+    """The logical date."""
+    neighbour: str | None = None
+    """The date that ran in between."""
+    differences: list[Difference] = []
+    error: str | None = None
+    task_id: str | None = None
+    map_index: int = -1
+    trace: Trace = ()
+    """Empty when no line of the project's Python did it: a shell command, a provider's operator."""
+    killed: str | None = None
+    """Where the task was killed, as the end of a sentence."""
+    source: Place | None = None
+    """The line that read the clock or drew a random value."""
+    source_kind: Literal["clock", "random"] | None = None
+    story: list[str] = []
+    """The steps that exploration found. Empty for the standard scenarios."""
+
+
 class Proof(Struct):
     dag_id: str
     path: str
@@ -33,3 +70,7 @@ class Proof(Struct):
     stubbed: list[str] = []
     xcom_bytes: dict[str, int] = {}
     """The largest XCom of each task."""
+    divergences: list[Divergence] = []
+    skipped: list[str] = []
+    """Tasks that the first run did not take, so that the verdict says nothing of them."""
+    explored: int = 0

@@ -21,6 +21,14 @@ class Step(NamedTuple):
     seconds: float
 
 
+class ProofRequest(NamedTuple):
+    path: str
+    dag_id: str
+    repeat: bool = True
+    """False stops after the first run, which is all that data contracts need."""
+    explore: int = 0
+
+
 class Done(NamedTuple):
     result: Any
     reusable: bool

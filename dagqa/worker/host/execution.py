@@ -82,6 +82,10 @@ class DagRun(ABC):
         """One try through Airflow's own runner, with its callbacks. A deferral's trigger is awaited in line."""
 
     @abstractmethod
+    def give_up(self, attempt: Try, error: BaseException) -> Ending:
+        """Fail the instance without running it further."""
+
+    @abstractmethod
     def states(self) -> dict[Instance, str | None]: ...
 
     @abstractmethod

@@ -12,8 +12,8 @@ from airflow.exceptions import TaskDeferred
 from airflow.models.base import Base
 from airflow.models.dag import DAG
 from airflow.models.dagrun import DagRun as RunRow
-from airflow.models.taskreschedule import TaskReschedule
 from airflow.models.tasklog import LogTemplate
+from airflow.models.taskreschedule import TaskReschedule
 from airflow.models.xcom import XCom
 from airflow.utils.state import State
 from sqlalchemy import Column, Integer, Table, create_engine, func, text
@@ -66,7 +66,7 @@ class DatabaseRun(DagRun):
     def execute(self, attempt: Try) -> Ending:
         task = self.dag.task_dict[attempt.instance.task_id]
         if task.task_type in _OTHER_DAGS:
-            return self._end(attempt, Ending("failed", Unknown(_OTHER_DAGS[task.task_type])))
+            return self.give_up(attempt, Unknown(_OTHER_DAGS[task.task_type]))
         row = self._start(attempt, task)
         error = None
         while True:
@@ -76,7 +76,7 @@ class DatabaseRun(DagRun):
                 try:
                     event = await_event(deferral.trigger)
                 except (Exception, Unknown) as failure:
-                    return self._end(attempt, Ending("failed", failure))
+                    return self.give_up(attempt, failure)
                 if state := getattr(event, "task_instance_state", None):
                     return self._end(attempt, Ending(state.value))
                 row.task, row.next_method = task, deferral.method_name
@@ -89,6 +89,9 @@ class DatabaseRun(DagRun):
             break
         state = row.state if row.state != State.RUNNING else State.FAILED
         return self._end(attempt, Ending(str(state), error, self._next_poke(attempt.instance)))
+
+    def give_up(self, attempt: Try, error: BaseException) -> Ending:
+        return self._end(attempt, Ending("failed", error))
 
     def states(self) -> dict[Instance, str | None]:
         self._session.expire_all()

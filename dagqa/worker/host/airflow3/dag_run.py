@@ -50,6 +50,10 @@ class SupervisedRun(DagRun):
         self._endings[instance] = ending.state
         return ending._replace(error=supervisor.unknown or ending.error)
 
+    def give_up(self, attempt: Try, error: BaseException) -> Ending:
+        self._endings[attempt.instance] = "failed"
+        return Ending("failed", error)
+
     def states(self) -> dict[Instance, str | None]:
         by_task = self._scheduler.states.items()
         return {Instance(task_id, index): state for task_id, states in by_task for index, state in states.items()}

@@ -1,0 +1,1 @@
+"""Does running it again leave the same result?"""

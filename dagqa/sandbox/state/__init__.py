@@ -1,0 +1,1 @@
+"""What tasks leave behind: capturing it, rolling it back, and comparing it by content."""

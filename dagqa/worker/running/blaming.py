@@ -1,0 +1,89 @@
+"""Finds the first task, and its line, behind a difference."""
+
+import linecache
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from dagqa.facts.runs import Difference, Divergence
+from dagqa.findings import Place, Trace
+from dagqa.project import Project
+from dagqa.sandbox.state.comparing import Comparison
+from dagqa.sandbox.state.holders import State
+from dagqa.sandbox.state.variables import PREFIX as VARIABLE
+from dagqa.worker.running.records import Run, TryRecord
+from dagqa.worker.running.watching import Watch
+
+_MOST_DIFFERENCES_TRACED = 20
+_VERBS = {"grew": "insert|replace", "shrank": "delete|drop", "changed": "update|insert|replace"}
+_SOURCES: dict[Literal["clock", "random"], re.Pattern[str]] = {
+    "clock": re.compile(r"\b(now|utcnow|today|yesterday|time_ns|time\.time|time\.strftime|days_ago)\("),
+    "random": re.compile(r"\b(uuid[14]|sample|shuffle|choices?|token_\w+|default_rng|random\.(?!seed)\w+)\("),
+}
+_LOGGING = re.compile(r"\s*(print\(|(self\.)?log(ger|ging)?\.)")
+
+
+def blame(project: Project, divergence: Divergence, comparison: Comparison, first: Run, again: Run) -> None:
+    """Fill in the task and the line. `again` is a watched run that ended with the divergence's differences."""
+    unbroken = {record.instance: record.after for record in first.tries}
+    differences = divergence.differences[:_MOST_DIFFERENCES_TRACED]
+    candidates = [(record, own) for record in again.tries if (own := _changed_by(record, differences, comparison))]
+    if not candidates:
+        return
+    # A task that only clears the way, as it did the first time, is not at fault.
+    record, own = next(
+        (
+            (record, own)
+            for record, own in candidates
+            if _differ(unbroken.get(record.instance), record.after, own, comparison)
+        ),
+        candidates[0],
+    )
+    assert record.watch
+    # A Variable that moves, such as a watermark, explains the files that differ along with it.
+    own.sort(key=lambda difference: not difference.name.startswith(VARIABLE))
+    divergence.differences = [*own, *(other for other in divergence.differences if other not in own)]
+    divergence.task_id, divergence.map_index = record.instance
+    divergence.trace = line_behind(own[0], record.watch)
+    if own[0].kind != "shrank":
+        divergence.source_kind, divergence.source = next(_sources(project, record, first, again), (None, None))
+
+
+def line_behind(difference: Difference, watch: Watch) -> Trace:
+    if difference.part.startswith("table "):
+        table = re.escape(difference.part.removeprefix("table ").rpartition(".")[2])
+        for verbs in (_VERBS.get(difference.kind, "create|drop|insert"), r"\w+"):
+            for statement, trace in watch.statements:
+                if trace and re.search(rf"\b({verbs})\b.*\b{table}\b", statement, re.I | re.S):
+                    return trace
+    return next((mark.trace for mark in watch.marks if difference.name in mark.names), ())
+
+
+def _changed_by(record: TryRecord, differences: list[Difference], comparison: Comparison) -> list[Difference]:
+    if not record.watch or not record.watch.marks:
+        return []
+    return [difference for difference in differences if _differ(record.before, record.after, [difference], comparison)]
+
+
+def _differ(before: State | None, after: State | None, parts: list[Difference], comparison: Comparison) -> bool:
+    if before is None or after is None:
+        return True
+    for name, old, new in before.changes_to(after):
+        wanted = {difference.part for difference in parts if difference.name == name}
+        if wanted and any(found.part in {"", *wanted} or "" in wanted for found in comparison.between(name, old, new)):
+            return True
+    return False
+
+
+def _sources(
+    project: Project, culprit: TryRecord, first: Run, again: Run
+) -> Iterator[tuple[Literal["clock", "random"], Place]]:
+    """Lines that read the clock or chance, in the task or in an earlier one that handed on another value."""
+    earlier = again.tries[: again.tries.index(culprit)]
+    handing_on = [record for record in earlier if first.xcoms.get(record.instance) != again.xcoms[record.instance]]
+    for record in (culprit, *handing_on):
+        for place in record.watch.lines if record.watch else ():
+            text = linecache.getline(str(project.root / place.path), place.line)
+            yield from (
+                (kind, place) for kind, call in _SOURCES.items() if call.search(text) and not _LOGGING.match(text)
+            )

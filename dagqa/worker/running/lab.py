@@ -1,0 +1,232 @@
+"""Runs one DAG in this sandbox, as often as asked, under a clock that can be set and state that can be rolled back."""
+
+import contextlib
+import gc
+import os
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from dagqa.sandbox.state.files import Files
+from dagqa.sandbox.state.holders import Holder, State
+from dagqa.sandbox.state.variables import Variables
+from dagqa.worker.clock import Clock
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin
+from dagqa.worker.host.logs import Log
+from dagqa.worker.host.runner import BaseSensorOperator, start_run
+from dagqa.worker.host.runs import RunSpec
+from dagqa.worker.job import Job
+from dagqa.worker.parsing.frames import project_trace
+from dagqa.worker.parsing.importing import parsed
+from dagqa.worker.patching import patched
+from dagqa.worker.running import reasons
+from dagqa.worker.running.listening import Listener, Obstacle
+from dagqa.worker.running.records import CannotRun, Checkpoint, Run, TryRecord
+from dagqa.worker.running.shells import Shells
+from dagqa.worker.running.waiting import NEVER_COMES, Waiting
+from dagqa.worker.running.watching import Watch, Watcher
+from dagqa.worker.stand_ins import stand_ins
+from dagqa.worker.store import Store, serving
+
+Intervention = Callable[[DagRun, Try], Try]
+"""Called before an instance's first try. It returns the try to go on with."""
+
+
+class Lab:
+    """It takes over the process's logging, clock and audit hooks, so its worker serves no other job."""
+
+    def __init__(self, job: Job, path: str, dag_id: str) -> None:
+        job.retire()
+        self.job, self.path, self.dag_id = job, path, dag_id
+        self.project = job.project
+        self.settings = job.project.settings.of_dag(dag_id)
+        deployment, private = job.project.deployment_of(path), job.workspace.private
+        self.clock = Clock()
+        self.log = Log()
+        self.files = Files(job.workspace)
+        self.variables = Variables(private / "variables.json", deployment.variables)
+        self.holders: list[Holder] = [self.files, self.variables]
+        self.store = Store(self.variables, dict(deployment.connections), on_missing=self._note_missing)
+        self.listener = Listener(job, self.files)
+        self.shells = Shells(private / "shells", self.clock)
+        self.waiting = Waiting(self.clock)
+        self.history: History = {}
+        self.preparations: list[Callable[[Any], contextlib.AbstractContextManager[object]]] = []
+        """Each is entered with the freshly parsed DAG, for the length of a run."""
+        self.stubbed: set[str] = set()
+        self.periods: list[tuple[float, float]] = []
+        """When each run went on, by the clock that it saw."""
+        self._missing_variable: Obstacle | None = None
+        self._runs = 0
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["Lab"]:
+        os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
+        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log):  # type: ignore[type-var]
+            self.job.workspace.refusals()
+            with patched([*self.waiting.patches(), *self.shells.patches(), *self.listener.patches()]):
+                yield self
+
+    def checkpoint(self) -> Checkpoint:
+        self.job.step("comparing state", self.project.settings.limits.task_seconds * 10)
+        return Checkpoint(State.of(self.holders), dict(self.history))
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        checkpoint.state.restore()
+        self.history = dict(checkpoint.history)
+
+    @contextlib.contextmanager
+    def dag(self) -> Iterator[Any]:
+        """Parsed afresh, as every task of a real deployment would find it."""
+        self.job.step("parsing", self.project.settings.limits.parse_seconds)
+        with contextlib.ExitStack() as stack:
+            with self._listening(None):
+                result = stack.enter_context(parsed(self.project, self.path))
+            dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
+            if obstacle := self._obstacle(None, failed=dag is None):
+                raise CannotRun(reasons.blocked(self.dag_id, None, replace(obstacle, what=f"{obstacle.what} to load")))
+            if dag is None:
+                why = f": {result.failures[0].error}: {result.failures[0].message}" if result.failures else "."
+                raise CannotRun(f"Parsed again, the file does not give the DAG {self.dag_id}{why}")
+            yield dag
+
+    def run(
+        self,
+        spec: RunSpec,
+        at: datetime,
+        *,
+        watch: bool = False,
+        intervene: Intervention | None = None,
+        stop_when_blocked: bool = True,
+    ) -> Run:
+        """Run `spec`, or clear it and run it again, with the clock set to `at`."""
+        self.clock.set(at)
+        self._reseed()
+        watcher = Watcher(self.project, self.holders) if watch else None
+        tries: list[TryRecord] = []
+        with self.dag() as dag, contextlib.ExitStack() as stack:
+            for prepare in self.preparations:
+                stack.enter_context(prepare(dag))
+            try:
+                dag_run = start_run(dag, begin(self.history, spec, at), self.history)
+                for instance in dag_run.ready():
+                    tries += self._run_instance(dag_run, instance, watcher, intervene)
+                    if tries[-1].obstacle and stop_when_blocked:
+                        break
+                else:
+                    with self._listening(None):
+                        dag_run.finish()
+            except Unknown as unknown:
+                raise CannotRun(f"The DAG {unknown}.") from None
+            culprit = next((record for record in tries if record.obstacle), None)
+            obstacle = culprit.obstacle if culprit else self._obstacle(None, failed=False)
+            stopped = obstacle and reasons.blocked(self.dag_id, culprit.instance if culprit else None, obstacle)
+            states = dag_run.states()
+            xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch else {}
+        self.periods.append((at.timestamp(), time.time()))
+        self.stubbed |= {instance.task_id for instance in dag_run.past.triggered.values()}
+        return Run(spec, self.checkpoint(), tries, states, xcoms, stopped)
+
+    def execute(self, dag_run: DagRun, attempt: Try, watch: Watch | None = None) -> TryRecord:
+        """One try, through all the pokes of a sensor that reschedules itself."""
+        is_sensor = issubclass(_operator_class(dag_run.dag.task_dict[attempt.instance.task_id]), BaseSensorOperator)
+        self.waiting.begin(polls=is_sensor)
+        self.log.clear()
+        started = time.perf_counter()
+        with self._listening(watch):
+            ending = self._poke_until_ended(dag_run, attempt)
+        gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
+        record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
+        if ending.error:
+            record.error = reasons.describe_error(ending.error, record.log)
+            record.trace = project_trace(self.project, ending.error.__traceback__)
+        if is_sensor and self.waiting.waited and ending.state != "success":
+            self.listener.block(NEVER_COMES)
+        record.obstacle = self._obstacle(ending.error, failed=ending.error is not None)
+        return record
+
+    def _run_instance(
+        self, dag_run: DagRun, instance: Instance, watcher: Watcher | None, intervene: Intervention | None
+    ) -> list[TryRecord]:
+        task = dag_run.dag.task_dict[instance.task_id]
+        earlier = dag_run.past.tries.get(instance, 0)
+        attempt = Try(instance, earlier + 1, earlier + (task.retries or 0))
+        attempt = intervene(dag_run, attempt) if intervene else attempt
+        records: list[TryRecord] = []
+        while not records or records[-1].state == "up_for_retry":
+            if records:
+                self.clock.advance(timedelta.total_seconds(task.retry_delay))
+                # A blocked task would only be blocked again, so its next try is its last.
+                last = 0 if records[-1].obstacle else attempt.max_tries
+                attempt = Try(instance, attempt.number + 1, last)
+            self.job.step(f"task {instance}", self.project.settings.limits.task_seconds)
+            watched = watcher and watcher.allowance > 0
+            records.append(
+                self._watch(dag_run, attempt, watcher) if watcher and watched else self.execute(dag_run, attempt)
+            )
+        dag_run.past.tries[instance] = attempt.number
+        return records
+
+    def _watch(self, dag_run: DagRun, attempt: Try, watcher: Watcher) -> TryRecord:
+        watch, before = Watch(), State.of(self.holders)
+        self.shells.note_commands()
+        with watcher.watching(watch):
+            record = self.execute(dag_run, attempt, watch)
+        watch.commands = self.shells.take_commands()
+        return replace(record, watch=watch, before=before, after=State.of(self.holders) if watch.marks else before)
+
+    def _poke_until_ended(self, dag_run: DagRun, attempt: Try) -> Ending:
+        while True:
+            poked = datetime.now(UTC)
+            ending = dag_run.execute(attempt)
+            if ending.state != "up_for_reschedule":
+                return ending
+            attempt = attempt._replace(reschedules=(*attempt.reschedules, poked))
+            try:
+                self.waiting.skip(max(((ending.resume_at or poked) - poked).total_seconds(), 1))
+            except Unknown as unknown:
+                return dag_run.give_up(attempt, unknown)
+
+    @contextlib.contextmanager
+    def _listening(self, watch: Watch | None) -> Iterator[None]:
+        self.listener.active, self.listener.watch = True, watch
+        try:
+            yield
+        finally:
+            self.listener.active, self.listener.watch = False, None
+
+    def _obstacle(self, error: BaseException | None, *, failed: bool) -> Obstacle | None:
+        """What was blocked since the last call."""
+        listener = self.listener
+        found, address, missing_variable = listener.obstacle, listener.last_address, self._missing_variable
+        listener.obstacle = listener.last_address = self._missing_variable = None
+        if refusals := self.job.workspace.refusals():
+            is_network = not refusals[0].startswith("write")
+            found = found or (address if is_network else None) or Obstacle(f"tried to {refusals[0]}")
+        if isinstance(error, Unknown):
+            found = found or Obstacle(str(error), trace=project_trace(self.project, error.__traceback__))
+        # A task may well expect a Variable to be missing, as a watermark is before the first run.
+        return found or (missing_variable if failed else None)
+
+    def _note_missing(self, kind: str, key: str) -> None:
+        obstacle = replace(reasons.missing(kind, key), trace=project_trace(self.project, sys._getframe()))
+        if kind == "connection":
+            self.listener.obstacle = self.listener.obstacle or obstacle
+        else:
+            self._missing_variable = obstacle
+
+    def _reseed(self) -> None:
+        """Each run draws other random numbers, as it would in production, but the same ones every time dagqa runs."""
+        self._runs += 1
+        random.seed(self._runs)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(self._runs)
+
+
+def _operator_class(task: Any) -> type:
+    mapped_class: type | None = getattr(task, "operator_class", None)
+    return mapped_class if isinstance(mapped_class, type) else type(task)

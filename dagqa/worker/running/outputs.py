@@ -1,0 +1,57 @@
+"""Takes the JSON that a run produced out of the sandbox, for validation."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from io import BytesIO
+from typing import IO
+
+from dagqa.facts.runs import Output
+from dagqa.worker.running.lab import Lab
+from dagqa.worker.running.records import Run
+
+_LOOKS_LIKE_JSON = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.I)
+
+
+def export_outputs(lab: Lab, run: Run) -> Iterator[Output]:
+    def covered(name: str) -> bool:
+        return any(contract.covers(lab.dag_id, name) for contract in lab.project.settings.data)
+
+    writers = {
+        name: (record.instance.task_id, mark.trace)
+        for record in run.tries
+        if record.watch
+        for mark in reversed(record.watch.marks)
+        for name in mark.names
+    }
+    for holder, captured in run.end.state.captures:
+        for name, copy in sorted(holder.written(captured)):
+            if _LOOKS_LIKE_JSON.search(name) or covered(name):
+                with copy.open("rb") as content:
+                    yield Output(name, export(lab, content), *writers.get(name, ("", ())))
+    for task_id, value in returned_values(run).items():
+        if covered(name := f"xcom://{lab.dag_id}/{task_id}"):
+            yield Output(name, export(lab, BytesIO(json.dumps(value).encode())), task_id, ())
+
+
+def returned_values(run: Run) -> dict[str, object]:
+    """A mapped task's values are listed in order, as a task downstream receives them."""
+    values: dict[str, object] = {}
+    lists: dict[str, list[object]] = {}
+    for instance, xcoms in sorted(run.xcoms.items()):
+        if "return_value" in xcoms and instance.map_index < 0:
+            values[instance.task_id] = xcoms["return_value"]
+        elif "return_value" in xcoms:
+            lists.setdefault(instance.task_id, []).append(xcoms["return_value"])
+    return values | lists
+
+
+def export(lab: Lab, content: IO[bytes]) -> str:
+    """Returns where the engine will find the copy."""
+    name = uuid.uuid4().hex
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=lab.job.outbox), "wb") as copy:
+        shutil.copyfileobj(content, copy)
+    return str(lab.job.workspace.scratch / "outbox" / name)

@@ -1,0 +1,83 @@
+"""The job that runs one DAG through every scenario and gives its verdict."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from dagqa.facts.runs import Divergence, Proof
+from dagqa.worker.host.runner import BaseSensorOperator
+from dagqa.worker.host.runs import neighbours, scheduled_run
+from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.running.lab import Lab
+from dagqa.worker.running.outputs import export_outputs
+from dagqa.worker.running.records import CannotRun, Run
+from dagqa.worker.running.scenarios import Scenarios, why_void
+
+
+def prove(job: Job, request: ProofRequest) -> Proof:
+    return prove_in(Lab(job, request.path, request.dag_id), request)
+
+
+def prove_in(lab: Lab, request: ProofRequest) -> Proof:
+    proof = Proof(request.dag_id, request.path, "not-verified")
+    try:
+        with lab.opened():
+            _prove(lab, request, proof)
+    except CannotRun as cannot:
+        proof.reason = str(cannot)
+    proof.stubbed = sorted(lab.stubbed)
+    return proof
+
+
+def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
+    untouched = lab.checkpoint()
+    with lab.dag() as dag:
+        spec = replace(scheduled_run(dag, lab.settings.when()), conf=lab.settings.params)
+        others = [replace(other, conf=spec.conf) for other in neighbours(dag, spec)]
+        workers = {task.task_id for task in dag.tasks if _does_work(task)}
+    scenarios = Scenarios(lab, spec, untouched)
+    _note_first_run(lab, scenarios.first, proof, workers)
+    if not request.repeat:
+        raise CannotRun("It ran once: the rerun check is not selected.")
+    steps: list[Callable[[], Divergence | None]] = [
+        scenarios.rerun,
+        scenarios.later,
+        scenarios.retry,
+        lambda: scenarios.backfill(others),
+    ]
+    if request.explore:
+        from dagqa.worker.running.exploring import explore
+
+        steps.append(lambda: explore(lab, untouched, request.explore))
+    fault = next(filter(None, (step() for step in steps)), None)
+    proof.explored = request.explore
+    proof.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
+    if not proof.divergences and not lab.clock.reaches_everything and (lab.shells.started or lab.listener.used_sql):
+        raise CannotRun("Its shell or SQL would not see a moved clock on this machine. Install libfaketime.")
+    proof.verdict = "not-idempotent" if proof.divergences else "idempotent"
+
+
+def _note_first_run(lab: Lab, run: Run, proof: Proof, workers: set[str]) -> None:
+    for instance, xcoms in run.xcoms.items():
+        for value in xcoms.values():
+            proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
+    if problem := why_void(run):
+        raise CannotRun(problem)
+    if stuck := [str(instance) for instance, state in run.states.items() if state in (None, "upstream_failed")]:
+        raise CannotRun(f"In the run for {run.spec.label}, {stuck[0]} could not start: what it needs never came.")
+    ran = {instance.task_id for instance, state in run.states.items() if state == "success"}
+    if not ran or (workers and not (workers & ran) - lab.stubbed):
+        raise CannotRun(
+            f"In the run for {run.spec.label} every task that does work was skipped or stubbed. "
+            "Choose a `logical-date`, `params` or Variables with which one runs."
+        )
+    proof.completed = True
+    proof.skipped = sorted(workers - ran)
+    proof.outputs = list(export_outputs(lab, run))
+
+
+def _does_work(task: Any) -> bool:
+    """False for a task that only marks, waits or chooses."""
+    kinds = {kind.__name__ for kind in type(task).__mro__}
+    return not isinstance(task, BaseSensorOperator) and kinds.isdisjoint({"EmptyOperator", "SkipMixin"})

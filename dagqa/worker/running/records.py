@@ -1,0 +1,57 @@
+"""What is kept of each run and each try."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dagqa.findings import Trace
+from dagqa.sandbox.state.holders import State
+from dagqa.worker.host.execution import History, Instance, Try
+from dagqa.worker.host.runs import RunSpec
+from dagqa.worker.running.listening import Obstacle
+from dagqa.worker.running.watching import Watch
+
+
+@dataclass
+class TryRecord:
+    attempt: Try
+    state: str
+    error: str | None = None
+    trace: Trace = ()
+    """Of the error."""
+    obstacle: Obstacle | None = None
+    log: list[str] = field(default_factory=list)
+    seconds: float = 0
+    watch: Watch | None = None
+    before: State | None = None
+    after: State | None = None
+
+    @property
+    def instance(self) -> Instance:
+        return self.attempt.instance
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: State
+    history: History
+
+
+@dataclass
+class Run:
+    spec: RunSpec
+    end: Checkpoint
+    tries: list[TryRecord]
+    states: dict[Instance, str | None]
+    xcoms: dict[Instance, dict[str, Any]]
+    """Kept for a watched run only."""
+    stopped: str | None
+    """Why the run proves nothing: something was blocked, or the DAG could not start."""
+
+    @property
+    def failure(self) -> TryRecord | None:
+        """The last try of the first instance that failed for good."""
+        return next((record for record in self.tries if record.state == "failed"), None)
+
+
+class CannotRun(Exception):
+    """The DAG cannot be verified. The message says why, and what would change that."""
