@@ -1,6 +1,7 @@
 """Runs jobs in sandboxed workers, several at a time."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from dagqa.pool.interpreter import Interpreter
 from dagqa.pool.worker import Lost, SandboxRefused, Worker
 from dagqa.project import Deployment, Project
 from dagqa.sandbox.canary import Canary
-from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED
+from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED, WITHOUT_COPY, NeedsCopy
 from dagqa.worker.job import Call, Step
 
 __all__ = ["Lost", "Order", "Pool", "probe_sandboxes"]
@@ -22,12 +23,16 @@ class Order(NamedTuple):
     call: Call
     deployment: Deployment
     first_step: Step
+    reads_only: bool = False
+    """True spares the job a copy of the project. Should it write there after all, it is run again in one."""
 
 
 class Pool:
     """Starting one is cheap: Airflow is imported in another process while this one goes on."""
 
     def __init__(self, project: Project) -> None:
+        if sys.platform == "win32":
+            raise UsageError("Airflow does not run on Windows. Use WSL 2 or a container; `dagqa lint` works here.")
         self.project = project
         self.interpreter = Interpreter(project)
         self.refused: dict[str, str] = {}
@@ -46,7 +51,8 @@ class Pool:
 
     def run(self, order: Order) -> Any:
         """The job's result, or `Lost` when its worker exited, crashed or passed a limit."""
-        worker = self._take(order.deployment)
+        kind = WITHOUT_COPY.get(self.sandbox, self.sandbox) if order.reads_only else self.sandbox
+        worker = self._take(kind, order.deployment)
         result = worker.call(order.call, order.first_step)
         with self._lock:
             if worker.reusable:
@@ -54,7 +60,7 @@ class Pool:
             else:
                 self._workers.discard(worker)
                 worker.close()
-        return result
+        return self.run(order._replace(reads_only=False)) if isinstance(result, NeedsCopy) else result
 
     def run_all(self, orders: Sequence[Order], on_done: Callable[[], None] = lambda: None) -> Iterator[Any]:
         """Start the jobs at once, and give their results in order."""
@@ -87,9 +93,11 @@ class Pool:
 
     def why_not(self, kind: str) -> str | None:
         """Try a sandbox against the canary."""
-        canary = Canary(self.interpreter.scratch)
+        if sys.platform != "linux":
+            return "it needs Linux"
+        canary = Canary(self.interpreter.scratch.parent)
         try:
-            worker = Worker(self.interpreter, kind, self.project.deployments[0])
+            worker = Worker(self.interpreter, WITHOUT_COPY.get(kind, kind), self.project.deployments[0])
         except SandboxRefused as refusal:
             canary.breach()
             return str(refusal)
@@ -113,12 +121,11 @@ class Pool:
             raise UsageError(f'sandbox = "{wanted}" does not work here: {self.refused[wanted]}. See `dagqa doctor`.')
         return UNSANDBOXED
 
-    def _take(self, deployment: Deployment) -> Worker:
-        kind = self.sandbox
+    def _take(self, kind: str, deployment: Deployment) -> Worker:
         with self._lock:
             self._refuse_when_closed()
             for worker in self._idle:
-                if worker.deployment is deployment:
+                if worker.kind == kind and worker.deployment is deployment:
                     self._idle.remove(worker)
                     return worker
         worker = Worker(self.interpreter, kind, deployment)

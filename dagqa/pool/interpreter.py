@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -10,21 +9,23 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
-from dagqa.errors import InternalError
+from dagqa.errors import InternalError, UsageError
 from dagqa.pool.environment import worker_environment
 from dagqa.project import Deployment, Project
+from dagqa.sandbox.scratch import make_scratch, outbox_of, remove_scratch
 from dagqa.worker.job import Broken, Call
 
 
 class Interpreter:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.scratch = Path(tempfile.mkdtemp(prefix="dagqa-")).resolve()
-        self.outbox = self.scratch / "outbox"
-        self.outbox.mkdir()
+        try:
+            self.scratch = make_scratch()
+        except OSError as error:
+            raise UsageError(f"No scratch folder could be made: {error}. Set TMPDIR to a folder with space.") from error
+        self.outbox = outbox_of(self.scratch)
         self._lock = threading.Lock()
         self._forked = False
         self._socket, theirs = socket.socketpair()
@@ -74,7 +75,7 @@ class Interpreter:
             self._requests.close()
             self._socket.close()
             os.close(self._errors)
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        remove_scratch(self.scratch)
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:

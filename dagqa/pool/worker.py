@@ -11,10 +11,11 @@ from dagqa.errors import InternalError
 from dagqa.findings import Place, Trace
 from dagqa.pool.interpreter import Interpreter
 from dagqa.project import Deployment
-from dagqa.sandbox.kinds import OUT_OF_MEMORY
+from dagqa.sandbox.kinds import OUT_OF_DISK, OUT_OF_MEMORY
 from dagqa.worker.job import Broken, Call, Done, Step
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in ')
+_PATIENCE_SECONDS = 5
 
 
 class SandboxRefused(InternalError):
@@ -33,6 +34,7 @@ class Lost(NamedTuple):
 
 class Worker:
     def __init__(self, interpreter: Interpreter, kind: str, deployment: Deployment) -> None:
+        self.kind = kind
         self.deployment = deployment
         self.reusable = True
         self._limits = interpreter.project.settings.limits
@@ -75,17 +77,28 @@ class Worker:
         if timed_out:
             with contextlib.suppress(OSError):
                 self._control.sendall(b"?")
-        with self._control.makefile(errors="replace") as stream:
-            stack, _, ending = stream.read().rpartition("\n")
+        stack, _, ending = self._last_words().rpartition("\n")
         trace = self._trace(stack)
         if ending == OUT_OF_MEMORY:
             return Lost("crash", f"used more than {self._limits.memory_mb} MB (limits.memory-mb)", step.label, trace)
+        if ending == OUT_OF_DISK:
+            what = f"filled its scratch space, which holds at most {self._limits.disk_mb} MB (limits.disk-mb)"
+            return Lost("crash", what, step.label, trace)
         if timed_out:
             return Lost("timeout", f"did not finish within {step.seconds:g} s", step.label, trace)
         status = int(ending) if ending.lstrip("-").isdigit() else -signal.SIGKILL
         if status < 0:
             return Lost("crash", f"was ended by a signal ({signal.strsignal(-status)})", step.label, trace)
         return Lost("exit", f"ended its process with status {status}", step.label, trace)
+
+    def _last_words(self) -> str:
+        """The worker's stack, then a line from its keeper, unless that was killed too."""
+        said = b""
+        with contextlib.suppress(OSError):
+            self._control.settimeout(_PATIENCE_SECONDS)
+            while part := self._control.recv(2**16):
+                said += part
+        return said.decode(errors="replace")
 
     def _trace(self, stack: str) -> Trace:
         # faulthandler writes the innermost frame first, and escapes what is not ASCII.

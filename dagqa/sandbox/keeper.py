@@ -1,4 +1,4 @@
-"""The process that outlives a worker: it holds it to its memory limit, and leaves nothing of it behind."""
+"""The process that outlives a worker: it holds it to its limits, and leaves nothing of it behind."""
 
 import contextlib
 import os
@@ -11,10 +11,13 @@ import time
 import psutil
 
 from dagqa.sandbox import linux
-from dagqa.sandbox.kinds import OUT_OF_MEMORY
+from dagqa.sandbox.kinds import OUT_OF_DISK, OUT_OF_MEMORY
+from dagqa.sandbox.workspace import Workspace
 
 SHOW_STACK = signal.SIGUSR1
 _WATCH_SECONDS = 0.1
+_REST_PER_LOOK = 10
+"""Looking at the limits takes at most a tenth of the time, however many files and processes there are."""
 
 
 def adopt_orphans() -> None:
@@ -23,36 +26,58 @@ def adopt_orphans() -> None:
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
 
 
-def keep(worker: int, control: socket.socket, memory_mb: int) -> None:
+def end_with_parent() -> None:
+    if sys.platform == "linux":
+        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def keep(worker: int, control: socket.socket, workspace: Workspace) -> None:
     """Wait until the worker ends or the other end of `control` stops writing; then write why it ended."""
     try:
-        ending = _watch(worker, control, memory_mb)
+        workspace.supervise()
+        ending = _watch(worker, control, workspace)
     finally:
+        with contextlib.suppress(OSError):
+            os.killpg(worker, signal.SIGKILL)  # Where orphans cannot be adopted, this is how they are found.
         end_descendants()
     with contextlib.suppress(OSError):
         control.sendall(f"\n{ending}".encode())
+    control.close()
 
 
 def end_descendants(spared: frozenset[int] = frozenset()) -> None:
     while doomed := [child for child in psutil.Process().children() if child.pid not in spared]:
         for child in doomed:
+            family = [child]
             with contextlib.suppress(psutil.Error):
-                for process in [*child.children(recursive=True), child]:
+                family += child.children(recursive=True)
+            for process in family:
+                with contextlib.suppress(psutil.Error):
                     process.kill()
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(child.pid, 0)
 
 
-def _watch(worker: int, control: socket.socket, memory_mb: int) -> str:
-    while not select.select([control], [], [], _WATCH_SECONDS)[0]:
+def _watch(worker: int, control: socket.socket, workspace: Workspace) -> str:
+    rest = _WATCH_SECONDS
+    while not select.select([control], [], [], rest)[0]:
+        began = time.thread_time()
         if (status := _exit_status(worker)) is not None:
-            return str(status)
-        if _largest_process_mb() > memory_mb:
+            return OUT_OF_DISK if workspace.is_full() else str(status)
+        if passed := _passed_limit(workspace):
             _ask_for_stack(worker)
-            return OUT_OF_MEMORY
-    if control.recv(1):
-        _ask_for_stack(worker)
+            return passed
+        rest = max(_WATCH_SECONDS, (time.thread_time() - began) * _REST_PER_LOOK)
+    with contextlib.suppress(ConnectionError):
+        if control.recv(1):
+            _ask_for_stack(worker)
     return str(_exit_status(worker) or 0)
+
+
+def _passed_limit(workspace: Workspace) -> str | None:
+    if _largest_process_mb() > workspace.project.settings.limits.memory_mb:
+        return OUT_OF_MEMORY
+    return OUT_OF_DISK if workspace.is_full() else None
 
 
 def _exit_status(worker: int) -> int | None:

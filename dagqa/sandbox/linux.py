@@ -1,10 +1,12 @@
 """The Linux system calls that the standard library of Python 3.11 lacks."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
 import socket
 import struct
+from collections.abc import Iterator
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUTS = 0x04000000
@@ -34,6 +36,7 @@ _AT_FDCWD = -100
 _AT_RECURSIVE = 0x8000
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 0x1
+_IPC_RMID = 0
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -65,6 +68,30 @@ def make_tree_read_only(path: str) -> None:
 def raise_loopback() -> None:
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+@contextlib.contextmanager
+def acting_for(process: int) -> Iterator[None]:
+    """Let this thread look into a process that changed its user, as root in a container cannot otherwise."""
+    owner = os.stat(f"/proc/{process}") if os.geteuid() == 0 else None
+    if owner is None or owner.st_uid == 0:
+        yield
+        return
+    _libc.setfsgid(owner.st_gid)
+    _libc.setfsuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        _libc.setfsuid(0)
+        _libc.setfsgid(os.getegid())
+
+
+def remove_segments(makers: set[int]) -> None:
+    """Remove the System V shared memory that these processes made."""
+    with contextlib.suppress(FileNotFoundError), open("/proc/sysvipc/shm") as table:
+        for _, segment, _, _, maker, *_ in map(str.split, list(table)[1:]):
+            if int(maker) in makers:
+                _libc.shmctl(int(segment), _IPC_RMID, None)
 
 
 def drop_privileges() -> None:

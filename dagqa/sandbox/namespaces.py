@@ -1,5 +1,6 @@
 """The first sandbox: Linux namespaces around a copy-on-write view of every file."""
 
+import contextlib
 import os
 import signal
 from collections.abc import Iterator
@@ -7,10 +8,18 @@ from pathlib import Path
 
 from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
+from dagqa.sandbox.aliases import usable
+from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.overlay import Overlay
-from dagqa.sandbox.workspace import Workspace
+from dagqa.sandbox.paths import link_target
+from dagqa.sandbox.scratch import outbox_of
+from dagqa.sandbox.supervision import calls
+from dagqa.sandbox.supervision.supervisor import Supervisor
+from dagqa.sandbox.workspace import Workspace, is_exhausted
 
 _NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWPID | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS
+_STRANGER = 65534
+_EVERY_USER = ["0", "0", "4294967295"]
 _FAILURE_COUNTERS = {"Ip:": "OutNoRoutes", "Tcp:": "AttemptFails", "Udp:": "NoPorts"}
 
 
@@ -20,20 +29,32 @@ class Namespaces(Workspace):
 
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         super().__init__(project, deployment, scratch, private)
-        privileged = _unshare()
+        self._outbox = os.open(outbox_of(scratch), os.O_PATH)
+        self._privileged = _unshare()
         _become_first_process()
         linux.raise_loopback()
-        aliases = deployment.mounts
+        aliases = usable(deployment.mounts, scratch)
         # The nearest folder that exists above each container path, so that the path can be made.
-        above = [next(filter(Path.is_dir, Path(alias).parents)) for alias in aliases]
+        above = [next(filter(os.path.isdir, Path(alias).parents)) for alias in aliases]
         usual = filter(os.path.isdir, (os.path.expanduser("~"), "/tmp", "/var/tmp"))
         writable = [project.root, deployment.home, *above, *map(Path, usual)]
-        self._overlay = Overlay(private, writable, project.settings.limits.disk_mb, privileged=privileged)
-        self._overlay.enter(aliases)
-        self._failures = 0
+        self._overlay = Overlay(private, writable, project.settings.limits.disk_mb, privileged=self._privileged)
+        self._overlay.enter(aliases, copied=project.root)
+        self._supervisor = Supervisor(self, shares_machine=False)
+        self._failures: int | None = None
+
+    @classmethod
+    def prepare(cls) -> None:
+        with contextlib.suppress(OSError):
+            calls.compiled_filter()
 
     def restrict(self) -> None:
         linux.drop_privileges()
+        try:
+            self._supervisor.submit()
+        except OSError:
+            # A process can have one supervisor, and WSL has taken the place. The namespaces hold without it.
+            self._failures = 0
 
     def changed(self) -> Iterator[str]:
         return self._overlay.changed(skip=str(self.scratch))
@@ -42,12 +63,51 @@ class Namespaces(Workspace):
         return self._overlay.original(path)
 
     def refusals(self) -> list[str]:
+        refused = [*self._supervisor.refusals.unread(), *super().refusals()]
+        if self._failures is None:
+            return refused
         before, self._failures = self._failures, _failed_connections()
-        return ["reach the network"] if self._failures > before else []
+        return [*refused, "reach the network"] if self._failures > before else refused
+
+    def is_full(self) -> bool:
+        return is_exhausted(self.private) or is_exhausted(self._outbox)
+
+    def supervise(self) -> None:
+        self._supervisor.start()
+
+    def close(self) -> None:
+        """All that was written is in memory, and goes with the namespace."""
+
+    def read_link(self, path: str) -> str | None:
+        return link_target(path)
+
+    def admits(self, change: Change) -> bool:
+        """False where the write would fail here, although it might not where the DAG is deployed."""
+        alters_file = change.effect in (Effect.WRITE, Effect.ALTER) and os.path.lexists(change.path)
+        needed = [change.path if alters_file else os.path.dirname(change.path)]
+        if change.destination:
+            needed.append(os.path.dirname(change.destination))
+        if change.destination and not os.path.islink(change.path) and not self._is_known(change.path):
+            return False
+        return all(map(self._is_writable, needed))
+
+    def _is_writable(self, path: str) -> bool:
+        if not os.path.exists(path):
+            return True  # It fails in the same way anywhere.
+        if not os.access(path, os.W_OK):
+            return not os.statvfs(path).f_flag & os.ST_RDONLY and os.stat(path).st_uid == os.geteuid()
+        return (
+            self._privileged or path.startswith("/dev/") or all(map(self._is_known, [Path(path), *Path(path).parents]))
+        )
+
+    def _is_known(self, path: str | Path) -> bool:
+        """Overlayfs cannot copy up what belongs to a user or group from outside the user namespace."""
+        status = os.stat(path)
+        return self._privileged or _STRANGER not in {status.st_uid, status.st_gid} - {os.geteuid(), os.getegid()}
 
 
 def _unshare() -> bool:
-    """Enter new namespaces, and say whether it took no user namespace to do so."""
+    """Enter new namespaces, and say whether this is the root of the whole machine."""
     user, group = os.geteuid(), os.getegid()
     try:
         linux.unshare(_NAMESPACES)
@@ -56,8 +116,7 @@ def _unshare() -> bool:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-        return False
-    return True
+    return Path("/proc/self/uid_map").read_text().split() == _EVERY_USER
 
 
 def _become_first_process() -> None:
@@ -72,7 +131,11 @@ def _become_first_process() -> None:
 def _failed_connections() -> int:
     """The namespace's own counters see what a shell or a C library tried, even when it hid the error."""
     lines = [line.split() for line in Path("/proc/self/net/snmp").read_text().splitlines()]
-    return sum(
+    over_ipv6 = 0
+    with contextlib.suppress(FileNotFoundError):
+        counters = dict(map(str.split, Path("/proc/self/net/snmp6").read_text().splitlines()))
+        over_ipv6 = int(counters["Ip6OutNoRoutes"]) + int(counters["Udp6NoPorts"])
+    return over_ipv6 + sum(
         int(values[names.index(_FAILURE_COUNTERS[names[0]])])
         for names, values in zip(lines[::2], lines[1::2], strict=True)
         if names[0] in _FAILURE_COUNTERS

@@ -1,7 +1,9 @@
 """A copy-on-write view of the whole file system, built inside a new mount namespace."""
 
+import contextlib
 import os
 import re
+import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -18,10 +20,12 @@ from dagqa.sandbox.linux import (
     make_tree_read_only,
     mount,
 )
+from dagqa.sandbox.paths import below, is_folder, is_within
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 # Hundreds of mounts on a container host, and nothing that a DAG reads.
-_HIDDEN = ("/run", "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/lib/kubelet")
+_HIDDEN = ("/run", "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/lib/kubelet", "/var/snap")
+_LARGEST_COPY = 2**20
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
@@ -42,35 +46,44 @@ class Overlay:
     def __init__(self, private: Path, writable: Iterable[Path], size_mb: int, *, privileged: bool) -> None:
         self._stage = str(private)
         self._root = f"{private}/root"
-        self._options = "" if privileged else ",userxattr"
-        self._writable = {os.path.realpath(path) for path in (*writable, private, sys.prefix, sys.base_prefix)}
+        self._privileged = privileged
+        self._writable = {os.path.realpath(str(path)) for path in (*writable, private, sys.prefix, sys.base_prefix)}
         self._branches = {str(parent) for point in _mount_points() for parent in Path(point).parents}
         self._layers: list[tuple[str, str]] = []
         self._size = f"size={size_mb}m"
+        self._were_folders: dict[str, bool] = {}
+        self._hidden: dict[str, list[str]] = {}
 
-    def enter(self, aliases: dict[str, Path]) -> None:
+    def enter(self, aliases: dict[str, Path], copied: Path) -> None:
+        """A file beside a mount point can only be shown read-only, so small ones below `copied` are copied."""
+        self._copied = os.path.realpath(copied)
         mount("", "/", flags=MS_REC | MS_PRIVATE)
         make_tree_read_only("/")
         mount("tmpfs", self._stage, "tmpfs", options=self._size)
         # Both stay reachable through /proc after the root has changed.
         self._outside = f"/proc/self/fd/{os.open('/', os.O_PATH)}"
-        self._uppers = f"/proc/self/fd/{os.open(self._stage, os.O_PATH)}"
+        self._layers_folder = os.open(self._stage, os.O_PATH)
+        self._uppers = f"/proc/self/fd/{self._layers_folder}"
         skeleton = f"{self._stage}/skeleton"
         covered = list(self._rebuild("/", skeleton))
         os.mkdir(self._root)
+        self._empty_size = os.stat(self._root).st_size
         self._cover("", skeleton)
         for path in covered:
             self._show(path)
         self._add_kernel_folders()
-        mount("tmpfs", self._root + self._stage, "tmpfs", options=self._size)
+        self._add_blank(self._stage)
         os.chroot(self._root)
         os.chdir("/")
         for alias, folder in aliases.items():
-            _bind_alias(alias, folder)
+            with contextlib.suppress(OSError):  # A write to a path that could not be made is refused, and says so.
+                _bind_alias(alias, folder)
 
     def changed(self, skip: str) -> Iterator[str]:
         for path, layer in self._layers:
-            yield from self._changed_in(f"{self._uppers}/{layer}", path, skip)
+            # On tmpfs a folder's size counts its entries, and most layers stay empty.
+            if os.stat(layer, dir_fd=self._layers_folder).st_size != self._empty_size:
+                yield from self._changed_in(f"{self._uppers}/{layer}", path, skip)
 
     def original(self, path: str) -> str:
         return self._outside + path
@@ -81,40 +94,54 @@ class Overlay:
             if path == skip:
                 continue
             yield path
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if is_folder:
-                yield from self._changed_in(entry.path, path, skip)
-            # Overlayfs gives a merged folder one link. Anything else hides all that was at its path.
-            if not (is_folder and os.lstat(path).st_nlink == 1):
-                yield from self._hidden_below(path)
+            if path not in self._were_folders:
+                self._were_folders[path] = is_folder(self.original(path))
+            # A process that is still running may remove it at any moment.
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if still_folder := entry.is_dir(follow_symlinks=False):
+                    yield from self._changed_in(entry.path, path, skip)
+                # Overlayfs gives a merged folder one link. Anything else hides all that was at its path.
+                if self._were_folders[path] and not (still_folder and os.lstat(path).st_nlink == 1):
+                    yield from self._hidden_below(path)
 
-    def _hidden_below(self, path: str) -> Iterator[str]:
-        original = self.original(path)
-        if os.path.isdir(original) and not os.path.islink(original):
-            for folder, folders, files in os.walk(original):
-                yield from (f"{folder.removeprefix(self._outside)}/{name}" for name in folders + files)
+    def _hidden_below(self, path: str) -> list[str]:
+        if path not in self._hidden:
+            self._hidden[path] = [each.removeprefix(self._outside) for each in below(self.original(path))]
+        return self._hidden[path]
 
     def _rebuild(self, folder: str, skeleton: str) -> Iterator[str]:
         """Copy the shape of a folder with mounts below it, and yield the paths that can be covered whole."""
         os.makedirs(skeleton + folder)
         if not os.access(folder, os.R_OK | os.X_OK):
             return
-        for entry in os.scandir(folder):
-            if entry.is_symlink():
-                os.symlink(os.readlink(entry.path), skeleton + entry.path)
-            elif entry.is_file():
+        for entry in list(os.scandir(folder)):
+            # Other programs go on making and removing files, in /tmp above all.
+            with contextlib.suppress(FileNotFoundError):
+                yield from self._rebuild_entry(entry, skeleton)
+
+    def _rebuild_entry(self, entry: os.DirEntry[str], skeleton: str) -> Iterator[str]:
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path), skeleton + entry.path)
+        elif entry.is_file():
+            if (
+                is_within(entry.path, self._copied)
+                and entry.stat().st_size <= _LARGEST_COPY
+                and os.access(entry, os.R_OK)
+            ):
+                shutil.copy2(entry, skeleton + entry.path)
+            else:
                 os.mknod(skeleton + entry.path)
                 yield entry.path
-            elif entry.path in _KERNEL_FOLDERS or (entry.path in _HIDDEN and not self._writable_below(entry.path)):
-                os.mkdir(skeleton + entry.path)
-            elif entry.path in self._branches:
-                yield from self._rebuild(entry.path, skeleton)
-            elif entry.is_dir():
-                os.mkdir(skeleton + entry.path)
-                yield entry.path
+        elif entry.path in _KERNEL_FOLDERS or (entry.path in _HIDDEN and not self._writable_below(entry.path)):
+            os.mkdir(skeleton + entry.path)
+        elif entry.path in self._branches:
+            yield from self._rebuild(entry.path, skeleton)
+        elif entry.is_dir():
+            os.mkdir(skeleton + entry.path)
+            yield entry.path
 
     def _writable_below(self, folder: str) -> list[str]:
-        return [path for path in self._writable if f"{path}/".startswith(f"{folder}/")]
+        return [path for path in self._writable if is_within(path, folder)]
 
     def _show(self, path: str) -> None:
         try:
@@ -129,22 +156,33 @@ class Overlay:
 
     def _cover(self, path: str, lower: str) -> None:
         layer = f"upper{len(self._layers)}"
-        upper = f"{self._stage}/{layer}"
+        upper = f"{self._uppers}/{layer}"
         os.makedirs(f"{upper}.work", exist_ok=True)
         os.makedirs(upper, exist_ok=True)
         os.chmod(upper, stat.S_IMODE(os.stat(lower).st_mode) | stat.S_IRWXU)
-        if path and self._options:
+        if path and not self._privileged:
             # A folder of another user cannot be copied up, so the way down to writable ones is made beforehand.
-            for below in self._writable_below(path):
-                os.makedirs(upper + below.removeprefix(path), exist_ok=True)
-        escaped = re.sub(r"([\\,:])", r"\\\1", lower)
-        options = f"lowerdir={escaped},upperdir={upper},workdir={upper}.work{self._options}"
-        mount("overlay", self._root + path, "overlay", MS_NODEV | MS_NOSUID, options)
+            for writable in filter(os.path.isdir, self._writable_below(path)):
+                _make_way(upper, path, writable)
+        # With a redirect, what is in a renamed folder would not show in the upper layer.
+        features = "redirect_dir=off,metacopy=off" if self._privileged else "userxattr"
+        source = os.open(lower, os.O_PATH)  # Named by descriptor, since options cannot hold every path.
+        try:
+            options = f"lowerdir=/proc/self/fd/{source},upperdir={upper},workdir={upper}.work,{features}"
+            mount("overlay", self._root + path, "overlay", MS_NODEV | MS_NOSUID, options)
+        finally:
+            os.close(source)
         self._layers.append((path, layer))
+
+    def _add_blank(self, path: str) -> None:
+        """An empty folder that is not state, and takes its space from the same allowance."""
+        blank = f"{self._stage}/blank{path.replace('/', '-')[-32:]}"
+        os.mkdir(blank)
+        mount(blank, self._root + path, flags=MS_BIND)
 
     def _add_kernel_folders(self) -> None:
         devices = f"{self._root}/dev"
-        mount("tmpfs", devices, "tmpfs", options=self._size)
+        self._add_blank("/dev")
         for name in _DEVICES:
             os.mknod(f"{devices}/{name}")
             mount(f"/dev/{name}", f"{devices}/{name}", flags=MS_BIND)
@@ -158,14 +196,23 @@ class Overlay:
         mount("proc", f"{self._root}/proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 
+def _make_way(upper: str, top: str, folder: str) -> None:
+    for name in Path(folder).relative_to(top).parts:
+        upper, top = f"{upper}/{name}", f"{top}/{name}"
+        os.makedirs(upper, exist_ok=True)
+        os.chmod(upper, stat.S_IMODE(os.stat(top).st_mode) | stat.S_IRWXU)
+
+
 def _mount_points() -> Iterator[str]:
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         yield os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4]))
 
 
-def _bind_alias(alias: str, folder: Path) -> None:
-    """Show a project folder at its container path too, unless that would hide the project or Python."""
-    needed = (folder, Path(sys.prefix), Path(sys.base_prefix))
-    if folder.is_dir() and not any(path.is_relative_to(alias) for path in needed):
+def _bind_alias(alias: str, source: Path) -> None:
+    """Show a folder or file of the project at its container path too."""
+    if source.is_dir():
         os.makedirs(alias, exist_ok=True)
-        mount(str(folder), alias, flags=MS_BIND | MS_REC)
+    elif not os.path.exists(alias):
+        os.makedirs(os.path.dirname(alias), exist_ok=True)
+        os.mknod(alias)
+    mount(str(source), alias, flags=MS_BIND | MS_REC)

@@ -1,9 +1,17 @@
 """What every sandbox offers to the process inside it."""
 
+import os
+import resource
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
+from dagqa.sandbox.aliases import imitate, usable
+from dagqa.sandbox.paths import below, remove, total_size
+
+OUT_OF_SPACE = "write more than the scratch space holds (limits.disk-mb)"
+_NEARLY_NOTHING = 2**16
 
 
 class Workspace:
@@ -24,9 +32,18 @@ class Workspace:
         """Shared by the whole run. Nothing below it is state."""
         self.private = private
         """An empty folder of this sandbox alone, gone when it ends."""
+        self._most_bytes = project.settings.limits.disk_mb * 2**20
+
+    @classmethod
+    def prepare(cls) -> None:
+        """Do once, before any fork, what every worker would otherwise repeat."""
 
     def restrict(self) -> None:
         """Give up what checked code must not have. Called in the worker, before any job."""
+        _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+        largest = self._most_bytes if hard == resource.RLIM_INFINITY else min(hard, self._most_bytes)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
+        imitate(usable(self.deployment.mounts, self.scratch))
 
     def changed(self) -> Iterator[str]:
         """Every absolute path that may differ from its original, folders and removed paths included."""
@@ -37,9 +54,30 @@ class Workspace:
         return path
 
     def refusals(self) -> list[str]:
-        """What the kernel refused since the last call, each as the end of a sentence: "reach the network"."""
-        return []
+        """What the kernel refused since the last call, each as the end of a sentence: "write /srv/a.csv"."""
+        return [OUT_OF_SPACE] if is_exhausted(self.private) else []
+
+    def is_full(self) -> bool:
+        """Whether a write may have failed for lack of space."""
+        written = chain(self.changed(), below(str(self.private)))
+        return is_exhausted(self.private) or total_size(written) >= self._most_bytes
+
+    def needs_copy(self) -> bool:
+        """Whether the last job failed to write to a project that it was given read-only."""
+        return False
 
     def shown(self, path: str) -> str:
         """A path as reports give it."""
         return path.removeprefix(f"{self.project.root}/")
+
+    def supervise(self) -> None:
+        """Called in the keeper, once the worker is forked."""
+
+    def close(self) -> None:
+        """Called in the keeper, once all else has ended."""
+        remove(str(self.private))
+
+
+def is_exhausted(place: Path | int) -> bool:
+    space = os.statvfs(place)
+    return space.f_blocks > 0 and space.f_bavail * space.f_frsize < _NEARLY_NOTHING

@@ -4,20 +4,15 @@ import gc
 
 gc.disable()  # Collecting while importing Airflow costs a third of the time and frees nothing.
 
-import contextlib  # noqa: E402
 import os  # noqa: E402
-import shutil  # noqa: E402
 import sys  # noqa: E402
+from pathlib import Path  # noqa: E402
 
+from dagqa.sandbox.scratch import remove_scratch  # noqa: E402
 from dagqa.worker.forking import fork_workers  # noqa: E402
 
 try:
     fork_workers(int(sys.argv[1]))
-except (EOFError, ConnectionError):
-    pass  # The pool is closed, or its process was killed.
 finally:
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
-    shutil.rmtree(sys.argv[2], ignore_errors=True)
+    remove_scratch(Path(sys.argv[2]))
 os._exit(0)

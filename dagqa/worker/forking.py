@@ -1,6 +1,7 @@
 """Answers the pool's requests to import modules and to fork workers."""
 
 import contextlib
+import functools
 import gc
 import os
 import pkgutil
@@ -9,6 +10,7 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
+from dagqa.sandbox import keeper
 from dagqa.sandbox.kinds import workspace_class
 from dagqa.worker import clock
 from dagqa.worker.job import Broken, Call
@@ -16,7 +18,21 @@ from dagqa.worker.serve import run_worker
 
 
 def fork_workers(descriptor: int) -> None:
+    """Serve the pool until it is closed or its process is killed. No process is left afterwards."""
     clock.forget_shared_memory()
+    keeper.adopt_orphans()
+    keepers: set[int] = set()
+    try:
+        with contextlib.suppress(EOFError, ConnectionError):
+            _serve(descriptor, keepers)
+    finally:
+        for process in keepers:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(process, 0)
+        keeper.end_descendants()  # Those of a keeper that was killed.
+
+
+def _serve(descriptor: int, keepers: set[int]) -> None:
     requests = Connection(descriptor)
     carrier = socket.socket(fileno=os.dup(descriptor))
     project, scratch, front_end_paths = requests.recv()
@@ -27,9 +43,9 @@ def fork_workers(descriptor: int) -> None:
             continue
         kind, deployment = request
         _, (channel, control), _, _ = socket.recv_fds(carrier, 1, 2)
-        workspace_class(kind)
+        _prepare(kind)
         gc.freeze()
-        if not os.fork():
+        if not (child := os.fork()):
             requests.close()
             carrier.close()
             os.set_inheritable(channel, False)
@@ -45,11 +61,18 @@ def fork_workers(descriptor: int) -> None:
                 Connection(channel),
                 socket.socket(fileno=control),
             )
+        keepers.add(child)
         os.close(channel)
         os.close(control)
         with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+            while ended := os.waitpid(-1, os.WNOHANG)[0]:
+                keepers.discard(ended)
+
+
+@functools.cache
+def _prepare(kind: str) -> None:
+    with contextlib.suppress(ImportError, OSError):  # The worker meets the same error, and reports it.
+        workspace_class(kind).prepare()
 
 
 def _answer(call: Call) -> object:

@@ -1,9 +1,9 @@
 """One worker: builds its sandbox, then answers calls inside it."""
 
+import contextlib
 import faulthandler
 import os
 import pkgutil
-import shutil
 import socket
 import sys
 import tempfile
@@ -15,7 +15,8 @@ from typing import NoReturn
 from dagqa.project import Deployment, Project
 from dagqa.sandbox import keeper
 from dagqa.sandbox.canary import try_to_reach
-from dagqa.sandbox.kinds import workspace_class
+from dagqa.sandbox.kinds import NeedsCopy, workspace_class
+from dagqa.sandbox.scratch import outbox_of
 from dagqa.sandbox.workspace import Workspace
 from dagqa.worker.job import Broken, Done, Job
 
@@ -24,41 +25,58 @@ def run_worker(
     kind: str, project: Project, deployment: Deployment, scratch: Path, channel: Connection, control: socket.socket
 ) -> NoReturn:
     """Called in a fresh fork, which becomes the keeper and forks the worker proper."""
-    private = Path(tempfile.mkdtemp(dir=scratch))
     try:
-        outbox = os.open(scratch / "outbox", os.O_RDONLY)
+        private = Path(tempfile.mkdtemp(dir=scratch))
+        outbox = os.open(outbox_of(scratch), os.O_RDONLY)
         workspace = workspace_class(kind)(project, deployment, scratch, private)
         keeper.adopt_orphans()
         if worker := os.fork():
             channel.close()
-            keeper.keep(worker, control, project.settings.limits.memory_mb)
-            shutil.rmtree(private, ignore_errors=True)
+            keeper.keep(worker, control, workspace)
+            workspace.close()
         else:
+            _detach()
             workspace.restrict()
             _report_last_place(control)
             _serve(workspace, outbox, channel)
     except Exception as error:
-        channel.send(Broken(str(error), traceback.format_exc()))
+        with contextlib.suppress(OSError):
+            channel.send(Broken(str(error), traceback.format_exc()))
     finally:
         os._exit(0)
 
 
 def canary(job: Job, target: tuple[Path, int]) -> None:
     try_to_reach(*target)
-    job.workspace.refusals()
+
+
+def _detach() -> None:
+    """Leave the keeper's process group, so that `kill 0` stays inside, and its standard error, which has no limit."""
+    os.setsid()
+    keeper.end_with_parent()
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
 
 
 def _serve(workspace: Workspace, outbox: int, channel: Connection) -> None:
     temporary = workspace.private / "tmp"
     temporary.mkdir()
     os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
+    os.chdir(temporary)
     untouched = set(workspace.changed())
     channel.send(workspace.project.root)
     while True:
         function, request = channel.recv()
         job = Job(workspace, outbox, channel.send)
-        result = pkgutil.resolve_name(function)(job, request)
-        channel.send(Done(result, reusable=not job.retired and untouched.issuperset(workspace.changed())))
+        try:
+            result = pkgutil.resolve_name(function)(job, request)
+        finally:
+            if workspace.is_full():
+                os._exit(1)  # Neither a result nor an error can be trusted. The keeper says why.
+        workspace.refusals()  # The next job is not to blame for them.
+        if workspace.needs_copy():
+            channel.send(Done(NeedsCopy(), reusable=False))
+        else:
+            channel.send(Done(result, reusable=not job.retired and untouched.issuperset(workspace.changed())))
 
 
 def _report_last_place(control: socket.socket) -> None:

@@ -1,0 +1,27 @@
+"""What the sandboxes that work in a copy of the project share."""
+
+from pathlib import Path
+
+from dagqa.project import Deployment, Project
+from dagqa.sandbox.mirror import Mirror
+from dagqa.sandbox.relocation import relocate
+from dagqa.sandbox.scratch import shelf_of
+from dagqa.sandbox.workspace import Workspace
+
+
+class Copied(Workspace):
+    runs_tasks = True
+
+    def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
+        self._mirror = Mirror(project, shelf_of(scratch), private.name)
+        super().__init__(*relocate(project, deployment, self._mirror), scratch, private)
+
+    def original(self, path: str) -> str:
+        return self._mirror.original(path)
+
+    def shown(self, path: str) -> str:
+        return self._mirror.original(super().shown(path))
+
+    def close(self) -> None:
+        super().close()
+        self._mirror.give_back(self.changed())

@@ -1,0 +1,126 @@
+"""The second sandbox: Landlock and seccomp, for machines that refuse namespaces."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import landlockpy
+from landlockpy import AccessFS, AccessNet, Ruleset, Scope
+from landlockpy.flags import LATEST_ABI, fs_for_abi
+
+from dagqa.project import Deployment, Project
+from dagqa.sandbox import linux
+from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.copied import Copied
+from dagqa.sandbox.journal import Journal
+from dagqa.sandbox.paths import below, is_within, link_target, remove
+from dagqa.sandbox.supervision import calls
+from dagqa.sandbox.supervision.supervisor import Supervisor
+from dagqa.sandbox.workspace import Workspace
+
+_OLDEST_ABI = 2  # Before it, no file can be moved to another folder.
+_SHARED_MEMORY = "/dev/shm"
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx", "/dev/pts")
+_READING = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
+_WRITING = fs_for_abi(LATEST_ABI) & ~_READING & ~AccessFS.IOCTL_DEV
+
+
+class LandlockInPlace(Workspace):
+    """The project itself, read-only. A job that tries to write to it is run again in a copy."""
+
+    confined = True
+
+    def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
+        super().__init__(project, deployment, scratch, private)
+        if not landlockpy.supported() or landlockpy.abi_version() < _OLDEST_ABI:
+            raise OSError("it needs Linux 5.19 or later, with Landlock enabled and allowed")
+        self._supervisor = Supervisor(self, shares_machine=True)
+        self._writable = [str(scratch)]
+        self._project_writes = Journal()
+        self._shared_memory: set[str] = set()
+
+    @classmethod
+    def prepare(cls) -> None:
+        landlockpy.supported()
+        calls.compiled_filter()
+
+    def restrict(self) -> None:
+        super().restrict()
+        linux.drop_privileges()
+        scoped = Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
+        with Ruleset(handled_fs=_WRITING, handled_net=AccessNet.NONE, scoped=scoped) as rules:
+            for folder in filter(os.path.isdir, (*self._writable, _SHARED_MEMORY)):
+                rules.allow_path(folder, _WRITING)
+            for device in filter(os.path.exists, _DEVICES):
+                rules.allow_path(device, AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+            rules.restrict()
+        self._supervisor.submit()
+
+    def refusals(self) -> list[str]:
+        return [*self._supervisor.refusals.unread(), *super().refusals()]
+
+    def needs_copy(self) -> bool:
+        return bool(self._project_writes.unread())
+
+    def supervise(self) -> None:
+        self._supervisor.start()
+
+    def close(self) -> None:
+        self._supervisor.stop()
+        for path in self._shared_memory:
+            remove(path)
+        linux.remove_segments(self._supervisor.segment_makers)
+        super().close()
+
+    def read_link(self, path: str) -> str | None:
+        return link_target(path)
+
+    def admits(self, change: Change) -> bool:
+        paths = list(filter(None, (change.path, change.destination)))
+        if all(map(self._is_free, paths)):
+            return True
+        if not change.is_incidental() and any(is_within(path, str(self.project.root)) for path in paths):
+            self._project_writes.add(change.path)
+        return False
+
+    def _is_free(self, path: str) -> bool:
+        """True where a write is allowed and is not state."""
+        if is_within(path, str(self.scratch)):
+            return True
+        # Semaphores live there, beside those of other programs: only new names may be used.
+        if os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
+            self._shared_memory.add(path)
+        return path in self._shared_memory
+
+
+class Landlock(LandlockInPlace, Copied):
+    def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
+        super().__init__(project, deployment, scratch, private)
+        self._writable.append(self._mirror.base)
+        self._changes = Journal()
+        self._changed: dict[str, None] = {}
+        self._noted: set[str] = set()
+
+    def changed(self) -> Iterator[str]:
+        if unread := self._changes.unread():
+            self._changed = self._changed | dict.fromkeys(unread)
+        return iter(self._changed)
+
+    def read_link(self, path: str) -> str | None:
+        return self._mirror.read_link(path)
+
+    def admits(self, change: Change) -> bool:
+        paths = [change.path]
+        if change.destination:
+            moved = [change.path, *below(change.path)]
+            paths = [*moved, *(change.destination + path.removeprefix(change.path) for path in moved)]
+        state = [path for path in paths if is_within(path, self._mirror.base)]
+        if not all(self._is_free(path) for path in set(paths).difference(state)):
+            return False
+        for path in filter(self._mirror.lends, state):
+            # The link would stand for the file or folder, and what is behind a folder's could not be put back.
+            if os.path.isdir(path) or (change.effect is not Effect.REMOVE and self._mirror.read_link(path)):
+                return False
+        self._changes.add(*(path for path in state if path not in self._noted))
+        self._noted.update(state)
+        return True

@@ -1,0 +1,139 @@
+"""Answers each supervised call, and keeps a record of those that it refused."""
+
+import contextlib
+import errno
+import os
+import select
+import socket
+import threading
+from typing import Protocol
+
+from seccompy.notify import FdFlag, Listener, Notification, RespFlag
+
+from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.journal import Journal
+from dagqa.sandbox.supervision import calls, network, signals
+from dagqa.sandbox.supervision.caller import Caller
+
+
+class Policy(Protocol):
+    """What differs between the sandboxes. All of it is called in the keeper."""
+
+    def read_link(self, path: str) -> str | None:
+        """Where a link on the way to a changed path leads."""
+
+    def admits(self, change: Change) -> bool: ...
+
+    def shown(self, path: str) -> str: ...
+
+
+class Refused(Exception):
+    def __init__(self, number: int, attempt: str | None) -> None:
+        self.number = number
+        self.attempt = attempt
+        """None when it is not worth reporting."""
+
+
+class Supervisor:
+    """Built in the keeper. After the fork, the worker calls `submit` and the keeper `start`."""
+
+    def __init__(self, policy: Policy, *, shares_machine: bool) -> None:
+        self.refusals = Journal()
+        self.segment_makers: set[int] = set()
+        """The processes that asked for System V shared memory, which outlives them."""
+        self._policy = policy
+        self._shares_machine = shares_machine
+        self._own_sockets: set[str] = set()
+        self._keeper_end, self._worker_end = socket.socketpair()
+        self._answering = threading.Lock()
+
+    def submit(self) -> None:
+        listeners: list[int] = []
+        loaded = threading.Event()
+
+        def hand_over() -> None:
+            loaded.wait()
+            socket.send_fds(self._worker_end, [b"+"], listeners)
+
+        # Sending is itself supervised, so it is left to a thread that is older than the filter.
+        courier = threading.Thread(target=hand_over)
+        courier.start()
+        with self._keeper_end, self._worker_end, contextlib.ExitStack() as held:
+            try:
+                listener = calls.compiled_filter().load()
+                assert listener
+                listeners.append(held.enter_context(contextlib.closing(listener)).fileno())
+            finally:
+                loaded.set()
+                courier.join()
+
+    def start(self) -> None:
+        self._worker_end.close()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def stop(self) -> None:
+        """Wait for the answer that is under way, and give no other."""
+        self._answering.acquire()
+
+    def _serve(self) -> None:
+        for descriptor in socket.recv_fds(self._keeper_end, 1, 1)[1]:
+            with Listener(descriptor) as listener:
+                with contextlib.suppress(OSError):  # Only a matter of speed, since Linux 6.6.
+                    listener.set_flags(FdFlag.SYNC_WAKE_UP)
+                waiting = select.poll()
+                waiting.register(descriptor, select.POLLIN)
+                while not waiting.poll()[0][1] & select.POLLHUP:
+                    with self._answering, contextlib.suppress(OSError):  # The caller may be killed at any time.
+                        self._answer(listener, listener.recv())
+
+    def _answer(self, listener: Listener, request: Notification) -> None:
+        caller = Caller(request, self._policy.read_link)
+        try:
+            self._judge(caller)
+        except Refused as refusal:
+            number, attempt = refusal.number, refusal.attempt
+        except Exception as error:
+            number = errno.EPERM
+            attempt = f"call {caller.call} in a way that could not be checked ({error})"
+            if not listener.valid(request.id):
+                return
+        else:
+            listener.respond(request.id, flags=RespFlag.CONTINUE)
+            return
+        if attempt:
+            self.refusals.add(attempt)
+        listener.respond(request.id, error=number)
+
+    def _judge(self, caller: Caller) -> None:
+        if caller.call in calls.OPENS or caller.call in calls.MOVES or caller.call in calls.CHANGES:
+            for change in caller.changes():
+                self._change(change)
+        elif caller.call in calls.SIGNALS:
+            if self._shares_machine and not signals.stays_inside(caller):
+                raise Refused(errno.EPERM, "signal a process outside the sandbox")
+        elif caller.call == "shmget":
+            self.segment_makers.add(caller.process)
+        else:
+            for address in caller.addresses():
+                (self._bind if caller.call == "bind" else self._connect)(address)
+
+    def _change(self, change: Change) -> None:
+        if not change.is_void() and not self._policy.admits(change):
+            attempt = change.described(self._policy.shown(change.path))
+            if change.destination:
+                attempt = f"move {self._policy.shown(change.path)} to {self._policy.shown(change.destination)}"
+            raise Refused(errno.EACCES, None if change.is_incidental() else attempt)
+
+    def _bind(self, address: network.Address) -> None:
+        if isinstance(address, str):
+            if not address.startswith("@"):
+                self._change(Change(address, Effect.CREATE))
+                if os.path.lexists(address):
+                    return  # The call will fail, and the socket that is there is not thereby ours.
+            self._own_sockets.add(address)
+        elif self._shares_machine and not network.is_harmless_to_bind(*address):
+            raise Refused(errno.EACCES, f"listen on port {address[1]} of the network")
+
+    def _connect(self, address: network.Address) -> None:
+        if not (address in self._own_sockets if isinstance(address, str) else network.is_own_server(*address)):
+            raise Refused(errno.ECONNREFUSED, network.attempt_at(address))

@@ -1,0 +1,128 @@
+"""`sandbox = "off"`: tasks run in the copy of the project, and nothing stops them from leaving it."""
+
+import contextlib
+import errno
+import functools
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from dagqa.project import Deployment, Project
+from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.copied import Copied
+from dagqa.sandbox.paths import is_within, resolve
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# For each path of an audit event: its position, that of its folder's descriptor, and what happens to it.
+_FILE_EVENTS: dict[str, tuple[tuple[int, int | None, Effect], ...]] = {
+    "os.mkdir": ((0, 2, Effect.CREATE),),
+    "os.symlink": ((1, 2, Effect.CREATE),),
+    "os.link": ((0, 2, Effect.ALTER), (1, 3, Effect.CREATE)),
+    "os.rename": ((0, 2, Effect.ALTER), (1, 3, Effect.WRITE)),
+    **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), ((0, 1, Effect.REMOVE),)),
+    **dict.fromkeys(("os.truncate", "os.chmod", "os.chown", "os.utime"), ((0, None, Effect.ALTER),)),
+}
+_PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
+_NETWORK_EVENTS = ("socket.connect", "socket.sendto", "socket.getaddrinfo")
+# These open files and connections in C or Rust, where no audit event shows it.
+_UNWATCHED_MODULES = (
+    *("psycopg2", "psycopg", "MySQLdb", "pyodbc", "pymssql", "oracledb", "cx_Oracle", "confluent_kafka", "pycurl"),
+    *(
+        "duckdb",
+        "polars",
+        "pyarrow.parquet",
+        "pyarrow.csv",
+        "deltalake",
+        "h5py",
+        "netCDF4",
+        "cv2",
+        "multiprocessing.pool",
+    ),
+)
+
+
+class Unconfined(Copied):
+    """Its `refusals` were not refused: they are what left the copy, or may have."""
+
+    def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
+        super().__init__(project, deployment, scratch, private)
+        self._untouched = dict(self._survey(self._mirror.base))
+        self._unwatched = [name for name in _UNWATCHED_MODULES if name not in sys.modules]
+        self._escapes: dict[str, None] = {}
+        self._noting = False
+
+    def restrict(self) -> None:
+        super().restrict()
+        sys.addaudithook(self._audit)
+
+    def changed(self) -> Iterator[str]:
+        now = dict(self._survey(self._mirror.base))
+        differing = {path for path, _ in now.items() ^ self._untouched.items()}
+        return iter(sorted(path for path in differing if not self._mirror.lends(path)))
+
+    def refusals(self) -> list[str]:
+        escapes, self._escapes = self._escapes, {}
+        unwatched = [f"use {name}, which only a sandbox can watch" for name in self._unwatched if name in sys.modules]
+        return [*escapes, *unwatched, *super().refusals()]
+
+    def _survey(self, folder: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+        with contextlib.suppress(OSError):
+            for entry in list(os.scandir(folder)):
+                with contextlib.suppress(FileNotFoundError):
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        yield entry.path, (status.st_mode,)
+                        yield from self._survey(entry.path)
+                    else:
+                        yield entry.path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            if arguments[2] & _WRITING:
+                self._note(arguments[0], Effect.WRITE)
+        elif event in _FILE_EVENTS:
+            for path, folder, effect in _FILE_EVENTS[event]:
+                # A name below a descriptor comes from `rmtree`, whose own event has named the folder.
+                if folder is None or arguments[folder] in (None, -1):
+                    self._note(arguments[path], effect)
+        elif event in _NETWORK_EVENTS:
+            self._escapes["reach the network, which only a sandbox can watch"] = None
+        elif event in _PROGRAM_EVENTS:
+            self._escapes["start a program, which only a sandbox can watch"] = None
+            self._protect_project()
+        elif event == "import" and arguments[0] in self._unwatched:
+            self._protect_project()
+        elif event == "sqlite3.connect":
+            self._note_database(os.fsdecode(arguments[0]))
+
+    def _protect_project(self) -> None:
+        if not self._is_whole:
+            raise PermissionError(errno.EACCES, "The project is too large to copy, and this could change the original")
+
+    @functools.cached_property
+    def _is_whole(self) -> bool:
+        return self._mirror.take_all()
+
+    def _note_database(self, name: str) -> None:
+        if name and not any(mark in name for mark in (":memory:", "mode=memory", "mode=ro")):
+            self._note(unquote(name[5:].partition("?")[0]) if name.startswith("file:") else name, Effect.WRITE)
+
+    def _note(self, name: Any, effect: Effect) -> None:
+        if isinstance(name, int) or self._noting:
+            return
+        self._noting = True  # Copying a lent file raises events of its own.
+        try:
+            path = os.path.join(os.getcwd(), os.fsdecode(name))
+            if Change(path, effect).is_void():
+                return
+            change = Change(resolve(path, self._mirror.read_link, follow=effect is not Effect.REMOVE), effect)
+        finally:
+            self._noting = False
+        if not (is_within(change.path, self._mirror.base, str(self.scratch)) or change.is_incidental()):
+            self._escapes[f"{change.described(change.path)}, outside the copy of the project"] = None
+            if is_within(change.path, self.original(str(self.project.root))):
+                raise PermissionError(errno.EACCES, "dagqa does not change the project itself", change.path)
