@@ -35,6 +35,20 @@ class DagResult(Struct):
     edges: list[tuple[str, str]] = []
 
 
+class KnownFinding(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """An entry of the baseline. It is known by its code and not by its line, and has its message for the reader."""
+
+    path: str
+    rule: str
+    code: str
+    message: str
+    seen_by: list[Mode]
+    dag_id: str | None = None
+    task_id: str | None = None
+    files: list[str] = []
+    """The DAG files that lead to it."""
+
+
 class Results(Struct, kw_only=True):
     version: int = 1
     passed: bool
@@ -46,6 +60,8 @@ class Results(Struct, kw_only=True):
     """A rule crashed, so the findings are not all there."""
     known: int = 0
     """Findings that the baseline let pass."""
+    mended: list[KnownFinding] = []
+    """Entries of the baseline that this run would have seen, and did not."""
     ignored: int = 0
     """Findings that a comment or a per-file ignore let pass."""
     findings: list[Finding] = []
@@ -54,6 +70,8 @@ class Results(Struct, kw_only=True):
     data: list[Dataset] = []
     notes: list[str] = []
     """Single lines about the run as a whole, such as that no sandbox works here."""
+    manuals: dict[str, str] = {}
+    """The manual of each rule that has a finding."""
 
     def fails(self, finding: Finding) -> bool:
         return finding.severity in ("error", self.fail_on)

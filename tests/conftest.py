@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 from hypothesis import settings
 
@@ -8,3 +11,7 @@ settings.load_profile("dagqa")
 # These would change what the dagqa under test prints, and put its findings into the real job's summary.
 for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR"):
     os.environ.pop(name, None)
+
+# Some tests import Airflow into this process.
+os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="dagqa-tests-")
+atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)

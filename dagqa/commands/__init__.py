@@ -1,1 +1,1 @@
-"""One module for each subcommand, with `add_arguments(parser)` and `run(arguments) -> int`. Its docstring is its help."""
+"""One module for each subcommand, with `add_arguments(parser)` and `run(arguments)`. Its docstring is its help."""

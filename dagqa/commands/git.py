@@ -26,5 +26,15 @@ def changed_since(root: Path, ref: str) -> list[Path]:
     return [top / name for name in names.split("\0") if name]
 
 
+def staged_removals(root: Path) -> list[Path]:
+    """No files where there is no git or no repository."""
+    top = repository_top(root)
+    try:
+        names = _git(top, "diff", "--cached", "--name-only", "--no-renames", "--diff-filter=D", "-z")
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return []
+    return [top / name for name in names.split("\0") if name]
+
+
 def _git(folder: Path, *arguments: str) -> str:
     return os.fsdecode(subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout)

@@ -1,12 +1,14 @@
 """What `dagqa check` and `dagqa lint` have in common."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dagqa import engine
 from dagqa.commands.arguments import add_shared_options, options_from
-from dagqa.commands.targets import choose
+from dagqa.commands.targets import choose, choose_for_hook, nothing_affected
+from dagqa.errors import UsageError
 from dagqa.options import Options
 from dagqa.project import Project
 from dagqa.reports import check_writable, write_reports
@@ -19,19 +21,33 @@ def add_arguments(parser: ArgumentParser, runs_tasks: bool) -> None:
     parser.add_argument("paths", nargs="*", type=Path, help="DAG files or folders, or files that DAGs depend on")
     add_shared_options(parser.add_argument, "--", runs_tasks)
     parser.add_argument("--changed", action="store_true", help="the paths are changed files, of any kind (for hooks)")
+    parser.add_argument("--project", type=Path, default=Path(), metavar="DIR", help="the project, if not this folder's")
     parser.add_argument("-v", "--verbose", action="store_true", help="show every finding in full, however many")
 
 
 def run(arguments: Namespace, mode: Mode) -> int:
     check_writable(arguments.report)
-    project, files = choose(Path.cwd(), arguments.paths, arguments.changed, arguments.changed_since)
-    if files is not None and not files:
-        results = Results(passed=True, mode=mode, notes=["The changes affect no DAG, so none was checked."])
-    else:
-        results = results_of(project, options_from(vars(arguments), files), mode)
+    results = _results(arguments, mode)
     write_reports(results, arguments.report)
     print_results(results, arguments.verbose)
     return results.exit_status
+
+
+def _results(arguments: Namespace, mode: Mode) -> Results:
+    if not arguments.project.is_dir():
+        raise UsageError(f"--project names {arguments.project}, which is not a folder.")
+    start = arguments.project.resolve()
+    paths = [Path(os.path.abspath(path)) for path in arguments.paths]
+    if arguments.changed:
+        project, files = choose_for_hook(start, paths)
+    else:
+        project, files = choose(start, paths, arguments.changed_since)
+    if project is None or files == frozenset():
+        return nothing_affected(mode)
+    results = results_of(project, options_from(vars(arguments), files), mode)
+    if results.findings and project.root != Path.cwd():
+        results.notes.append(f"Paths are from {os.path.relpath(project.root)}.")
+    return results
 
 
 def results_of(project: Project, options: Options, mode: Mode) -> Results:

@@ -1,37 +1,38 @@
 """Which DAG files a run is about."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from dagqa.config.loading import load_settings
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.project import Project
+from dagqa.results import Mode, Results
 
 # A change to one of these can change what any DAG does, with no DAG file naming it.
-SHARED_FILES = (
-    "pyproject.toml", "dagqa.toml", ".airflowignore", "airflow.cfg", "airflow_settings.yaml", "airflow_local_settings.py",
-    ".env*", "*.env", "requirements*.txt", "constraints*.txt", "*.lock", "Dockerfile*", "*compose*.y*ml",
-    "*variables*.json", "*connections*.json", "*variables*.y*ml", "*connections*.y*ml",
-)  # fmt: skip
+SHARED_FILES = re.compile(
+    r"(pyproject|dagqa)\.toml|\.airflowignore|airflow\.cfg|airflow_settings\.ya?ml|airflow_local_settings\.py"
+    r"|\.env.*|.*\.env|(requirements|constraints).*\.txt|(uv|poetry|pdm|Pipfile)\.lock|Dockerfile.*"
+    r"|.*compose.*\.ya?ml|.*(variables|connections).*\.(json|ya?ml)",
+    re.IGNORECASE,
+)
 
 
-def choose(
-    start: Path, paths: Sequence[Path], changed: bool = False, since: str | None = None
-) -> tuple[Project, frozenset[str] | None]:
-    """The project, and the DAG files to report on: None for all of them, and none when changes affect no DAG."""
-    paths = [Path(os.path.abspath(start / path)) for path in paths]
-    if changed:
-        project = discover(start)
-        files = affected_by(project, paths)
-    else:
-        for path in paths:
-            if not path.exists():
-                raise UsageError(f"{path} does not exist.")
-        project = discover(start, [path for path in paths if path.is_dir() or path.suffix in (".py", ".zip")])
-        files = named_by(project, paths) if paths else None
-        if files is not None and not files:
-            raise UsageError(f"No DAG file is in {', '.join(map(str, paths))}, or depends on it.")
+def choose(start: Path, paths: Sequence[Path], since: str | None = None) -> tuple[Project, frozenset[str] | None]:
+    """The project, and the DAG files to report on: None for all, and none when changes affect no DAG.
+
+    `paths` are absolute.
+    """
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path} does not exist.")
+    may_hold_dags = [path for path in paths if path.is_dir() or path.suffix in (".py", ".zip")]
+    project = discover(_start_for(paths, start), may_hold_dags)
+    files = named_by(project, paths) if paths else None
+    if files == frozenset():
+        raise UsageError(f"No DAG file is in {', '.join(map(str, paths))}, or depends on it.")
     if since is not None:
         from dagqa.commands.git import changed_since
 
@@ -40,14 +41,48 @@ def choose(
     return project, files
 
 
+def choose_for_hook(start: Path, changed: Sequence[Path]) -> tuple[Project | None, frozenset[str] | None]:
+    """pre-commit names files of any kind, and leaves out those that the commit removes."""
+    from dagqa.commands.git import staged_removals
+
+    root, _, _ = load_settings(start)
+    try:
+        project = discover(start)
+    except UsageError:
+        if any(path.suffix in (".py", ".toml") and path.is_relative_to(root) for path in changed):
+            raise
+        return None, frozenset()
+    return project, affected_by(project, [*changed, *staged_removals(root)])
+
+
+def nothing_affected(mode: Mode) -> Results:
+    return Results(passed=True, mode=mode, notes=["No DAG is named or affected, so none was checked."])
+
+
+def _start_for(paths: Sequence[Path], start: Path) -> Path:
+    """Paths that lie in another project, beside or inside this one, are checked with that project's settings."""
+    if not paths:
+        return start
+    common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths])).resolve()
+    root = load_settings(start)[0]
+    theirs, _, their_file = load_settings(common)
+    if common.is_relative_to(root):
+        return theirs if their_file and theirs.is_relative_to(root) else start
+    return theirs.parent if theirs.name == "dags" and not their_file else theirs
+
+
+def files_under(project: Project, paths: Sequence[Path]) -> frozenset[str]:
+    names = [_from_root(project, path) for path in paths]
+    return frozenset(file for file in (*project.files, *project.skipped) if any(_is_within(file, n) for n in names))
+
+
 def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
     """The DAG files at or under the paths. A path that has none, or may be a helper, stands for its users too."""
-    every = [*project.files, *project.skipped]
     named: set[str] = set()
     helpers = []
     for path in paths:
         name = _from_root(project, path)
-        inside = {file for file in every if _is_within(file, name)}
+        inside = {name} if name in project.files else files_under(project, [path])
         named |= inside
         if inside.isdisjoint(project.files) or (path.suffix == ".py" and not _builds_a_dag(project, name)):
             helpers.append(name)
@@ -56,12 +91,10 @@ def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
 
 def affected_by(project: Project, paths: Sequence[Path]) -> frozenset[str] | None:
     """The DAG files that a change to these files, or their removal, can affect. None means all."""
-    from fnmatch import fnmatch
-
     names = {_from_root(project, path) for path in paths}
     settings = _files_in_settings(project)
     for name in names:
-        shared = not name.startswith("../") and any(fnmatch(Path(name).name, pattern) for pattern in SHARED_FILES)
+        shared = not name.startswith("../") and SHARED_FILES.fullmatch(Path(name).name)
         if shared or any(_is_within(name, setting) for setting in settings) or _was_code(project, name):
             return None
     return frozenset((names & {*project.files, *project.skipped}) | _users_of(project, list(names)))

@@ -1,6 +1,6 @@
 """The findings that a team has accepted for now."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,31 +9,17 @@ from msgspec import Struct
 
 from dagqa.errors import UsageError
 from dagqa.findings import Finding
-from dagqa.results import Mode
+from dagqa.results import KnownFinding, Mode
 
 VERSION = 1
 
 
-class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """A finding, known by its code and not by its line number. The message is there for the reader."""
-
-    path: str
-    rule: str
-    code: str
-    message: str
-    seen_by: list[Mode]
-    dag_id: str | None = None
-    task_id: str | None = None
-    files: list[str] = []
-    """The DAG files that lead to it."""
-
-
 class Baseline(Struct, forbid_unknown_fields=True):
     version: int
-    findings: list[Entry]
+    findings: list[KnownFinding]
 
 
-def read_baseline(path: Path) -> list[Entry]:
+def read_baseline(path: Path) -> list[KnownFinding]:
     if not path.exists():
         return []
     try:
@@ -45,9 +31,9 @@ def read_baseline(path: Path) -> list[Entry]:
     return baseline.findings
 
 
-def entries_for(runs: dict[Mode, list[Finding]]) -> list[Entry]:
+def entries_for(runs: dict[Mode, list[Finding]], kept: Iterable[KnownFinding] = ()) -> list[KnownFinding]:
     """One entry for each finding, however many kinds of run saw it."""
-    entries: list[Entry] = []
+    entries = list(kept)
     for mode, findings in runs.items():
         earlier = _by_code(entries)
         for finding in findings:
@@ -58,16 +44,30 @@ def entries_for(runs: dict[Mode, list[Finding]]) -> list[Entry]:
                 twin.files = sorted({*twin.files, *entry.files})
             else:
                 entries.append(entry)
-    return sorted(entries, key=lambda entry: (*_code(entry), entry.dag_id or "", entry.task_id or "", entry.message))
+    return sorted(entries, key=_identity)
 
 
-def render_baseline(entries: list[Entry]) -> str:
+def without(entries: list[KnownFinding], mended: list[KnownFinding], mode: Mode) -> list[KnownFinding]:
+    """Without the entries that this kind of run no longer sees, unless the other kind still does."""
+    gone = Counter(map(_identity, mended))
+    kept = []
+    for entry in entries:
+        seen_by = entry.seen_by
+        if mode in seen_by and gone[_identity(entry)] > 0:
+            gone[_identity(entry)] -= 1
+            seen_by = [other for other in seen_by if other != mode]
+        if seen_by:
+            kept.append(msgspec.structs.replace(entry, seen_by=seen_by))
+    return kept
+
+
+def render_baseline(entries: list[KnownFinding]) -> str:
     return msgspec.json.format(msgspec.json.encode(Baseline(VERSION, entries))).decode() + "\n"
 
 
 def split(
-    findings: list[Finding], entries: list[Entry], mode: Mode
-) -> tuple[list[Finding], list[Finding], list[Entry]]:
+    findings: list[Finding], entries: list[KnownFinding], mode: Mode
+) -> tuple[list[Finding], list[Finding], list[KnownFinding]]:
     """The new findings, the known ones, and the entries that no finding matched. An entry excuses one finding."""
     unmatched = _by_code(entries)
     new, known = findings, []
@@ -86,7 +86,7 @@ def split(
     return new, known, [entry for group in unmatched.values() for entry in group]
 
 
-def _closeness(old: Entry, seen: Entry, finding: Finding) -> int:
+def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> int:
     if finding.check in ("load", "cycles") and not set(seen.files) <= set(old.files):
         return -1  # One more file is broken by it.
     if _same_task(old, seen):
@@ -95,23 +95,29 @@ def _closeness(old: Entry, seen: Entry, finding: Finding) -> int:
     return -1 if seen.seen_by[0] in old.seen_by else 0
 
 
-def _entry(finding: Finding, mode: Mode) -> Entry:
+def _entry(finding: Finding, mode: Mode) -> KnownFinding:
     code = " ".join(finding.code.split())
     files = sorted(finding.paths - {finding.path})
-    return Entry(finding.path, finding.rule, code, finding.message, [mode], finding.dag_id, finding.task_id, files)
+    return KnownFinding(
+        finding.path, finding.rule, code, finding.message, [mode], finding.dag_id, finding.task_id, files
+    )
 
 
-def _code(entry: Entry) -> tuple[str, str, str]:
+def _code(entry: KnownFinding) -> tuple[str, str, str]:
     # A formatter changes quotes, spaces and trailing commas; none of that makes a new finding.
     code = entry.code.partition(" # ")[0]
     return entry.path, entry.rule, "".join(code.replace("'", '"').split()).rstrip(",")
 
 
-def _same_task(one: Entry, other: Entry) -> bool:
+def _identity(entry: KnownFinding) -> tuple[str, ...]:
+    return *_code(entry), entry.dag_id or "", entry.task_id or "", entry.message
+
+
+def _same_task(one: KnownFinding, other: KnownFinding) -> bool:
     return (one.dag_id, one.task_id) == (other.dag_id, other.task_id)
 
 
-def _by_code(entries: Iterable[Entry]) -> dict[tuple[str, str, str], list[Entry]]:
+def _by_code(entries: Iterable[KnownFinding]) -> dict[tuple[str, str, str], list[KnownFinding]]:
     grouped = defaultdict(list)
     for entry in entries:
         grouped[_code(entry)].append(entry)

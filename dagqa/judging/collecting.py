@@ -58,7 +58,7 @@ class Collector:
             dag_id=fault.dag_id,
             task_id=fault.task_id,
             tasks=fault.tasks,
-            code=self._texts.code(place),
+            code="" if rule.check == "data" and not place.path.endswith((".py", ".toml")) else self._texts.code(place),
             detail=fault.detail,
             suspected=fault.suspected,
             again=_again(rule, fault, facts),

@@ -9,7 +9,7 @@ from dagqa.errors import UsageError
 from dagqa.facts import Facts
 from dagqa.findings import CHECKS, Finding
 from dagqa.judging import upkeep
-from dagqa.judging.baseline import Entry, read_baseline, split
+from dagqa.judging.baseline import read_baseline, split
 from dagqa.judging.collecting import Collector
 from dagqa.judging.ignores import Comment, Ignores
 from dagqa.judging.masking import Masker
@@ -18,9 +18,7 @@ from dagqa.judging.scope import Item, Scope
 from dagqa.judging.selection import all_rules, selected_checks, selected_rules
 from dagqa.judging.texts import Texts
 from dagqa.options import Options
-from dagqa.results import FileResult, Mode, Outcome, Results
-
-MENDED_SHOWN = 10
+from dagqa.results import FileResult, KnownFinding, Mode, Outcome, Results
 
 
 def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Collection[Item] | None = None) -> Results:
@@ -32,7 +30,7 @@ class _Gate:
     def __init__(self, facts: Facts, options: Options, items: Collection[Item] | None) -> None:
         self.facts = facts
         self.project = facts.project
-        self.mode: Mode = "check" if facts.installed_airflow else "lint"
+        self.mode: Mode = "check" if facts.installed_airflow else "lint" if facts.project.files else "data"
         self.rules = selected_rules(self.project, options)
         self.every_rule = all_rules(self.project.root, self.project.settings)
         self.scope = Scope(facts, options.files, items)
@@ -52,7 +50,9 @@ class _Gate:
         masker = Masker(self.project)
         found = sorted(masker.mask(self.collector.findings), key=_in_reading_order)
         settings = self.project.settings
-        entries = read_baseline(self.project.root / settings.baseline) if settings.baseline else []
+        entries = (
+            read_baseline(self.project.root / settings.baseline) if settings.baseline and self.mode != "data" else []
+        )
         new, known, unmatched = split(found, entries, self.mode) if entries else (found, [], [])
         results = Results(
             passed=True,
@@ -64,8 +64,11 @@ class _Gate:
             ignored=sum(map(self.scope.includes, self.collector.ignored)),
             findings=[*masker.mask(self.collector.crashes), *filter(self.scope.includes, new)],
             data=masker.mask(self.facts.datasets),
-            notes=masker.mask([*notes, *self._mended(unmatched, coverage)]),
+            mended=self._mended(unmatched, coverage),
+            notes=masker.mask(notes),
         )
+        broken = {finding.rule for finding in results.findings}
+        results.manuals = {rule.name: rule.manual for rule in self.rules if rule.name in broken}
         results.passed = not any(map(results.fails, results.findings))
         if results.passed:
             self._require_dags(results.findings)
@@ -76,9 +79,10 @@ class _Gate:
         files = self.facts.files
         listed = {path for path in self.scope.files if path in files and (files[path].dags or files[path].failures)}
         # A helper module gets items only for a finding that no DAG file answers for.
-        listed |= {path for f in results.findings if not f.paths & listed for path in f.paths & self.scope.files}
-        checks = selected_checks(self.rules)
-        for path in sorted(listed):
+        helpers = {(path, f.check) for f in results.findings if f.paths.isdisjoint(listed) for path in f.paths}
+        selected = selected_checks(self.rules)
+        for path in sorted(listed | {path for path, _ in helpers}):
+            checks = [check for check in selected if path in listed or (path, check) in helpers]
             gaps = {check: coverage.gap(path, check) for check in checks if self.scope.has(path, check)}
             outcomes = {
                 check: Outcome("not-verified", masker.mask(gap)) if gap else Outcome("passed")
@@ -99,7 +103,7 @@ class _Gate:
     def _require_dags(self, findings: list[Finding]) -> None:
         files = self.facts.files
         # A file that was not looked at in this run may hold one.
-        if self.facts.dags or not self.project.files.keys() <= files.keys():
+        if self.facts.dags or not files or not self.project.files.keys() <= files.keys():
             return
         folders = ", ".join(str(deployment.dags) for deployment in self.project.deployments)
         lines = [f"No DAG was found in {folders} (files read: {len(files)}). Set `dags` if they are elsewhere."]
@@ -132,22 +136,10 @@ class _Gate:
             Collector(self.texts, self.ignores).run(suspecting, replace(self.facts, proofs=[], datasets=[]))
         return [ignore for ignore in unused if ignore not in self.ignores.used]
 
-    def _mended(self, unmatched: list[Entry], coverage: Coverage) -> list[str]:
+    def _mended(self, unmatched: list[KnownFinding], coverage: Coverage) -> list[KnownFinding]:
         ran = {rule.name: rule.check for rule in self.rules}
-        mended = [
-            f"{entry.path} ({entry.rule})"
-            for entry in unmatched
-            if self.mode in entry.seen_by
-            and entry.rule in ran
-            and self.scope.saw_all_of(entry.path, ran[entry.rule], coverage)
-        ]
-        if not mended:
-            return []
-        more = f" and {len(mended) - MENDED_SHOWN} more" if len(mended) > MENDED_SHOWN else ""
-        return [
-            f"Mended since the baseline: {', '.join(mended[:MENDED_SHOWN])}{more}. "
-            f"`dagqa baseline --prune` removes them from {self.project.settings.baseline}."
-        ]
+        candidates = [entry for entry in unmatched if self.mode in entry.seen_by and entry.rule in ran]
+        return [entry for entry in candidates if self.scope.saw_all_of(entry.path, ran[entry.rule], coverage)]
 
 
 def _in_reading_order(finding: Finding) -> tuple[str, int, int, str, str]:

@@ -11,6 +11,7 @@ from dagqa.judging.texts import Texts
 from dagqa.rules import Rule
 
 DIRECTIVE = re.compile(r"(?:#|--)\s*dagqa\s*:\s*(?:ignore\s*\[(?P<names>[^\]]*)\])?", re.IGNORECASE)
+DATA = (".json", ".jsonl", ".ndjson", ".gz", ".csv", ".parquet", ".zip")
 LAYOUT = {tokenize.NL, tokenize.INDENT, tokenize.DEDENT}
 
 
@@ -37,7 +38,7 @@ class Ignores:
 
     def comments(self, path: str) -> list[Comment]:
         if path not in self._comments:
-            self._comments[path] = list(_read(path, self._texts.lines(path)))
+            self._comments[path] = [] if path.endswith(DATA) else list(_read(path, self._texts.lines(path)))
         return self._comments[path]
 
     def cover(self, rule: Rule, fault: Fault) -> bool:

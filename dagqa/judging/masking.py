@@ -27,6 +27,7 @@ NOT_SECRET = {"airflow", "postgres", "password", "secret", "token", "admin", "fa
 IN_URL = re.compile(r"(?<=://)([^\s/:@'\"]*:)(?![{$%<])[^\s/@'\"]+(?=@)")
 IN_CODE = re.compile(r"""(?<![\w-])([\w-]+)(["']?\s*[=:]\s*b?)(["'])([^"'{}\s]{5,})\3""")
 IDENTIFIERS = {"path", "rule", "check", "severity", "status", "rerun", "mode", "fail_on", "via", "edges", "tasks"}
+IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace"}
 
 
 def mask_secrets(value: T, project: Project) -> T:
@@ -61,7 +62,7 @@ class Masker:
                 fields["code"] = IN_CODE.sub(_mask_literal, fields["code"])
             return replace(value, **fields)
         if isinstance(value, dict):
-            return {key: self._mask(item) for key, item in value.items()}
+            return {self._mask(key): self._mask(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(self._mask(item) for item in value)
         return value
@@ -112,5 +113,6 @@ def _in_text(text: str, secret: bool) -> Iterator[str]:
 def _spellings(secret: str) -> set[str]:
     """The ways in which a message may show it: as it is, escaped, in a URL, or a long one line by line."""
     raw = secret.encode(errors="surrogateescape")
+    in_json = {json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
     lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= 16}
-    return {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(raw, safe=""), quote_plus(raw), *lines}
+    return {secret, repr(secret)[1:-1], *in_json, quote(raw, safe=""), quote_plus(raw), *lines}

@@ -37,10 +37,14 @@ class Scope:
         if not (self._facts.project.root / path).exists():
             return True
         users = (self._known & {path}) | self._users.get(path, set()) or self._known
-        # What running tasks shows, such as an oversized XCom, is also reported under `practices`.
-        needed = (check, "rerun") if check == "practices" and self._facts.installed_airflow else (check,)
         relevant = [user for user in users if self._matters(user)]
-        return all(self.has(user, check) and not coverage.gap(user, each) for user in relevant for each in needed)
+        if not all(self.has(user, check) for user in relevant):
+            return False
+        if self._facts.installed_airflow is None:  # It would see again what it saw before.
+            return all(user in self._facts.files and not self._facts.files[user].failures for user in relevant)
+        # What running tasks shows, such as an oversized XCom, is also reported under `practices`.
+        needed = (check, "rerun") if check == "practices" else (check,)
+        return not any(coverage.gap(user, each) for user in relevant for each in needed)
 
     def _matters(self, path: str) -> bool:
         file = self._facts.files.get(path)

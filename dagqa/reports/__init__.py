@@ -26,18 +26,18 @@ def check_writable(paths: Iterable[Path | str]) -> None:
     """Refuse, before any work, a report that could not be written. Leaves nothing behind."""
     for path in map(Path, paths):
         _format_of(path)
-        try:
-            existing = next(folder for folder in path.resolve().parents if folder.exists())
-            if path.is_dir():
-                raise UsageError(f"The report {path} cannot be written: it is a folder.")
-            if path.exists():
-                path.open("a").close()
-            else:
-                import tempfile
+        require_writable(path)
 
-                tempfile.TemporaryFile(dir=existing).close()
-        except OSError as error:
-            raise UsageError(f"The report {path} cannot be written: {error.strerror}.") from None
+
+def require_writable(path: Path) -> None:
+    import tempfile
+
+    try:
+        if path.exists():
+            path.open("a").close()
+        tempfile.TemporaryFile(dir=next(folder for folder in path.resolve().parents if folder.exists())).close()
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def write_reports(results: Results, paths: Iterable[Path | str]) -> None:

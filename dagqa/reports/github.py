@@ -15,11 +15,11 @@ def publish(results: Results) -> list[str]:
     # The runner shows only the first few of each kind, so errors go first.
     lines = [annotation(f, results) for f in sorted(results.findings, key=lambda f: not results.fails(f))]
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        from dagqa.reports import markdown
+        from dagqa.reports.markdown import render
 
         try:
             with Path(summary).open("a", encoding="utf-8") as file:
-                file.write(markdown.render(results))
+                file.write(render(results))
         except OSError as error:
             lines.append(f"::warning::{_data(f'dagqa could not write the job summary: {error}')}")
     return lines

@@ -8,7 +8,11 @@ from dagqa.results import Results
 
 
 def render(results: Results) -> str:
-    return dumps(msgspec.to_builtins(results))
+    document = msgspec.to_builtins(results)
+    del document["manuals"]
+    for dataset in document["data"]:
+        del dataset["great_expectations"]  # It is bulky, and has a format of its own.
+    return dumps(document)
 
 
 def dumps(document: object) -> str:

@@ -76,7 +76,7 @@ def format_summary(results: Results, style: Style) -> str:
     lines = []
     reasons = wording.unverified(results)
     for reason, paths in list(reasons.items())[:REASONS_SHOWN]:
-        files = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        files = wording.some(paths, 2)
         lines.append(f"{style('Not verified:', 'warning')} {wording.one_line(f'{files}: {reason}')}")
     if len(reasons) > REASONS_SHOWN:
         lines.append(f"A report has the other {len(reasons) - REASONS_SHOWN} reasons for not being verified.")

@@ -6,7 +6,6 @@ from collections import Counter
 from dagqa.findings import Finding
 from dagqa.results import Results
 
-VIA_SHOWN = 5
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -23,6 +22,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def some(names: list[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
 def subject(finding: Finding) -> str:
     return " › ".join(name for name in (finding.dag_id, finding.task_id) if name)
 
@@ -32,8 +35,7 @@ def explanation(finding: Finding) -> list[tuple[str, str]]:
     parts = [("Suspected: " if finding.suspected else "", finding.message)]
     parts += [("  ", line) for line in finding.detail]
     if finding.via:
-        more = f" and {len(finding.via) - VIA_SHOWN} more" if len(finding.via) > VIA_SHOWN else ""
-        parts.append(("Via: ", ", ".join(map(str, finding.via[:VIA_SHOWN])) + more))
+        parts.append(("Via: ", some([str(place) for place in finding.via])))
     parts.append(("Fix: ", finding.fix))
     if finding.again:
         parts.append(("Again: ", finding.again))
@@ -59,15 +61,18 @@ def verdict(results: Results) -> str:
 
 
 def tallies(results: Results) -> list[str]:
-    """A line each for the reruns and the data, where they were checked."""
+    """A line each for the reruns, the data and the baseline, where there is something to say."""
     lines = []
     rerun = {file.path for file in results.files if "rerun" in file.checks and results.mode == "check"}
     if verdicts := Counter(dag.rerun for dag in results.dags if dag.path in rerun):
-        order = ("idempotent", "not-idempotent", "not-verified")
-        lines.append(f"Rerun: {', '.join(f'{verdicts[v]:,} {v}' for v in order if verdicts[v]).replace('-', ' ')}.")
+        counts = (f"{number:,} {name.replace('-', ' ')}" for name, number in sorted(verdicts.items()))
+        lines.append(f"Rerun: {', '.join(counts)}.")
     if results.data:
         records = sum(dataset.records for dataset in results.data)
         lines.append(f"Data: {count(records, 'record')} in {count(len(results.data), 'file')}.")
+    if results.mended:
+        names = [f"{one_line(entry.path)} ({entry.rule})" for entry in results.mended]
+        lines.append(f"Mended since the baseline: {some(names)}. `dagqa baseline --prune` takes them out of it.")
     return lines
 
 

@@ -1,0 +1,42 @@
+"""Writes down what discovery found, so that it no longer depends on guesses."""
+
+import json
+import os
+import tomllib
+
+from dagqa.commands.init.appending import append, read_exactly
+from dagqa.config.loading import OWN_FILE, PYPROJECT
+from dagqa.project import Project
+
+
+def add_settings(project: Project) -> str:
+    if project.settings_file:
+        return f"{project.settings_file} has dagqa's settings already."
+    lines = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in _found(project).items())
+    name, text = (PYPROJECT, f"[tool.dagqa]\n{lines}") if _pyproject_takes_a_table(project) else (OWN_FILE, lines)
+    append(project.root / name, text)
+    return f"Wrote to {name}:\n" + "".join(f"  {line}\n" for line in text.splitlines()).rstrip()
+
+
+def _found(project: Project) -> dict[str, object]:
+    deployments = project.deployments
+    found: dict[str, object] = {
+        "dags": [os.path.relpath(each.dags, project.root).replace(os.sep, "/") for each in deployments]
+    }
+    # These apply to every DAG folder, so they are written only when the folders agree.
+    versions = {each.airflow_version for each in deployments}
+    if len(versions) == 1 and (version := versions.pop()):
+        found["airflow-version"] = ".".join(map(str, version))
+    files = {each.variables_file for each in deployments}
+    if len(files) == 1 and (file := files.pop()):
+        found["variables"] = file
+    return found
+
+
+def _pyproject_takes_a_table(project: Project) -> bool:
+    path = project.root / PYPROJECT
+    try:
+        tomllib.loads(read_exactly(path).removeprefix("\ufeff") + "\n[tool.dagqa]\n")
+    except tomllib.TOMLDecodeError:  # `tool` is an inline table, which nothing may extend.
+        return False
+    return path.exists()

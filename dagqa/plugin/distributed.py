@@ -1,0 +1,165 @@
+"""A run under pytest-xdist: the controller loads the DAGs once, and each worker runs the tasks of its own files."""
+
+import pickle
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pytest
+
+from dagqa.engine import Engine
+from dagqa.facts import Facts
+from dagqa.facts.data import Dataset
+from dagqa.facts.runs import Proof
+from dagqa.judging import judge, selected_rules
+from dagqa.judging.scope import Item
+from dagqa.plugin.items import Answers, CheckItem, Collecting
+from dagqa.plugin.request import Request, as_pytest_errors
+from dagqa.plugin.run import NEED_TASKS, LocalRun
+from dagqa.results import Results
+
+
+@dataclass
+class Briefing:
+    """From the controller to each worker. A worker's own checkout stands in for the project in `facts`."""
+
+    facts: dict[str, Any]
+    results: Results
+    dag_paths: set[str]
+
+
+@dataclass
+class Evidence:
+    """From a worker: what running one file's DAGs showed."""
+
+    path: str
+    proofs: list[Proof]
+    datasets: list[Dataset]
+    notes: list[str]
+
+
+class Controller(LocalRun):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        self._evidence: dict[str, Evidence] = {}
+        self._planned: set[str] = set()
+        self._ran: set[Item] = set()
+        self._failed: set[Item] = set()
+
+    @cached_property
+    def _items(self) -> dict[str, Item]:
+        return {f"{self.node_id(path)}::{check}": (path, check) for path, check in self.inspected.outcomes}
+
+    @cached_property
+    def _briefing(self) -> bytes:
+        with self.open:
+            facts = {name: value for name, value in vars(self.facts).items() if name != "project"}
+        return pickle.dumps(Briefing(facts, self.inspected.results, self.dag_paths()))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["dagqa"] = self._briefing
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        with as_pytest_errors():
+            self._briefing  # noqa: B018 - before any worker starts, so that an error is one message
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        from xdist.scheduler import LoadScopeScheduling
+
+        items = self._items
+
+        class ByDagFile(LoadScopeScheduling):  # type: ignore[misc]
+            """A file's items go to one worker, so that its tasks run once. Other tests go one by one."""
+
+            def _split_scope(self, nodeid: str) -> str:
+                return items[nodeid][0] if nodeid in items else nodeid
+
+        return ByDagFile(config, log) if config.option.dist == "load" and items else None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self._planned = self._items.keys() & ids
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Taken off the report: it is not masked yet, and other plugins save reports.
+        if packed := vars(report).pop("dagqa_evidence", None):
+            evidence = pickle.loads(packed)
+            self._evidence[evidence.path] = evidence
+        item = self._items.get(report.nodeid)
+        if item and self.final is None and (report.when == "call" or (report.when == "setup" and report.skipped)):
+            self._ran.add(item)
+            self._failed.update([item] if report.failed else [])
+
+    def before_items(self, session: pytest.Session) -> None:
+        """The workers run the tasks."""
+
+    def after_items(self) -> None:
+        evidence = [self._evidence[path] for path in sorted(self._evidence)]
+        self.facts.proofs = [proof for each in evidence for proof in each.proofs]
+        self.facts.datasets = [dataset for each in evidence for dataset in each.datasets]
+        self.engine.notes[:] = dict.fromkeys([*self.engine.notes, *(note for each in evidence for note in each.notes)])
+        self.final = self.judged(self._ran)
+        self.note_failed(self._failed)
+        results = self.final.results
+        lost = {self._items[node_id] for node_id in self._planned} - self._ran
+        lost |= {item for item in self._failed if self.final.of(item)[0].status != "failed"}
+        if lost:
+            results.passed = False
+            results.notes.append(f"The run stopped or a worker failed, so {len(lost)} of the checks have no result.")
+
+
+class Worker(Collecting):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        self._briefing: Briefing = pickle.loads(config.workerinput["dagqa"])  # type: ignore[attr-defined]
+        self._proved: dict[str, Answers] = {}
+        self._unsent: Evidence | None = None
+
+    @cached_property
+    def request(self) -> Request:
+        return Request(self.config, follow_changes=False)
+
+    @cached_property
+    def inspected(self) -> Answers:
+        return Answers(self._briefing.results)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        engine = Engine(self.request.project, self.request.options)
+        self.config.add_cleanup(engine.__exit__)
+        return engine
+
+    def dag_paths(self) -> set[str]:
+        return self._briefing.dag_paths
+
+    def answers_for(self, item: Item) -> Answers:
+        path, check = item
+        if check not in NEED_TASKS:
+            return self.inspected
+        if path not in self._proved:
+            self._proved[path] = self._prove(path)
+        return self._proved[path]
+
+    def _prove(self, path: str) -> Answers:
+        facts = Facts(self.request.project, **self._briefing.facts)
+        if path not in facts.files or not facts.files[path].dags:
+            return self.inspected
+        facts.proofs = self._engine.prove(facts.files[path].dags)
+        facts.datasets = self._engine.validate(facts.proofs)
+        self._unsent = Evidence(path, facts.proofs, facts.datasets, self._engine.notes)
+        # Rules of other checks have had their say, and other files' tasks are for their own workers to judge.
+        facts.source = {name: source for name, source in facts.source.items() if name == path}
+        rules = [rule.name for rule in selected_rules(facts.project, self.request.options) if rule.check in NEED_TASKS]
+        return Answers(judge(facts, replace(self.request.options, files=frozenset([path]), select=tuple(rules))))
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
+    def pytest_send_evidence(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CheckItem) and self._unsent:
+            vars(report)["dagqa_evidence"], self._unsent = pickle.dumps(self._unsent), None
+        return report
