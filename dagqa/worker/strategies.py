@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from typing import Any
 
 from hypothesis import strategies as st
@@ -28,7 +29,7 @@ def params(dag: Any) -> st.SearchStrategy[dict[str, Any]]:
     """Values for the Params whose schema bounds them. Free text keeps its default: any string would be noise."""
     declared = {name: dag.params.get_param(name) for name in dag.params}
     varied = {
-        name: values.filter(lambda value, param=param: _accepts(param, value))  # type: ignore[misc]
+        name: values.filter(partial(_accepts, param))
         for name, param in declared.items()
         if (values := _values(param.schema, param.value)) is not None
     }
@@ -65,7 +66,7 @@ def _values(schema: dict[str, Any], default: Any) -> st.SearchStrategy[Any] | No
         options.append(st.booleans())
     if {"integer", "number"} & set(kinds) and (low, high) != (None, None):
         # An open end reaches a little past the default: a limit of a billion would only time out.
-        near = default if isinstance(default, int | float) else low if high is None else high
+        near: Any = default if isinstance(default, int | float) else low if high is None else high
         low, high = near - 100 if low is None else low, near + 100 if high is None else high
         options.append(st.integers(int(low), int(high)) if "integer" in kinds else st.floats(low, high))
     if schema.get("format") == "date":

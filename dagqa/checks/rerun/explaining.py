@@ -92,7 +92,8 @@ def _detail(divergence: Divergence, trace: Trace) -> Iterator[str]:
             more = f" and {len(others) - _OTHERS_NAMED} more" if len(others) > _OTHERS_NAMED else ""
             yield f"Also different: {', '.join(map(_subject, others[:_OTHERS_NAMED]))}{more}."
     if divergence.source and divergence.source != trace[-1] and _cause(divergence, "") == divergence.source_kind:
-        yield f"{'The clock is read' if divergence.source_kind == 'clock' else 'Chance comes in'} at {divergence.source}."
+        what = "The clock is read" if divergence.source_kind == "clock" else "Chance comes in"
+        yield f"{what} at {divergence.source}."
 
 
 def _cause(divergence: Divergence, code: str) -> str:

@@ -66,7 +66,7 @@ class Lab:
     @contextlib.contextmanager
     def opened(self) -> Iterator["Lab"]:
         os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
-        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log):  # type: ignore[type-var]
+        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log):
             self.job.workspace.refusals()
             with patched([*self.waiting.patches(), *self.shells.patches(), *self.listener.patches()]):
                 yield self
@@ -124,7 +124,9 @@ class Lab:
                 raise CannotRun(f"The DAG {unknown}.") from None
             culprit = next((record for record in tries if record.obstacle), None)
             obstacle = culprit.obstacle if culprit else self._obstacle(None, failed=False)
-            stopped = obstacle and reasons.blocked(self.dag_id, culprit.instance if culprit else None, obstacle)
+            stopped = (
+                reasons.blocked(self.dag_id, culprit.instance if culprit else None, obstacle) if obstacle else None
+            )
             states = dag_run.states()
             xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch else {}
         self.periods.append((at.timestamp(), time.time()))

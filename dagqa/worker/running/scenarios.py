@@ -165,4 +165,4 @@ def failure_in(run: Run, scenario: Scenario) -> Divergence | None:
 
 def why_void(run: Run) -> str | None:
     """Why a first run is nothing to compare with."""
-    return run.stopped or (run.failure and reasons.failed(run, run.failure))
+    return run.stopped or (reasons.failed(run, run.failure) if run.failure else None)

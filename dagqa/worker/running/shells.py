@@ -42,7 +42,7 @@ class Shells:
         self.started = 0
 
     def patches(self) -> Iterator[Patch]:
-        start = subprocess.Popen.__init__
+        start: Any = subprocess.Popen.__init__
 
         def start_with_environment(process: Any, *arguments: Any, env: Any = None, **options: Any) -> None:
             self.started += 1
