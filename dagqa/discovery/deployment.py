@@ -15,6 +15,7 @@ from dagqa.discovery.ignoring import IgnoreFiles, excluder
 from dagqa.discovery.version import Version, declared_version, parse_version, version_by_imports
 from dagqa.discovery.walking import python_files
 from dagqa.project import Deployment
+from dagqa.source.files import host_path
 
 _CONTAINER_HOMES = ("/opt/airflow", "/usr/local/airflow", "/home/airflow/gcs")
 
@@ -122,12 +123,6 @@ def _mounts(root: Path, settings: Settings, dags: Path, home: Path, compose: Com
     return {
         path: to for path, to in mounts.items() if not any(Path(path).is_relative_to(top) for top in stated)
     } | stated
-
-
-def host_path(path: str, mounts: dict[str, Path]) -> Path | None:
-    """What stands for a container's path, by the innermost mount that holds it."""
-    holder = max((mount for mount in mounts if f"{path}/".startswith(f"{mount}/")), key=len, default=None)
-    return mounts[holder] / path[len(holder) :].lstrip("/") if holder else None
 
 
 def _import_paths(

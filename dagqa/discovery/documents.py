@@ -3,13 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-
-def read_text(path: Path) -> str:
-    """The text of a file that need not be there."""
-    try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        return ""
+from dagqa.source.files import parse_yaml, read_text
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
@@ -35,14 +29,3 @@ def read_document(path: Path) -> Any:
     import json
 
     return json.loads(content)
-
-
-def parse_yaml(content: bytes | str) -> Any:
-    import yaml
-
-    try:
-        return yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except yaml.YAMLError as error:
-        # The error's own text may quote a line, and the line may hold a password.
-        mark = getattr(error, "problem_mark", None)
-        raise ValueError("it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None

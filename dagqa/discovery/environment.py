@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from dagqa.discovery.compose import Compose
-from dagqa.discovery.documents import read_dotenv, read_text
+from dagqa.discovery.documents import read_dotenv
+from dagqa.source.files import read_text
 
 # Airflow's own sections say where its database, logs and secrets are. Only what shapes a DAG is taken from them.
 _OWN_SECTIONS = re.compile(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dagqa.discovery.documents import read_text
+from dagqa.source.files import read_text
 
 _COMMENT = re.compile(r"\s*#.*")
 _ONLY_IN_REGEXPS = re.compile(r"\.[*+]|[\\^$|(]")

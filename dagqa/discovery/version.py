@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from dagqa.discovery.documents import read_text
 from dagqa.errors import UsageError
+from dagqa.source.files import read_text
 
 Version = tuple[int, ...]
 

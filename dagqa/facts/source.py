@@ -1,9 +1,91 @@
 """What only the source shows."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+from dagqa.findings import Place, Trace
+
+HOLE = "__unknown__"
+"""Stands in a text for a part that the source does not tell. It is a valid SQL name."""
+VARYING = "__varying__"
+"""The same, for a part that comes from the clock or from chance."""
+
+ActionKind = Literal["append", "replace", "remove", "create", "read", "sql", "shell", "varying"]
+
+
+class VariableUse(Struct, frozen=True):
+    """A call of `Variable.get` or `Variable.set` while a task runs."""
+
+    writes: bool
+    key: str | None
+    trace: Trace
+    module: str
+    """Where `Variable` was imported from."""
+    keywords: tuple[str, ...] = ()
+    optional: bool = False
+    """It has a default, or stands in a `try` or in a branch that may not be taken."""
+    repeated: bool = False
+    """A loop makes the same call on every pass."""
+    per_run: bool = False
+    """The value that is written is not a constant."""
+
+
+class LoggedVariable(Struct, frozen=True):
+    names: tuple[str, ...]
+    """The key, then the fields that lead into a JSON value."""
+    trace: Trace
+
+
+class Action(Struct, frozen=True):
+    """Something that a task does to a file or a table."""
+
+    kind: ActionKind
+    target: str
+    """A path, a table's name, or the text of SQL or of a command."""
+    trace: Trace
+    on_table: bool = False
+    certain: bool = True
+    """False in a branch that may not be taken, and where an error is caught."""
+    cause: str | None = None
+    """The call that makes the target vary."""
+    origin: Place | None = None
+
+
+class TaskSource(Struct):
+    """What the code of a task, or of a callback, would do."""
+
+    dag_id: str
+    task_id: str | None
+    """None for a callback."""
+    place: Place
+    texts: dict[str, str] = {}
+    """The operator's text arguments, with holes. A nested one is named by its keys, joined with dots."""
+    variables: list[VariableUse] = []
+    logged: list[LoggedVariable] = []
+    actions: list[Action] = []
+    complete: bool = True
+    """False when its code was not read to the end."""
+
+
+class UncalledDag(Struct, frozen=True):
+    function: str
+    place: Place
+
+
+class RuffHit(Struct, frozen=True):
+    code: str
+    message: str
+    advice: str | None
+    place: Place
 
 
 class SourceFacts(Struct):
     path: str
     depends_on: tuple[str, ...] = ()
     """Project files that it imports or names, however indirectly: helpers, YAML, SQL."""
+    tasks: list[TaskSource] = []
+    scripts: dict[str, tuple[str, str]] = {}
+    """For each SQL or shell file that an operator names: its path and its text."""
+    uncalled: list[UncalledDag] = []
+    ruff: list[RuffHit] = []

@@ -1,27 +1,70 @@
 """Reads DAG files without running them or importing Airflow."""
 
-from dagqa.facts.parsing import Failure, FileFacts
+import os
+from collections.abc import Iterable
+
+from dagqa.facts.parsing import FileFacts
 from dagqa.facts.source import SourceFacts
-from dagqa.findings import Place
 from dagqa.project import Project
-from dagqa.source.files import parse, read_bytes
+from dagqa.source.shelf import Shelf
+
+Read = tuple[dict[str, FileFacts], dict[str, SourceFacts]]
 
 
 class Reader:
+    """Reads the files of one project, and parses each helper once."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
+        self._shelves: dict[int, Shelf] = {}
 
     def read(self, path: str) -> tuple[FileFacts, SourceFacts]:
-        facts = FileFacts(path)
-        try:
-            parse(read_bytes(str(self.project.root / path)) or b"")
-        except SyntaxError as error:
-            facts.failures.append(Failure("syntax", "SyntaxError", error.msg, (Place(path, error.lineno or 1),)))
-        return facts, SourceFacts(path)
+        facts, source = self.interpret(path)
+        self.add_ruff([source])
+        return facts, source
+
+    def interpret(self, path: str) -> tuple[FileFacts, SourceFacts]:
+        """All but ruff's findings, which cost less for many files at once."""
+        from dagqa.source.reading import read_module
+
+        deployment = self.project.deployment_of(path)
+        if id(deployment) not in self._shelves:
+            self._shelves[id(deployment)] = Shelf(self.project.root, deployment)
+        shelf = self._shelves[id(deployment)]
+        file = os.path.normpath(os.path.join(self.project.root, path))
+        facts, source = FileFacts(path), SourceFacts(path)
+        if path.endswith(".zip"):
+            for member in sorted(name for name in shelf.listing(file) if name.endswith(".py")):
+                read_module(shelf, os.path.join(file, member), facts, source, [file, *shelf.search])
+        else:
+            read_module(shelf, file, facts, source, list(shelf.search))
+            shelf.forget(file)
+        return facts, source
+
+    def add_ruff(self, sources: list[SourceFacts]) -> None:
+        from dagqa.source.ruff import airflow_hits
+
+        paths = {path for source in sources for path in (source.path, *source.depends_on)}
+        hits = airflow_hits(self.project.root, sorted(p for p in paths if p.endswith(".py") and ".zip/" not in p))
+        for source in sources:
+            source.ruff = [hit for path in (source.path, *source.depends_on) for hit in hits.get(path, ())]
+
+    def collect(self, read: dict[str, tuple[FileFacts, SourceFacts]]) -> Read:
+        kept = {path: pair for path, pair in sorted(read.items()) if path in self.project.files or pair[0].dags}
+        self.add_ruff([source for _, source in kept.values()])
+        return {path: pair[0] for path, pair in kept.items()}, {path: pair[1] for path, pair in kept.items()}
 
 
-def read_project(project: Project) -> tuple[dict[str, FileFacts], dict[str, SourceFacts]]:
+def read_project(project: Project, paths: Iterable[str] | None = None) -> Read:
+    """Every DAG file, or those in `paths`. One that safe mode skips is listed only if it builds a DAG."""
     reader = Reader(project)
-    read = {path: reader.read(path) for path in [*project.files, *project.skipped]}
-    read = {path: pair for path, pair in read.items() if path in project.files or pair[0].dags}
-    return {path: pair[0] for path, pair in read.items()}, {path: pair[1] for path, pair in read.items()}
+    chosen = [*project.files, *project.skipped] if paths is None else paths
+    return reader.collect({path: reader.interpret(path) for path in chosen})
+
+
+def read_around(project: Project, paths: Iterable[str]) -> Read:
+    """The files in `paths`, and the others that a finding in them could involve."""
+    from dagqa.source.neighbours import read_with_neighbours
+
+    reader = Reader(project)
+    return reader.collect(read_with_neighbours(project, paths, reader.interpret))

@@ -3,6 +3,8 @@
 import ast
 import os
 import warnings
+from pathlib import Path
+from typing import Any
 
 MAX_BYTES = 16 * 2**20
 
@@ -23,6 +25,11 @@ def read_bytes(path: str) -> bytes | None:
     return content
 
 
+def read_text(path: str | Path) -> str:
+    """The text of a file that need not be there."""
+    return (read_bytes(str(path)) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
 def _read_member(archive: str, member: str) -> bytes | None:
     import zipfile
 
@@ -41,3 +48,43 @@ def parse(content: bytes) -> ast.Module:
             return ast.parse(content)
     except (ValueError, RecursionError, MemoryError) as error:
         raise SyntaxError(str(error) or "too deeply nested") from None
+
+
+def list_folder(folder: str) -> dict[str, bool]:
+    """The names in a folder, an archive or a folder in an archive, and whether each is a folder."""
+    archive, separator, inner = f"{folder}{os.sep}".partition(f".zip{os.sep}")
+    try:
+        if separator and os.path.isfile(f"{archive}.zip"):
+            return _list_members(f"{archive}.zip", inner.replace(os.sep, "/"))
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.is_dir() for entry in entries}
+    except (OSError, ValueError):
+        return {}
+
+
+def _list_members(archive: str, prefix: str) -> dict[str, bool]:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            below = [name.removeprefix(prefix).partition("/") for name in opened.namelist() if name.startswith(prefix)]
+    except zipfile.BadZipFile:
+        return {}
+    return {name: bool(slash) for name, slash, _ in below if name}
+
+
+def host_path(path: str, mounts: dict[str, Path]) -> Path | None:
+    """What stands for a container's path, by the innermost mount that holds it."""
+    holder = max((mount for mount in mounts if f"{path}/".startswith(f"{mount}/")), key=len, default=None)
+    return mounts[holder] / path[len(holder) :].lstrip("/") if holder else None
+
+
+def parse_yaml(content: bytes | str) -> Any:
+    import yaml
+
+    try:
+        return yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError as error:
+        # The error's own text may quote a line, and the line may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError("it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None

@@ -1,0 +1,171 @@
+"""`@dag`, `@task` and `@task_group`, and mapping."""
+
+from functools import partial
+from typing import Any
+
+from dagqa.findings import Place, Trace
+from dagqa.source.authoring.graph import Output
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.objects import Function, invoke
+from dagqa.source.python.values import MISSING, Call, Native, Thing, Unknown, release
+
+_OPERATORS = {
+    "python": ("_PythonDecoratedOperator", "PythonOperator"),
+    "bash": ("_BashDecoratedOperator", "BashOperator"),
+    "branch": ("_BranchPythonDecoratedOperator", "BranchPythonOperator"),
+    "short_circuit": ("_ShortCircuitDecoratedOperator", "ShortCircuitOperator"),
+    "sensor": ("DecoratedSensorOperator", "PythonSensor"),
+}
+
+
+class Decorated(Thing):
+    """A decorator with its options and, once it has been applied, its function."""
+
+    def __init__(self, kind: str, options: Call, function: Any = MISSING) -> None:
+        self.kind = kind
+        self.options = options
+        self.function = function
+        self.fixed = Call()
+        """What `partial` was given."""
+
+    def call(self, machine: Machine, call: Call) -> Any:
+        if self.function is not MISSING:
+            return Unknown() if machine.task else self.build(machine, self.fixed.extended(call), mapped=False)
+        if call.args and not isinstance(call.args[0], str) and not getattr(call.args[0], "text", None):
+            function = call.args.pop(0)
+            return self.applied(machine, self.options.extended(call), function)
+        return type(self)(self.kind, self.options.extended(call))
+
+    def applied(self, machine: Machine, options: Call, function: Any) -> "Decorated":
+        return type(self)(self.kind, options, function)
+
+    def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
+        raise NotImplementedError
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if name in ("function", "__wrapped__") and self.function is not MISSING:
+            return self.function
+        if name in ("override", "partial", "expand", "expand_kwargs") and not machine.task:
+            return Native(partial(self._derive, name))
+        return self.name if name == "__name__" else Unknown()
+
+    def _derive(self, name: str, machine: Machine, call: Call) -> Any:
+        if name.startswith("expand"):
+            return self.build(machine, self.fixed.extended(expanded(call)), mapped=True)
+        derived = type(self)(self.kind, self.options.extended(call if name == "override" else Call()), self.function)
+        derived.fixed = self.fixed.extended(call if name == "partial" else Call())
+        return derived
+
+    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
+        machine.workshop.lose_track(machine, everywhere=True)
+        return Unknown()
+
+    @property
+    def name(self) -> Any:
+        return self.function.name if isinstance(self.function, Function | Decorated) else Unknown()
+
+
+class Expansion(Unknown):
+    """One element of what a task is mapped over."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Any) -> None:
+        super().__init__()
+        self.source = source
+
+
+def expanded(call: Call) -> Call:
+    each = Call(kwargs={name: Expansion(value) for name, value in call.kwargs.items()})
+    each.places = call.places
+    each.open = call.open or bool(call.args)
+    if call.args:
+        each.kwargs["**"] = Expansion(call.args[0])
+    return each
+
+
+class TaskDecorator(Decorated):
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if self.function is not MISSING:
+            return super().attribute(machine, name)
+        if name in ("run_if", "skip_if"):
+            return Native(lambda machine, call: Native(lambda machine, call: call.get(0)))
+        return TaskDecorator(name, self.options)
+
+    def applied(self, machine: Machine, options: Call, function: Any) -> Decorated:
+        if isinstance(function, TaskDecorator):  # `@setup` over `@task`
+            return TaskDecorator(function.kind, function.options.extended(options), function.function)
+        return super().applied(machine, options, function)
+
+    def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
+        passed = {"op_args": machine.own(call.args, call.open), "op_kwargs": machine.own(call.kwargs, call.open)}
+        given = Call(kwargs={"task_id": self.name}).extended(self.options)
+        given.kwargs |= {"python_callable": self.function} | passed
+        if self.options.open and "task_id" not in self.options.kwargs:
+            given.kwargs["task_id"] = Unknown()
+        classes = _OPERATORS.get(self.kind, (f"_{self.kind.title().replace('_', '')}DecoratedOperator",))
+        task = machine.workshop.make_task(machine, (*classes, "DecoratedOperator"), given, numbered=True)
+        task.mapped |= mapped
+        return Output(task, whole=not task.mapped)
+
+
+class GroupDecorator(Decorated):
+    def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
+        given = Call(kwargs={"group_id": self.name}).extended(self.options)
+        group = machine.workshop.make_group(machine, given, numbered=True)
+        group.mapped = mapped
+        call.kwargs.pop("**", None)
+        group.enter(machine)
+        try:
+            result = invoke(machine, self.function, call)
+        finally:
+            group.leave(machine)
+        return group if result is None else result
+
+
+class DagDecorator(Decorated):
+    used = False
+
+    def applied(self, machine: Machine, options: Call, function: Any) -> Decorated:
+        factory = DagDecorator(self.kind, options, function)
+        if not machine.recovering and not machine.task:
+            machine.workshop.factories.append(factory)
+        return factory
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        self.used = True
+        return super().attribute(machine, name)
+
+    def release(self) -> None:
+        self.used = True
+
+    def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
+        self.used = True
+        given = Call().extended(self.options)
+        if not given.args and not given.kwargs.get("dag_id"):
+            given.kwargs["dag_id"] = Unknown() if given.open else self.name
+        # The function's parameters become Params, and its body is given stand-ins for them.
+        function = self.function if isinstance(self.function, Function) else None
+        names = function.parameters if function else []
+        stated = given.kwargs.get("params") or {}
+        if function and names:
+            values = function.defaults | dict(zip(names, call.args, strict=False)) | call.kwargs
+            added = {name: values.get(name, Unknown()) for name in names}
+            given.kwargs["params"] = {**stated, **added} if isinstance(stated, dict) else Unknown()
+        release(call.values())
+        dag = machine.workshop.make_dag(machine, given)
+        if function:
+            dag.facts.trace = (*machine.trace[:-1], *_definition(machine, function))
+        dag.enter(machine)
+        try:
+            invoke(machine, self.function, Call(kwargs={name: Unknown() for name in names}))
+        finally:
+            dag.leave(machine)
+        return dag
+
+
+def _definition(machine: Machine, function: Function) -> Trace:
+    """The decorator's line, after the line of the call when that is in another file."""
+    first = min(node.lineno for node in [function.node, *getattr(function.node, "decorator_list", ())])
+    place = Place(function.closure.module.path, first)
+    return (place,) if place.path == machine.frame.path else (machine.place, place)

@@ -1,0 +1,100 @@
+"""Turns what was built into facts."""
+
+import ast
+from datetime import datetime
+from typing import Any
+
+from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
+from dagqa.findings import Place
+from dagqa.source.authoring.arguments import Assets, all_of, argument
+from dagqa.source.authoring.graph import Dag, Task
+from dagqa.source.python.objects import Class, Instance
+from dagqa.source.python.values import MISSING, Unknown, is_plain, is_vague, parts
+
+_DAG_ARGUMENTS = (
+    *("schedule", "catchup", "start_date", "end_date", "max_active_runs", "default_args", "tags"),
+    *("params", "user_defined_macros", "user_defined_filters", "template_searchpath"),
+)
+_DEFAULT_ARGUMENTS = ("start_date", "end_date", "owner", "retries", "params")
+_RENAMED = {"schedule_interval": "schedule", "timetable": "schedule"}
+_PYTHON_FIELDS = ("templates_dict", "op_args", "op_kwargs")
+_TEMPLATE_FIELDS = {
+    "BaseOperator": (),
+    "BaseSensorOperator": (),
+    "EmptyOperator": (),
+    "DummyOperator": (),
+    "BashOperator": ("bash_command", "env", "cwd"),
+    **dict.fromkeys(("PythonOperator", "BranchPythonOperator", "ShortCircuitOperator"), _PYTHON_FIELDS),
+    **dict.fromkeys(("_PythonDecoratedOperator", "_BranchPythonDecoratedOperator"), _PYTHON_FIELDS),
+}
+
+
+def _arguments(given: dict[Any, Any], places: dict[Any, Place] | None, fallback: Place) -> dict[str, Argument]:
+    places = places or {}
+    return {name: argument(value, places.get(name, fallback)) for name, value in given.items() if isinstance(name, str)}
+
+
+def describe(dag: Dag, path: str) -> DagFacts:
+    facts, given = dag.facts, dag.given
+    stated = _arguments(given.kwargs, given.places, facts.trace[-1])
+    facts.path = path
+    facts.arguments = dict.fromkeys(_DAG_ARGUMENTS if given.open else (), Argument(known=False))
+    if given.args:
+        facts.arguments["dag_id"] = argument(given.args[0], facts.trace[-1])
+    facts.arguments |= {_RENAMED.get(name, name): value for name, value in stated.items()}
+    defaults = given.get(None, "default_args")
+    if is_vague(defaults) or not isinstance(defaults, dict | None):
+        facts.default_args = dict.fromkeys(_DEFAULT_ARGUMENTS, Argument(known=False))
+    facts.default_args |= _arguments(dag.default_args, dag.default_args.places, facts.trace[-1])
+    start = given.kwargs.get("start_date") or dag.default_args.get("start_date")
+    if isinstance(start, datetime) and start.tzinfo:
+        facts.timezone = getattr(start.tzinfo, "key", None) or ("UTC" if not start.utcoffset() else None)
+    schedule = given.kwargs.get("schedule")
+    assets = schedule if isinstance(schedule, Assets) else all_of(schedule)
+    facts.assets = assets.alternatives if assets else ()
+    facts.tasks = [_describe_task(task) for task in dag.tasks]
+    return facts
+
+
+def _describe_task(task: Task) -> TaskFacts:
+    given = task.given
+    stated = {name: value for name, value in given.kwargs.items() if name not in ("dag", "task_group")}
+    arguments = dict.fromkeys(("**", "params") if given.open else (), Argument(known=False))
+    outlets = [part for part in parts(stated["outlets"]) if isinstance(part, Assets)] if "outlets" in stated else []
+    return TaskFacts(
+        task.task_id,
+        task.classes[0],
+        task.trace,
+        bases=task.classes[1:],
+        groups=tuple(group.group_id for group in task.group.lineage) if task.group else (),
+        arguments=arguments | _arguments(stated, given.places, task.trace[-1]),
+        outlets=() if is_vague(stated.get("outlets")) else tuple(each.alternatives[0][0] for each in outlets),
+        template_fields=_own_fields(task.instance, stated) if task.instance else _TEMPLATE_FIELDS.get(task.classes[0]),
+        mapped=task.mapped,
+    )
+
+
+def _own_fields(instance: Instance, stated: dict[str, Any]) -> tuple[str, ...] | None:
+    """The arguments of the project's own operator that are rendered, when it is plain which those are."""
+    cls = instance.cls
+    fields = instance.names.get("template_fields", cls.find("template_fields"))
+    if fields is MISSING:
+        fields = _TEMPLATE_FIELDS.get(cls.foreign[0].rpartition(".")[2]) if len(cls.foreign) == 1 else None
+    if not isinstance(fields, list | tuple) or not is_plain(fields) or _renders_by_itself(cls):
+        return None
+    # An argument may be stored under another name, or inside a longer text.
+    for field in fields:
+        value = instance.names.get(field, stated.get(field))
+        if value is not stated.get(field) and value not in (None, (), [], {}):
+            return None
+        if isinstance(value, Unknown):
+            return None
+    return tuple(map(str, fields))
+
+
+def _renders_by_itself(cls: Class) -> bool:
+    nodes = (node for base in cls.lineage if isinstance(base, Class) for node in ast.walk(base.node))
+    names = (
+        str(getattr(node, "attr", None) or getattr(node, "name", None) or getattr(node, "id", "")) for node in nodes
+    )
+    return any("render" in name.lower() or name in ("Template", "get_template_env", "Environment") for name in names)

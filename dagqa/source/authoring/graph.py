@@ -1,0 +1,281 @@
+"""DAGs, tasks and groups while a file is read."""
+
+import re
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from dagqa.facts.parsing import DagFacts, Edge
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.objects import Instance
+from dagqa.source.python.values import MISSING, Call, Entries, Native, Thing, Unknown, is_vague, release
+
+_MAX_EDGES = 200_000
+
+
+class Dag(Thing):
+    def __init__(self, machine: Machine, facts: DagFacts, given: Call) -> None:
+        self.facts = facts
+        self.given = given
+        self.region = machine.region
+        self.tasks: list[Task] = []
+        self.by_id: dict[str, Task] = {}
+        self.taken: Counter[str] = Counter()
+        """For each id of a task or group, how many numbered copies of it there are."""
+        self.registered = False
+        self.nested = False
+        defaults = given.kwargs.get("default_args")
+        self.default_args: Entries = defaults if isinstance(defaults, Entries) else Entries()
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        from dagqa.source.authoring.decorators import TaskDecorator
+
+        if name == "dag_id":
+            return self.facts.dag_id if self.facts.id_known else Unknown()
+        if name == "task":
+            return TaskDecorator("python", Call(kwargs={"dag": self}))
+        if name == "get_task":
+            return Native(lambda machine, call: self._find(call.get(0, "task_id")))
+        if name in ("params", "param"):
+            self.given.kwargs["params"] = Unknown()
+        elif name in ("tasks", "task_dict", "add_task", "add_tasks", "set_dependency", "roots", "leaves", "task_group"):
+            self.release()
+        return Unknown()
+
+    def _find(self, task_id: Any) -> Any:
+        return self.by_id.get(task_id, Unknown()) if isinstance(task_id, str) else Unknown()
+
+    def assign(self, machine: Machine, name: str, value: Any) -> None:
+        self.given.kwargs[name] = value if machine.region == self.region else Unknown()
+        self.given.places[name] = machine.place
+
+    def enter(self, machine: Machine) -> Any:
+        self.registered |= self.given.kwargs.get("auto_register", True) is not False
+        machine.workshop.dag_stack.append(self)
+        return self
+
+    def leave(self, machine: Machine) -> None:
+        machine.workshop.dag_stack.pop()
+
+    def release(self) -> None:
+        self.facts.complete = False
+
+    def unique(self, name: str) -> str:
+        """The id that Airflow gives to a decorated task or group that is called again."""
+        if name not in self.taken:
+            return name
+        base = re.sub(r"__\d+$", "", name)
+        while (numbered := f"{base}__{self.taken[base] + 1}") in self.taken:
+            self.taken[base] += 1
+        return numbered
+
+
+class Node(Thing):
+    """What can stand on either side of `>>`."""
+
+    dag: Dag | None = None
+
+    def roots(self) -> "list[Task]":
+        raise NotImplementedError
+
+    def leaves(self) -> "list[Task]":
+        return self.roots()
+
+    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
+        if operator not in ("RShift", "LShift"):
+            return MISSING
+        link(machine, *((self, other) if (operator == "RShift") != reflected else (other, self)))
+        return self if reflected else other
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if name in ("set_downstream", "set_upstream"):
+            return Native(partial(self._set, name == "set_upstream"))
+        return self.dag if name == "dag" and self.dag else Unknown()
+
+    def _set(self, upstream: bool, machine: Machine, call: Call) -> None:
+        self.operate(machine, "RShift", call.get(0, "task_or_task_list"), reflected=upstream)
+
+    def release(self) -> None:
+        if self.dag:
+            self.dag.release()
+
+
+class Task(Node):
+    def __init__(self, machine: Machine, task_id: str, classes: tuple[str, ...], given: Call) -> None:
+        self.task_id = task_id
+        self.classes = classes
+        self.given = given
+        self.trace = machine.trace
+        self.region = machine.region
+        self.group: Group | None = None
+        self.id_known = True
+        self.mapped = False
+        self.instance: Instance | None = None
+        self.upstream: set[Task] = set()
+        self.downstream: set[Task] = set()
+
+    def roots(self) -> "list[Task]":
+        return [self]
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if name == "task_id":
+            return self.task_id if self.id_known else Unknown()
+        if name == "output":
+            return Output(self, whole=not self.mapped)
+        if name in ("as_setup", "as_teardown"):
+            return Native(partial(self._mark, name))
+        return super().attribute(machine, name)
+
+    def _mark(self, name: str, machine: Machine, call: Call) -> "Task":
+        self.given.kwargs[name.replace("as_", "is_")] = True
+        if (setups := call.get(None, "setups")) is not None:
+            link(machine, setups, self)
+        return self
+
+    def assign(self, machine: Machine, name: str, value: Any) -> None:
+        if name == "dag" and isinstance(value, Dag) and not self.dag:
+            self.join(value)
+        elif not self.instance:
+            self.given.kwargs[name] = value if machine.region == self.region else Unknown()
+            self.given.places[name] = machine.place
+
+    def enter(self, machine: Machine) -> Any:
+        self.release()
+        return self
+
+    def join(self, dag: Dag) -> None:
+        self.dag = dag
+        earlier = dag.by_id.get(self.task_id)
+        sure = self.region == dag.region
+        if not (sure and self.id_known):
+            dag.release()
+        if not self.id_known:
+            dag.taken[self.task_id] += 1
+            self.task_id += f"#{dag.taken[self.task_id]}" if earlier else ""
+        elif earlier and not (sure and earlier.region == dag.region):
+            return  # The two may be alternatives.
+        dag.taken[self.task_id] += 0
+        dag.by_id[self.task_id] = self
+        dag.tasks.append(self)
+
+
+class Output(Node):
+    """An XComArg. `whole` is false for a part of what the task returns."""
+
+    def __init__(self, task: Task, whole: bool = True) -> None:
+        self.task = task
+        self.whole = whole
+        self.dag = task.dag
+
+    def roots(self) -> list[Task]:
+        return [self.task]
+
+    def item(self, machine: Machine, key: Any) -> Any:
+        return Output(self.task, whole=False)
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if name in ("map", "zip", "concat"):
+            return Native(lambda machine, call: (release(call.args), Output(self.task, whole=False))[1])  # type: ignore[func-returns-value]
+        if name in ("as_setup", "as_teardown"):
+            return self.task.attribute(machine, name)
+        return self.task if name == "operator" else super().attribute(machine, name)
+
+    def enter(self, machine: Machine) -> Any:
+        return self.task.enter(machine)
+
+
+class Group(Node):
+    def __init__(self, group_id: str, parent: "Group | None", dag: Dag | None, prefixes: bool) -> None:
+        self.group_id = group_id
+        self.dag = dag
+        self.prefix = f"{group_id}." if prefixes else ""
+        self.lineage: tuple[Group, ...] = (*parent.lineage, self) if parent else (self,)
+        self.members: set[Task] = set()
+        self.ordered: list[Task] = []
+        self.mapped = False
+
+    def add(self, task: Task) -> None:
+        task.group = self
+        for group in self.lineage:
+            group.members.add(task)
+            group.ordered.append(task)
+
+    def roots(self) -> list[Task]:
+        return [task for task in self.ordered if self.members.isdisjoint(task.upstream)]
+
+    def leaves(self) -> list[Task]:
+        if any("is_teardown" in task.given.kwargs for task in self.ordered):
+            self.release()
+            return []
+        return [task for task in self.ordered if self.members.isdisjoint(task.downstream)]
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if name == "group_id" and "…" not in self.group_id:
+            return self.group_id
+        if name not in ("set_downstream", "set_upstream", "dag"):
+            self.release()
+        return super().attribute(machine, name)
+
+    def enter(self, machine: Machine) -> Any:
+        machine.workshop.group_stack.append(self)
+        return self
+
+    def leave(self, machine: Machine) -> None:
+        machine.workshop.group_stack.pop()
+
+
+class Label(Thing):
+    """It passes on the edge that runs through it."""
+
+    def __init__(self) -> None:
+        self.sides: tuple[list[Any], list[Any]] = ([], [])
+
+    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
+        link(machine, *((self, other) if (operator == "RShift") != reflected else (other, self)))
+        return self if reflected else other
+
+
+def _nodes(machine: Machine, value: Any) -> list[Node]:
+    members = value if isinstance(value, list | tuple | set) else [value]
+    nodes = [member.proxy if isinstance(member, Instance) else member for member in members]
+    if is_vague(value) or not all(isinstance(node, Node) for node in nodes):
+        machine.workshop.lose_track(machine, everywhere=True)
+    return [node for node in nodes if isinstance(node, Node)]
+
+
+def link(machine: Machine, before: Any, after: Any) -> None:
+    """Make everything in `before` upstream of everything in `after`."""
+    if isinstance(before, Label) or isinstance(after, Label):
+        return _through_label(machine, before, after)
+    ups, downs = _nodes(machine, before), _nodes(machine, after)
+    firsts = [task for node in ups for task in node.leaves()]
+    seconds = [task for node in downs for task in node.roots()]
+    dag = next((task.dag for task in (*firsts, *seconds) if task.dag), None)
+    if dag is None or machine.task or machine.recovering:
+        return machine.workshop.lose_track(machine)
+    machine.spend(len(firsts) * len(seconds) // 4)
+    if len(dag.facts.edges) + len(firsts) * len(seconds) > _MAX_EDGES:
+        return dag.release()
+    for task in (*firsts, *seconds):
+        if task.dag is None:
+            task.join(dag)
+    # The ends of a group are only as sure as the edges inside it.
+    guessed = not dag.facts.complete and any(isinstance(node, Group) for node in (*ups, *downs))
+    certain = machine.region == dag.region and not guessed and not is_vague(before) and not is_vague(after)
+    dag.facts.complete &= certain
+    trace = machine.trace
+    for first in firsts:
+        for second in seconds:
+            if first.dag is second.dag and (certain or second not in first.downstream):
+                first.downstream.add(second)
+                second.upstream.add(first)
+                dag.facts.edges.append(Edge(first.task_id, second.task_id, trace, certain))
+    return None
+
+
+def _through_label(machine: Machine, before: Any, after: Any) -> None:
+    label, side, other = (before, 1, after) if isinstance(before, Label) else (after, 0, before)
+    if not isinstance(other, Label):
+        label.sides[side].append(other)
+        for far in label.sides[1 - side]:
+            link(machine, *((far, other) if side else (other, far)))

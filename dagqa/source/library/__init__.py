@@ -1,0 +1,77 @@
+"""Calls that leave the project: what they give back, and what they do."""
+
+import re
+from datetime import date, timedelta
+from pathlib import PurePosixPath
+from typing import Any
+
+from dagqa.source.library import builtins, clock, containers, disk, strings
+from dagqa.source.library.effects import note_effect
+from dagqa.source.library.registry import MODELS
+from dagqa.source.python.access import attribute, field_of
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.values import MISSING, NO_MARKS, Call, Unknown, derived_marks, release
+from dagqa.source.tasks.actions import note_action
+from dagqa.source.tasks.variables import note_logging, use_variable
+
+__all__ = ["builtins", "call_foreign", "call_method"]
+
+# What these give depends only on what they are given, so it varies when that does.
+_PURE = re.compile(
+    r"(?:builtins|datetime|pendulum|dateutil|arrow|os\.path|posixpath|pathlib|json|hashlib|base64|math|re|urllib\.parse"
+    r"|calendar|time|uuid)\.|pandas\.(?:to_datetime|Timestamp|date_range)$|airflow\.macros\."
+)
+_ONLY_LOOKS = re.compile(r"builtins\.|logging\.|structlog\.|.*\.log\.\w+$")
+
+
+def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = None) -> Any:
+    name = callee.name
+    if "Variable." in name and (result := use_variable(machine, name, call)) is not MISSING:
+        return result
+    if machine.task is None:
+        note_effect(machine, name, call, receiver)
+    elif not machine.recovering:
+        note_action(machine, name, call, receiver)
+        note_logging(machine, name, call)
+    result = MODELS[name](machine, call) if name in MODELS else MISSING
+    if result is MISSING:
+        result = clock.varying_result(machine, name, call)
+    if result is MISSING and machine.task is None:
+        result = machine.workshop.build(machine, name, call)
+    if result is not MISSING:
+        return result
+    if not _ONLY_LOOKS.match(name):
+        release(call.values())
+    # At parse time an object that is built from a varying value, such as a Param, differs with it.
+    keeps = callee.marks or _PURE.match(name) or (machine.task is None and name.rpartition(".")[2][:1].isupper())
+    return Unknown(f"{name}()", derived_marks([callee, *call.values()]) if keeps else NO_MARKS)
+
+
+def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
+    if isinstance(receiver, Unknown):
+        return _on_unknown(machine, receiver, name, call)
+    result = MISSING
+    if isinstance(receiver, str | bytes):
+        result = strings.method(machine, receiver, name, call)
+    elif isinstance(receiver, list | tuple | dict | set):
+        result = containers.method(machine, receiver, name, call)
+    elif isinstance(receiver, date | timedelta):
+        result = clock.method(receiver, name, call)
+    elif isinstance(receiver, PurePosixPath):
+        result = disk.method(machine, receiver, name, call)
+        if result is MISSING:
+            return call_foreign(machine, Unknown(f"pathlib.Path().{name}"), call, receiver)
+    if result is MISSING:
+        release(call.values())
+        return Unknown("", derived_marks(call.values()))
+    return result
+
+
+def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> Any:
+    if receiver.marks or receiver.text is not None:
+        if name == "get" and call.args:
+            return field_of(machine, receiver, call.args[0])
+        if (result := strings.method_on_unknown(machine, receiver, name, call)) is not MISSING:
+            return result
+    callee = attribute(machine, receiver, name)
+    return call_foreign(machine, callee if isinstance(callee, Unknown) else Unknown(), call, receiver)

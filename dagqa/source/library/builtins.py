@@ -1,0 +1,302 @@
+"""Built-in functions, and the small parts of the standard library that DAG factories use."""
+
+import itertools
+import textwrap
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dagqa.source.library import containers
+from dagqa.source.library.registry import MODELS, models
+from dagqa.source.python.access import attribute, blur, elements, is_key
+from dagqa.source.python.machine import Machine, Raised
+from dagqa.source.python.modules import import_module
+from dagqa.source.python.objects import Class, Function, Instance, Partial, Super, invoke
+from dagqa.source.python.operators import REFUSALS, formatted
+from dagqa.source.python.values import (
+    CONTAINERS,
+    MAX_PARTS,
+    MISSING,
+    SCALARS,
+    Call,
+    Entries,
+    Thing,
+    Unknown,
+    from_text,
+    is_plain,
+    is_vague,
+    marks_of,
+    release,
+    text_of,
+    truth,
+)
+
+_TYPES = {f"builtins.{kind.__name__}": kind for kind in (str, int, float, bool, list, tuple, dict, set, bytes)}
+
+
+def _listed(machine: Machine, value: Any) -> Any:
+    """The elements, when all of them are known and they are not too many. Otherwise None."""
+    known = elements(machine, value)
+    if isinstance(known, Unknown) or is_vague(known) or len(known[: MAX_PARTS + 1]) > MAX_PARTS:
+        return None
+    machine.spend(len(known) // 8)
+    return known
+
+
+def _on_constants(function: Callable[..., Any], machine: Machine, call: Call) -> Any:
+    if call.open or not is_plain(call.values()):
+        return MISSING
+    if any(isinstance(value, range) and _listed(machine, value) is None for value in call.args):
+        return MISSING
+    try:
+        return machine.own(function(*call.args, **call.kwargs))
+    except REFUSALS:
+        return MISSING
+
+
+def _on_sequences(function: Callable[..., Any], machine: Machine, call: Call) -> Any:
+    """For functions that arrange elements without looking at them."""
+    given = [value if isinstance(value, int) else _listed(machine, value) for value in call.args]
+    if call.open or any(value is None for value in given) or not is_plain(list(call.kwargs.values())):
+        release(call.args)
+        return MISSING
+    try:
+        result = list(itertools.islice(function(*given, **call.kwargs), MAX_PARTS + 1))
+    except REFUSALS:
+        return MISSING
+    return machine.own(result, len(result) > MAX_PARTS)
+
+
+for _function in (int, float, range, min, max, abs, chr, ord, divmod):
+    MODELS[f"builtins.{_function.__name__}"] = partial(_on_constants, _function)
+for _arranger in (enumerate, zip, reversed, itertools.pairwise, itertools.chain):
+    MODELS[f"{_arranger.__module__}.{_arranger.__name__}"] = partial(_on_sequences, _arranger)
+MODELS["itertools.product"] = lambda machine, call: (
+    MISSING if call.kwargs else _on_sequences(itertools.product, machine, call)
+)
+
+
+def _make(kind: type, machine: Machine, call: Call) -> Any:
+    known = elements(machine, call.get(0, default=()))
+    if isinstance(known, Unknown) or len(known[: MAX_PARTS + 1]) > MAX_PARTS:
+        return MISSING
+    if kind is set and all(map(is_key, known)):
+        return machine.own(set(known), is_vague(known))
+    vague = is_vague(known) or kind is set
+    return tuple(known) if kind is tuple and not vague else machine.own(list(known), vague)
+
+
+MODELS.update({f"builtins.{kind.__name__}": partial(_make, kind) for kind in (list, tuple, set)})
+MODELS["builtins.frozenset"] = MODELS["builtins.set"]
+
+
+@models("collections", "OrderedDict")
+@models("builtins", "dict")
+def _dict(machine: Machine, call: Call) -> Any:
+    entries = machine.own({})
+    containers.update(machine, entries, call)
+    return entries
+
+
+@models("builtins", "sorted")
+def _sorted(machine: Machine, call: Call) -> Any:
+    known = _listed(machine, call.get(0))
+    if known is None:
+        release(call.args)
+        return MISSING
+    key = call.get(None, "key")
+    keys = list(known) if key is None else [invoke(machine, key, Call([value])) for value in known]
+    # Pairs with distinct names are ordered by those alone.
+    keys = [each[0] if isinstance(each, tuple) and each and not is_plain(each) else each for each in keys]
+    reverse = truth(call.get(None, "reverse"))
+    try:
+        if is_plain(keys) and reverse is not None:
+            return machine.own(
+                [known[index] for index in sorted(range(len(known)), key=keys.__getitem__, reverse=reverse)]
+            )
+    except REFUSALS:
+        pass
+    return machine.own(list(known), True)
+
+
+@models("builtins", "map")
+def _map(machine: Machine, call: Call) -> Any:
+    known = _listed(machine, call.get(1)) if len(call.args) == 2 and not machine.task else None
+    if known is None:
+        release(call.args)
+        return MISSING
+    return machine.own([invoke(machine, call.args[0], Call([value])) for value in known])
+
+
+@models("builtins", "filter iter next")
+def _not_followed(machine: Machine, call: Call) -> Any:
+    release(call.args)
+    return Unknown()
+
+
+@models("functools", "reduce")
+def _reduce(machine: Machine, call: Call) -> Any:
+    known = _listed(machine, call.get(1))
+    if not known or len(call.args) < 2:
+        return MISSING
+    values = [*call.args[2:], *known]
+    result = values[0]
+    for value in values[1:]:
+        result = invoke(machine, call.args[0], Call([result, value]))
+    return result
+
+
+@models("builtins", "len")
+def _length(machine: Machine, call: Call) -> Any:
+    value = call.get(0)
+    return len(value) if isinstance(value, (str, *CONTAINERS)) and not is_vague(value) else Unknown()
+
+
+@models("builtins", "bool")
+def _bool(machine: Machine, call: Call) -> Any:
+    return Unknown() if (answer := truth(call.get(0))) is None else answer
+
+
+@models("os", "fspath")
+@models("builtins", "str")
+def _text(machine: Machine, call: Call) -> Any:
+    return formatted(call.get(0, default="")) if len(call.args) < 2 else MISSING
+
+
+@models("json", "dumps")
+@models("builtins", "repr")
+def _shown(machine: Machine, call: Call) -> Any:
+    return Unknown("", marks_of(call.get(0)))
+
+
+@models("textwrap", "dedent")
+def _dedent(machine: Machine, call: Call) -> Any:
+    return from_text(textwrap.dedent(text_of(call.get(0))), call.args)
+
+
+@models("sqlalchemy", "text sql.text")
+@models("psycopg2", "sql.SQL")
+@models("contextlib", "closing")
+def _same(machine: Machine, call: Call) -> Any:
+    return call.get(0)
+
+
+@models("typing", "cast")
+def _cast(machine: Machine, call: Call) -> Any:
+    return call.get(1)
+
+
+@models("builtins", "isinstance")
+def _is_instance(machine: Machine, call: Call) -> Any:
+    value, kinds = call.get(0), call.get(1)
+    answers = {_is_of(value, kind) for kind in (kinds if isinstance(kinds, tuple) else (kinds,))}
+    return True if True in answers else Unknown() if None in answers else False
+
+
+def _is_of(value: Any, kind: Any) -> bool | None:
+    if isinstance(kind, Class) and isinstance(value, (Instance, *SCALARS, *CONTAINERS)):
+        return isinstance(value, Instance) and kind in value.cls.lineage
+    builtin = _TYPES.get(kind.name) if isinstance(kind, Unknown) else None
+    # A tuple or a set of unknown members is kept as a vague list.
+    if builtin and isinstance(value, SCALARS + CONTAINERS) and not (is_vague(value) and isinstance(value, list)):
+        return isinstance(value, builtin)
+    return None
+
+
+@models("builtins", "getattr")
+def _getattr(machine: Machine, call: Call) -> Any:
+    owner, name = call.get(0), call.get(1)
+    return (
+        attribute(machine, owner, name) if isinstance(name, str) and isinstance(owner, Thing | Unknown) else Unknown()
+    )
+
+
+@models("builtins", "setattr")
+def _setattr(machine: Machine, call: Call) -> Any:
+    owner, name = call.get(0), call.get(1)
+    if isinstance(owner, Thing) and isinstance(name, str):
+        owner.assign(machine, name, call.get(2))
+    else:
+        machine.frame.scope.module.scope.names.vague = True
+        release(call.args)
+        blur(owner.names if isinstance(owner, Instance) else None)
+
+
+@models("builtins", "globals")
+def _globals(machine: Machine, call: Call) -> Entries:
+    return machine.frame.scope.module.scope.names
+
+
+@models("builtins", "locals vars")
+def _locals(machine: Machine, call: Call) -> Any:
+    return Unknown() if call.args else machine.frame.scope.names
+
+
+@models("builtins", "exec eval")
+def _execute(machine: Machine, call: Call) -> Any:
+    machine.frame.scope.module.scope.names.vague = True
+    machine.workshop.lose_track(machine)
+    return Unknown()
+
+
+@models("builtins", "super")
+def _super(machine: Machine, call: Call) -> Any:
+    frame = machine.frame
+    return Super(frame.subject, frame.owner) if isinstance(frame.subject, Instance) and frame.owner else Unknown()
+
+
+@models("functools", "partial")
+def _partial(machine: Machine, call: Call) -> Any:
+    return Partial(call.args.pop(0), call) if call.args else MISSING
+
+
+@models("builtins", "staticmethod")
+def _static(machine: Machine, call: Call) -> Any:
+    if isinstance(function := call.get(0), Function):
+        function.kind = "staticmethod"
+    return function
+
+
+@models("copy", "copy deepcopy")
+def _copy(machine: Machine, call: Call) -> Any:
+    def deep(value: Any) -> Any:
+        machine.spend(1)
+        copied = containers.copy(machine, value)
+        for key in list(copied) if isinstance(copied, dict) else range(len(copied)) if isinstance(copied, list) else ():
+            copied[key] = deep(copied[key])
+        return copied
+
+    return MISSING if isinstance(call.get(0), Thing) else deep(call.get(0))
+
+
+@models("dataclasses", "field")
+@models("pydantic", "Field")
+def _field(machine: Machine, call: Call) -> Any:
+    default = call.get(None, "default", default=MISSING)
+    return default if isinstance(default, SCALARS) else Unknown()
+
+
+@models("random", "shuffle")
+def _shuffle(machine: Machine, call: Call) -> None:
+    blur(call.get(0))
+
+
+@models("importlib", "import_module")
+def _import(machine: Machine, call: Call) -> Any:
+    name = call.get(0, "name")
+    return import_module(machine, name) if isinstance(name, str) and name[:1].isalpha() else Unknown()
+
+
+@models("os", "_exit")
+@models("sys", "exit")
+@models("builtins", "exit quit")
+def _exit(machine: Machine, call: Call) -> Any:
+    machine.fail("SystemExit", text_of(call.get(0, default="")) if is_plain(call.args) else "")
+    raise Raised("SystemExit")
+
+
+@models("google.cloud.bigquery", "LoadJobConfig job.LoadJobConfig")
+def _load_job(machine: Machine, call: Call) -> Unknown:
+    """Its text is its write disposition."""
+    given = call.get(None, "write_disposition")
+    return Unknown("", text=given if isinstance(given, str) else None)

@@ -1,0 +1,116 @@
+"""Dates, time zones, and the calls that give another value each time."""
+
+import re
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from functools import partial
+from typing import Any
+
+from dagqa.source.library.registry import MODELS, models
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.operators import REFUSALS
+from dagqa.source.python.values import MISSING, Call, Mark, Unknown, is_plain
+
+_CLOCK = re.compile(
+    r"datetime\.(?:datetime|date)\.(?:now|utcnow|today)|time\.time(?:_ns)?|arrow\.(?:utc)?now"
+    r"|pendulum\.(?:DateTime\.)?(?:now|today|yesterday|tomorrow|utcnow)|pandas\.Timestamp\.(?:now|today|utcnow)"
+    r"|airflow\.(?:\w+\.)*(?:timezone\.utcnow|timezone\.datetime\.(?:utc)?now|days_ago)"
+)
+_CLOCK_BY_DEFAULT = {"time.strftime": 1, "time.gmtime": 0, "time.localtime": 0, "time.ctime": 0}
+_RANDOM = re.compile(
+    r"uuid\.uuid[1467]|secrets\.\w+|os\.urandom"
+    r"|(?:numpy\.)?random\.(?:random|randint|randrange|choices?|sample|uniform|getrandbits|rand|randn)"
+)
+_TEMPORARY = re.compile(r"tempfile\.(?!gettempdir)\w+")
+_METHODS = {"strftime", "isoformat", "date", "replace", "weekday", "isoweekday", "total_seconds"}
+_SEEDED = "random.seed"
+
+
+def varying_result(machine: Machine, name: str, call: Call) -> Any:
+    kind: Any = None
+    if _CLOCK.fullmatch(name) or len(call.args) == _CLOCK_BY_DEFAULT.get(name):
+        kind = "clock"
+    elif name.endswith(_SEEDED) and call.values():
+        machine.used.add(_SEEDED + "()")
+    elif _RANDOM.fullmatch(name) and not ("random." in name and _SEEDED + "()" in machine.used):
+        kind = "random"
+    elif _TEMPORARY.fullmatch(name) and machine.task:
+        kind = "temporary"
+    if kind is None:
+        return MISSING
+    shown = name.rpartition(".")[2] if name.endswith("days_ago") else ".".join(name.split(".")[-2:])
+    return Unknown(f"{name}()", frozenset({Mark(kind, machine.place, (f"{shown}()",))}))
+
+
+def _construct(kind: type, machine: Machine, call: Call) -> Any:
+    if call.open or not is_plain(call.values()):
+        return MISSING
+    try:
+        return kind(*call.args, **call.kwargs)
+    except (ValueError, TypeError) as error:
+        # pendulum's and Airflow's own functions take more than these classes do.
+        if isinstance(error, ValueError):
+            machine.fail("ValueError", str(error))
+    except OverflowError:
+        pass
+    return MISSING
+
+
+MODELS.update(
+    {f"datetime.{kind.__name__}": partial(_construct, kind) for kind in (datetime, date, timedelta, timezone)}
+)
+MODELS["pendulum.duration"] = lambda machine, call: MISSING if call.args else _construct(timedelta, machine, call)
+
+
+@models("airflow", "utils.timezone.datetime sdk.timezone.datetime")
+@models("pendulum", "datetime")
+def _aware(machine: Machine, call: Call) -> Any:
+    zone = call.kwargs.pop("tz", call.kwargs.get("tzinfo", UTC))
+    if isinstance(zone, str):
+        machine.frame.line = call.places.get("tz", machine.place).line
+        zone = _zone(machine, Call([zone]))
+    call.kwargs["tzinfo"] = zone if isinstance(zone, tzinfo | None) else Unknown()
+    return _construct(datetime, machine, call)
+
+
+@models("datetime", "datetime.fromisoformat")
+def _from_text(machine: Machine, call: Call) -> Any:
+    try:
+        return datetime.fromisoformat(call.get(0))
+    except (ValueError, TypeError):
+        return MISSING
+
+
+@models("datetime", "datetime.strptime")
+def _from_format(machine: Machine, call: Call) -> Any:
+    try:
+        return datetime.strptime(call.get(0), call.get(1))
+    except (ValueError, TypeError, re.error):
+        return MISSING
+
+
+@models("zoneinfo", "ZoneInfo")
+@models("pendulum", "timezone tz.timezone Timezone tz.timezone.Timezone")
+def _zone(machine: Machine, call: Call) -> Any:
+    name = call.get(0)
+    if not isinstance(name, str):
+        return MISSING
+    if name.upper() == "UTC":
+        return UTC
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        # With no time zone database here, nothing can be said.
+        if zoneinfo.available_timezones():
+            machine.fail("InvalidTimezone", name)
+        return MISSING
+
+
+def method(value: date | timedelta, name: str, call: Call) -> Any:
+    if name not in _METHODS or call.open or not is_plain(call.values()):
+        return MISSING
+    try:
+        return getattr(value, name)(*call.args, **call.kwargs)
+    except REFUSALS:
+        return MISSING

@@ -1,0 +1,44 @@
+"""Picks the files that could share a DAG id, a loop or a `@dag` function with given ones, without reading them all."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import PurePosixPath
+
+from dagqa.facts.parsing import FileFacts
+from dagqa.facts.source import SourceFacts
+from dagqa.project import Project
+from dagqa.source.files import read_bytes
+
+Pair = tuple[FileFacts, SourceFacts]
+
+_LINKS = ("trigger_dag_id", "external_dag_id")
+_MAKES_A_DAG = re.compile(rb"DAG\(|@dag\b")
+_STATES_ITS_ID = re.compile(
+    rb"""(?:DAG|@dag)\(\s*(?:dag_id\s*=\s*)?(["'])[\w.-]+\1\s*[,)]|@dag\b(?![^@]*?(?:dag_id|\*\*))(?:\(\s*(?:\w+\s*=|\))|\s*\n)"""
+)
+_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
+_MAKES_LINKS = re.compile(rb"Asset|Dataset|outlets|_dag_id")
+
+
+def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[[str], Pair]) -> dict[str, Pair]:
+    found = {path: read(path) for path in paths}
+    others = {path: read_bytes(f"{project.root}/{path}") or b"" for path in project.files if path not in found}
+    local = {
+        step.removesuffix(".py").encode() for path in (*project.files, *project.skipped) for step in path.split("/")
+    }
+    local = (local | {b"include", b"plugins"}) - {b"airflow"}
+    linked = any(_has_links(facts) for facts, _ in found.values())
+    words = {dag.dag_id.encode() for facts, _ in found.values() for dag in facts.dags}
+    words |= {PurePosixPath(path).stem.encode() for path, (_, source) in found.items() if source.uncalled}
+    for path, content in others.items():
+        # Only a file that spells out the id of each of its DAGs can be judged by its text.
+        stated = len(_STATES_ITS_ID.findall(content)) == len(_MAKES_A_DAG.findall(content)) > 0
+        may_link = linked and (_MAKES_LINKS.search(content) or not local.isdisjoint(_IMPORT.findall(content)))
+        if not stated or may_link or any(word in content for word in words):
+            found[path] = read(path)
+    return found
+
+
+def _has_links(facts: FileFacts) -> bool:
+    tasks = (task for dag in facts.dags for task in dag.tasks)
+    return any(task.outlets or any(name in task.arguments for name in _LINKS) for task in tasks)

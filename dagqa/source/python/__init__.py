@@ -1,0 +1,1 @@
+"""Python itself: a bounded interpreter over values that may be unknown."""

@@ -1,0 +1,168 @@
+"""Attributes, items and elements of any value, and assignment to any target."""
+
+import ast
+import re
+from datetime import date, time, timedelta
+from pathlib import PurePosixPath
+from typing import Any
+
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.values import (
+    MISSING,
+    SCALARS,
+    Entries,
+    Items,
+    Mark,
+    Native,
+    Thing,
+    Unknown,
+    derived_marks,
+    is_plain,
+    is_vague,
+    join,
+    release,
+)
+
+_MAX_NAME = 200
+_FIELDS = re.compile(r"year|month|day|hour|minute|second|tzinfo|days|seconds|name|stem|suffix|parent|parts")
+_STEADY = {"tzinfo", "tz", "timezone", "timezone_name"}
+
+
+def attribute(machine: Machine, value: Any, name: str) -> Any:
+    if isinstance(value, Thing):
+        return value.attribute(machine, name)
+    if isinstance(value, Unknown):
+        full = f"{value.name[-_MAX_NAME:]}.{name}"
+        if not value.marks and value.text is None:
+            return machine.workshop.constant(machine, full)
+        return Unknown(full, frozenset() if name in _STEADY else derived_marks(value))
+    if isinstance(value, date | time | timedelta | PurePosixPath):
+        if name == "parents" and isinstance(value, PurePosixPath):
+            return tuple(value.parents)
+        if _FIELDS.fullmatch(name):
+            return getattr(value, name, Unknown())
+    from dagqa.source.library import call_method
+
+    return Native(lambda machine, call: call_method(machine, value, name, call))
+
+
+def is_key(value: Any) -> bool:
+    """Whether looking it up gives the answer that Python would."""
+    if isinstance(value, tuple):
+        return all(map(is_key, value))
+    return isinstance(value, SCALARS) and not isinstance(value, slice)
+
+
+def lookup(entries: dict[Any, Any], key: Any, default: Any) -> Any:
+    found = entries.get(key, MISSING) if is_key(key) or isinstance(key, Thing | Unknown) else MISSING
+    if found is not MISSING:
+        return found
+    if is_key(key) and not is_vague(entries) and all(map(is_key, entries)):
+        return default
+    if not is_key(key):
+        release(entries)
+    return Unknown()
+
+
+def item(machine: Machine, value: Any, key: Any) -> Any:
+    if isinstance(value, Thing):
+        return value.item(machine, key)
+    if isinstance(value, dict):
+        return lookup(value, key, Unknown())
+    if isinstance(value, Unknown):
+        return field_of(machine, value, key)
+    if isinstance(key, int | slice) and not is_vague(value):
+        try:
+            return machine.own(value[key])
+        except (IndexError, TypeError, ValueError):
+            return Unknown()
+    release(value)
+    return Unknown("", derived_marks(key))
+
+
+def field_of(machine: Machine, value: Unknown, key: Any) -> Any:
+    if value.name == "os.environ" and key == "AIRFLOW_HOME":
+        return str(machine.importer.deployment.home)
+    marks = derived_marks(value)
+    if isinstance(key, str):
+        marks |= {Mark(mark.kind, mark.place, (*mark.names, key)) for mark in value.marks if mark.kind == "variable"}
+    return Unknown(f"{value.name[-_MAX_NAME:]}[]", marks)
+
+
+def elements(machine: Machine, value: Any) -> Any:
+    """A sequence of what iterating gives, which may be vague, or an unknown."""
+    if isinstance(value, Thing):
+        return value.elements(machine)
+    if isinstance(value, list | tuple | range | str):
+        return value
+    if isinstance(value, dict):
+        return machine.own(list(value), is_vague(value))
+    if isinstance(value, set):
+        return machine.own(sorted(value, key=str) if is_plain(value) else list(value), is_vague(value))
+    return value if isinstance(value, Unknown) else Unknown()
+
+
+def assign(machine: Machine, target: ast.expr, value: Any) -> None:
+    if isinstance(target, ast.Name):
+        assign_name(machine, target.id, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        _unpack(machine, target.elts, value)
+    elif isinstance(target, ast.Attribute):
+        owner = machine.evaluate(target.value)
+        if isinstance(owner, Thing):
+            owner.assign(machine, target.attr, value)
+        else:
+            release(value)
+    elif isinstance(target, ast.Subscript):
+        set_item(machine, machine.evaluate(target.value), machine.evaluate(target.slice), value)
+
+
+def assign_name(machine: Machine, name: str, value: Any) -> None:
+    scope = machine.frame.scope
+    if name in scope.outer:
+        machine.store(scope.outer[name].names, name, value)
+    else:
+        scope.names[name] = value
+
+
+def set_item(machine: Machine, owner: Any, key: Any, value: Any) -> None:
+    if isinstance(owner, Entries):
+        if not is_key(key):
+            owner.vague = True
+            key = key if isinstance(key, Thing | Unknown) else Unknown()
+        if key not in owner and owner.region != machine.region and is_plain(value):
+            owner.vague, value = True, Unknown()
+        machine.store(owner, key, value)
+        if owner.places is not None:
+            owner.places[key] = machine.place
+    elif isinstance(owner, Items) and isinstance(key, int) and -len(owner) <= key < len(owner):
+        owner[key] = value if owner.region == machine.region else join(owner[key], value)
+    else:
+        blur(owner)
+        release(value)
+
+
+def blur(value: Any) -> None:
+    """Forget what a list or a dict holds, after a change that cannot be followed."""
+    if isinstance(value, Entries):
+        release(value)
+        value.update({key: Unknown() for key in value})
+        value.vague = True
+    elif hasattr(value, "vague"):
+        release(value)
+        value.clear()
+        value.vague = True
+
+
+def _unpack(machine: Machine, targets: list[ast.expr], value: Any) -> None:
+    known = elements(machine, value)
+    star = next((index for index, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    values = None if isinstance(known, Unknown | range) or is_vague(known) else list(known)
+    if values is not None and star is not None and len(values) >= len(targets) - 1:
+        end = len(values) - (len(targets) - star - 1)
+        values[star:end] = [machine.own(values[star:end])]
+    if values is None or len(values) != len(targets):
+        release(value)
+        values = [Unknown("", derived_marks(value)) for _ in targets]
+    for target, each in zip(targets, values, strict=True):
+        assign(machine, target.value if isinstance(target, ast.Starred) else target, each)

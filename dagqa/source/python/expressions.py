@@ -1,0 +1,283 @@
+"""Names, literals, comprehensions and calls."""
+
+import ast
+import builtins
+from functools import reduce
+from typing import Any
+
+from dagqa.findings import Place
+from dagqa.source.library import call_method
+from dagqa.source.python.access import assign, attribute, blur, elements, is_key, item
+from dagqa.source.python.control import repeat
+from dagqa.source.python.machine import Machine, Scope, handles
+from dagqa.source.python.objects import Function, invoke
+from dagqa.source.python.operators import formatted
+from dagqa.source.python.values import (
+    MAX_PARTS,
+    Call,
+    Entries,
+    Items,
+    Thing,
+    Unknown,
+    concatenate,
+    is_vague,
+    join,
+    marks_of,
+    release,
+    truth,
+)
+
+_BUILTINS = {*vars(builtins), "__builtins__", "__spec__", "__loader__", "__path__", "__annotations__", "__qualname__"}
+_STOPS_EARLY = ("next", "any", "all")
+
+
+@handles(ast.Constant)
+def _constant(machine: Machine, node: ast.Constant) -> Any:
+    return Unknown() if node.value is ... or isinstance(node.value, complex) else node.value
+
+
+@handles(ast.Name)
+def _name(machine: Machine, node: ast.Name) -> Any:
+    name = node.id
+    scope: Scope | None = machine.frame.scope
+    while scope:
+        if name in scope.names:
+            value = scope.names[name]
+            if type(value) is Unknown and machine.task is None:
+                machine.used.add(value.name)
+            return value
+        scope = scope.parent
+    if name in _BUILTINS:
+        return Unknown(f"builtins.{name}")
+    module = machine.frame.scope.module
+    if not module.scope.names.vague and machine.frame.scope is module.scope:
+        machine.frame.line = node.lineno
+        machine.fail("NameError", f"name '{name}' is not defined")
+    star = module.scope.names.get("*")
+    return Unknown(f"{star}.{name}" if star else "")
+
+
+@handles(ast.Attribute)
+def _attribute(machine: Machine, node: ast.Attribute) -> Any:
+    return attribute(machine, machine.evaluate(node.value), node.attr)
+
+
+@handles(ast.Subscript)
+def _subscript(machine: Machine, node: ast.Subscript) -> Any:
+    return item(machine, machine.evaluate(node.value), machine.evaluate(node.slice))
+
+
+@handles(ast.Slice)
+def _slice(machine: Machine, node: ast.Slice) -> Any:
+    bounds = [machine.evaluate(bound) if bound else None for bound in (node.lower, node.upper, node.step)]
+    return slice(*bounds) if all(isinstance(bound, int | None) for bound in bounds) else Unknown()
+
+
+def _spread(machine: Machine, nodes: list[ast.expr]) -> tuple[list[Any], bool]:
+    """The values, and whether a star may add others."""
+    values: list[Any] = []
+    vague = False
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            known = elements(machine, machine.evaluate(node.value))
+            listed = not isinstance(known, Unknown) and len(known[: MAX_PARTS + 1]) <= MAX_PARTS
+            values += known if listed else ()
+            vague |= not listed or is_vague(known)
+        else:
+            values.append(machine.evaluate(node))
+    return values, vague
+
+
+@handles(ast.List, ast.Tuple, ast.Set)
+def _sequence(machine: Machine, node: ast.List | ast.Tuple | ast.Set) -> Any:
+    values, vague = _spread(machine, node.elts)
+    if isinstance(node, ast.Set) and all(map(is_key, values)):
+        return machine.own(set(values), vague)
+    return tuple(values) if isinstance(node, ast.Tuple) and not vague else machine.own(values, vague)
+
+
+@handles(ast.Dict)
+def _dict(machine: Machine, node: ast.Dict) -> Entries:
+    entries: Entries = machine.own({})
+    entries.places = places = {}
+    for key_node, value_node in zip(node.keys, node.values, strict=True):
+        key = machine.evaluate(key_node) if key_node else None
+        value = machine.evaluate(value_node)
+        if key_node:
+            _put(entries, key, value)
+            if isinstance(key, str):
+                places[key] = Place(machine.frame.path, key_node.lineno)
+            continue
+        if not isinstance(value, Entries) or value.vague:
+            blur(entries)
+        if isinstance(value, Entries):
+            entries.update(value)
+            places.update(value.places or {})
+    return entries
+
+
+def _put(entries: Entries, key: Any, value: Any) -> None:
+    if not is_key(key):
+        entries.vague = True
+        key = key if isinstance(key, Thing | Unknown) else Unknown()
+    entries[key] = value
+
+
+@handles(ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
+def _comprehension(machine: Machine, node: ast.ListComp | ast.DictComp, runs_out: bool = True) -> Any:
+    frame, region = machine.frame, machine.region
+    results: Items = machine.own([])
+
+    def descend(depth: int) -> None:
+        if depth == len(node.generators):
+            parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+            results.append([machine.evaluate(part) for part in parts])
+            results.vague |= machine.region != region
+            return
+        generator = node.generators[depth]
+
+        def body(element: Any) -> None:
+            assign(machine, generator.target, element)
+            answers = {truth(machine.evaluate(test)) for test in generator.ifs}
+            if answers <= {True}:
+                descend(depth + 1)
+            elif False not in answers:
+                with machine.maybe():
+                    descend(depth + 1)
+
+        repeat(machine, machine.evaluate(generator.iter), body, runs_out)
+
+    outer = frame.scope, frame.closure
+    frame.scope = frame.closure = Scope(frame.scope.module, frame.scope, region)
+    try:
+        descend(0)
+    finally:
+        frame.scope, frame.closure = outer
+    if isinstance(node, ast.DictComp):
+        entries = machine.own({}, results.vague)
+        for key, value in results:
+            _put(entries, key, value)
+        return entries
+    values = [value for (value,) in results]
+    if isinstance(node, ast.SetComp):
+        return machine.own(set(values), results.vague) if all(map(is_key, values)) else machine.own(values, True)
+    return machine.own(values, results.vague)
+
+
+@handles(ast.JoinedStr)
+def _f_string(machine: Machine, node: ast.JoinedStr) -> Any:
+    return concatenate([machine.evaluate(part) for part in node.values])
+
+
+@handles(ast.FormattedValue)
+def _field(machine: Machine, node: ast.FormattedValue) -> Any:
+    spec = machine.evaluate(node.format_spec) if node.format_spec else ""
+    return formatted(machine.evaluate(node.value), spec, quoted=node.conversion in (ord("r"), ord("a")))
+
+
+@handles(ast.BoolOp)
+def _boolean(machine: Machine, node: ast.BoolOp) -> Any:
+    stops_on = isinstance(node.op, ast.Or)
+    possible: list[Any] = []
+    for operand in node.values:
+        if possible:
+            with machine.maybe():
+                value = machine.evaluate(operand)
+        else:
+            value = machine.evaluate(operand)
+        answer = truth(value)
+        if answer is stops_on and (not stops_on or not possible):
+            return value  # `unknown and False` is false either way.
+        if answer is None or answer is stops_on or operand is node.values[-1]:
+            possible.append(value)
+        if answer is stops_on:
+            break
+    return reduce(join, possible)
+
+
+@handles(ast.IfExp)
+def _conditional(machine: Machine, node: ast.IfExp) -> Any:
+    decided = truth(machine.evaluate(node.test))
+    if decided is not None:
+        return machine.evaluate(node.body if decided else node.orelse)
+    with machine.maybe():
+        first = machine.evaluate(node.body)
+    with machine.maybe():
+        return join(first, machine.evaluate(node.orelse))
+
+
+@handles(ast.NamedExpr)
+def _walrus(machine: Machine, node: ast.NamedExpr) -> Any:
+    value = machine.evaluate(node.value)
+    assign(machine, node.target, value)
+    return value
+
+
+@handles(ast.Lambda)
+def _lambda(machine: Machine, node: ast.Lambda) -> Function:
+    return Function(machine, node)
+
+
+@handles(ast.Await)
+def _await(machine: Machine, node: ast.Await) -> Any:
+    return machine.evaluate(node.value)
+
+
+@handles(ast.Yield, ast.YieldFrom)
+def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom) -> Unknown:
+    """A generator is run at once, and gives the list of what it yields."""
+    frame = machine.frame
+    value = machine.evaluate(node.value) if node.value else None
+    yielded: Items = machine.own([]) if frame.yielded is None else frame.yielded
+    frame.yielded = yielded
+    known = elements(machine, value) if isinstance(node, ast.YieldFrom) else [value]
+    yielded += [Unknown()] if isinstance(known, Unknown | range) else known
+    yielded.vague |= isinstance(known, Unknown | range) or is_vague(known)
+    yielded.vague |= machine.region != frame.scope.names.region
+    machine.workshop.lose_track(machine)
+    return Unknown()
+
+
+@handles(ast.Call)
+def _call(machine: Machine, node: ast.Call) -> Any:
+    function, frame = node.func, machine.frame
+    if isinstance(function, ast.Attribute):
+        receiver = machine.evaluate(function.value)
+        call = _arguments(machine, node)
+        # Python gives a method call the line of the method's name.
+        frame.line = function.end_lineno or node.lineno
+        if isinstance(receiver, Thing):
+            return invoke(machine, receiver.attribute(machine, function.attr), call)
+        return call_method(machine, receiver, function.attr, call)
+    callee = machine.evaluate(function)
+    if isinstance(function, ast.Name) and function.id in _STOPS_EARLY and node.args:
+        first = node.args[0]
+        if isinstance(first, ast.GeneratorExp):
+            call = Call([_comprehension(machine, first, False), *_spread(machine, node.args[1:])[0]])  # type: ignore[arg-type]
+            return invoke(machine, callee, call)
+    call = _arguments(machine, node)
+    frame.line = node.lineno
+    return invoke(machine, callee, call)
+
+
+def _arguments(machine: Machine, node: ast.Call) -> Call:
+    call = Call()
+    call.args, call.open = _spread(machine, node.args)
+    if call.open:
+        # What follows a star of unknown length has no known position.
+        star = next(index for index, argument in enumerate(node.args) if isinstance(argument, ast.Starred))
+        release(call.args[star:])
+        call.args[star:] = [Unknown("", marks_of(value)) for value in call.args[star:]]
+    path = machine.frame.path
+    for keyword in node.keywords:
+        value = machine.evaluate(keyword.value)
+        if keyword.arg:
+            call.kwargs[keyword.arg] = value
+            call.places[keyword.arg] = Place(path, keyword.lineno)
+        elif isinstance(value, Entries):
+            call.kwargs.update({key: each for key, each in value.items() if isinstance(key, str)})
+            call.places.update(value.places or {})
+            call.open |= value.vague
+        else:
+            call.open = True
+    return call

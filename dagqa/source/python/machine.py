@@ -1,0 +1,234 @@
+"""The state of the interpreter, and what keeps it bounded."""
+
+import ast
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dagqa.facts.parsing import Effect, EffectKind, Failure
+from dagqa.facts.source import TaskSource
+from dagqa.findings import Place, Trace
+from dagqa.source.python.values import MAX_LENGTH, MISSING, Entries, Items, Marks, Members, Unknown, join
+
+if TYPE_CHECKING:
+    from dagqa.source.authoring.workshop import Workshop
+    from dagqa.source.python.modules import Importer, Module
+
+MAX_DEPTH = 24
+PARSE_STEPS = 800_000
+# Steps differ in cost. This stops a file that spends all of its own on the dearest.
+_PROCESSOR_SECONDS = 10
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+HANDLERS: dict[type, Callable[["Machine", Any], Any]] = {}
+
+
+def handles(*kinds: type[ast.AST]) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+class Flow(Enum):
+    """How a block is left, other than by its end."""
+
+    CONTINUE = 1
+    BREAK = 2
+    RETURN = 3
+
+
+class Raised(Exception):
+    """The code that is read raises here. `error` is the exception's class."""
+
+    def __init__(self, error: str) -> None:
+        self.error = error
+
+
+class Exhausted(Exception):
+    """The budget of steps is spent."""
+
+
+class Scope:
+    __slots__ = ("module", "names", "outer", "parent")
+
+    def __init__(self, module: "Module", parent: "Scope | None", region: int) -> None:
+        self.module = module
+        self.parent = parent
+        self.names = Entries()
+        self.names.region = region
+        self.outer: dict[str, Scope] = {}
+        """The scopes of names that are declared global or nonlocal."""
+
+    def holder(self, name: str) -> "Scope | None":
+        scope: Scope | None = self
+        while scope and name not in scope.names:
+            scope = scope.parent
+        return scope
+
+
+class Frame:
+    __slots__ = ("closure", "left", "line", "owner", "path", "returned", "scope", "subject", "yielded")
+
+    def __init__(self, scope: Scope, line: int = 1) -> None:
+        self.scope = scope
+        self.closure = scope
+        """What a function that is defined here can see. It differs from `scope` in a class body."""
+        self.path = scope.module.path
+        self.line = line
+        self.left: set[Flow] = set()
+        """The ways in which it may have been left already."""
+        self.returned: list[Any] = []
+        self.yielded: Items | None = None
+        self.owner: Any = None
+        self.subject: Any = None
+        """For a method, `owner` is its class and `subject` its first argument."""
+
+
+class Machine:
+    """Reads one DAG file. A region is a stretch of code that runs entirely or not at all; region 0 surely runs."""
+
+    def __init__(self, importer: "Importer", workshop: "Workshop") -> None:
+        self.importer = importer
+        self.workshop = workshop
+        self.frames: list[Frame] = []
+        self.frame: Frame
+        self.steps = self._next_look = PARSE_STEPS
+        self._deadline = time.thread_time() + _PROCESSOR_SECONDS
+        self.region = 0
+        self._regions = 0
+        self.branches = 0
+        """How many undecided branches are around the current line."""
+        self.guards = 0
+        """How many `try` blocks are."""
+        self.recovering = 0
+        """How many `except` blocks are. They seldom run, so nothing in them is reported."""
+        self.passes = 1
+        """How often the loops of known length run the current line."""
+        self.loop_branches: int | None = None
+        """`branches` at the top of the innermost loop."""
+        self.open_loops = 0
+        """How many of the `branches` are only loops of unknown length."""
+        self.cuts = 0
+        """How many loops were too long to follow."""
+        self.effects: dict[Effect, None] = {}
+        self.failures: list[Failure] = []
+        self.used: set[str] = set()
+        """The names from outside the project that parsing uses."""
+        self.masked: Marks = frozenset()
+        self.task: TaskSource | None = None
+        """Set while the code of a task is read, and not what runs at parse time."""
+
+    def begin(self, task: TaskSource, steps: int) -> None:
+        """Start on the code of a task, whatever state the last reading ended in."""
+        self.task, self.steps, self.frames, self.passes, self.loop_branches = task, steps, [], 1, None
+        self._next_look = steps
+        self.branches = self.guards = self.recovering = self.open_loops = 0
+        self.new_region()
+
+    def evaluate(self, node: ast.AST) -> Any:
+        self.steps -= 1
+        handler = HANDLERS.get(type(node))
+        return handler(self, node) if handler else Unknown()
+
+    def run(self, block: list[ast.stmt]) -> Flow | None:
+        frame = self.frame
+        for statement in block:
+            self.spend(1)
+            frame.line = statement.lineno
+            handler = HANDLERS.get(type(statement))
+            if handler and (flow := handler(self, statement)):
+                return flow  # type: ignore[no-any-return]
+        return None
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < self._next_look:
+            self._next_look = max(0, self.steps - 200)
+            if self.steps < 0 or time.thread_time() > self._deadline:
+                raise Exhausted
+
+    @property
+    def is_tired(self) -> bool:
+        """Most steps are spent. Loops are cut short from here on, so that the rest of the file is still read."""
+        return self.task is None and self.steps < PARSE_STEPS // 4
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[Frame]:
+        region = self.region
+        self.frames.append(frame)
+        self.frame = frame
+        try:
+            yield frame
+        finally:
+            self.frames.pop()
+            self.frame = self.frames[-1] if self.frames else frame
+            self.region = region
+
+    def new_region(self) -> None:
+        self._regions += 1
+        self.region = self._regions
+
+    @contextmanager
+    def maybe(self) -> Iterator[None]:
+        """Code that may not run."""
+        region = self.region
+        self.new_region()
+        self.branches += 1
+        try:
+            yield
+        finally:
+            self.branches -= 1
+            self.region = region
+
+    @property
+    def in_branch(self) -> bool:
+        return self.branches > self.open_loops
+
+    @property
+    def may_have_returned(self) -> bool:
+        return any(Flow.RETURN in frame.left for frame in self.frames)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.frame.path, self.frame.line)
+
+    @property
+    def trace(self) -> Trace:
+        return tuple(Place(frame.path, frame.line) for frame in self.frames)
+
+    def effect(self, kind: EffectKind, subject: str) -> None:
+        if self.task is None and not self.recovering:
+            self.effects[Effect(kind, subject, self.trace)] = None
+
+    def fail(self, error: str, message: str, subject: str | None = None) -> None:
+        """The current line raises. It is a failure of the file when it surely runs and nothing can catch it."""
+        if self.task is None and self.region == 0 and not self.guards:
+            kinds: dict[str, Any] = {"ImportError": "import", "ModuleNotFoundError": "import", "SystemExit": "exit"}
+            self.failures.append(Failure(kinds.get(error, "exception"), error, message, self.trace, subject))
+
+    def own(self, value: Any, vague: bool = False) -> Any:
+        """Make a value that Python itself has built one of the interpreter's."""
+        kind = _OWN.get(type(value))
+        if kind:
+            self.steps -= len(value) // 16
+            value = kind(value)
+            value.region = self.region
+            value.vague = vague
+        return Unknown() if isinstance(value, str | bytes | list | tuple) and len(value) > MAX_LENGTH else value
+
+    def store(self, entries: Entries, key: Any, value: Any) -> None:
+        """Set a key or an attribute, allowing for the case that this line does not run."""
+        if entries.region != self.region:
+            old = entries.get(key, MISSING)
+            if old is not MISSING:
+                value = join(old, value)
+            else:
+                entries.vague = True
+        entries[key] = value
+
+
+_OWN: dict[type, Any] = {list: Items, dict: Entries, set: Members}

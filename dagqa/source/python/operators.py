@@ -1,0 +1,208 @@
+"""Arithmetic, comparison and formatting. Python's own operations are used where the result stays small."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Any
+
+from dagqa.source.python.access import is_key
+from dagqa.source.python.machine import Machine, handles
+from dagqa.source.python.values import (
+    MAX_LENGTH,
+    MISSING,
+    Thing,
+    Unknown,
+    concatenate,
+    derived_marks,
+    is_plain,
+    is_vague,
+    marks_of,
+    release,
+    truth,
+    varying,
+)
+
+REFUSALS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "Pow": operator.pow,
+    "BitOr": operator.or_,
+    "BitAnd": operator.and_,
+}
+_ORDER: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_MAX_BITS = 256
+_PERCENT = re.compile(r"(%(?:\((\w+)\))?[-+ #0]?\d{0,3}(?:\.\d{1,2})?[a-zA-Z%])")
+_WIDE = re.compile(r"\d{4}")
+
+
+def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
+    for one, other, reflected in ((left, right, False), (right, left, True)):
+        if isinstance(one, Thing) and (result := one.operate(machine, name, other, reflected)) is not MISSING:
+            return result
+    if name in ("RShift", "LShift"):
+        return machine.workshop.shift(machine, name, left, right)
+    result = _on_text(name, left, right)
+    if result is MISSING:
+        result = _on_known(machine, name, left, right)
+    if result is not MISSING:
+        return result
+    release([left, right])
+    # One moment less another is a duration, which names no data.
+    elapsed = name == "Sub" and varying(left) and varying(right)
+    return Unknown() if elapsed else Unknown("", derived_marks([left, right]))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, Unknown) and value.text is not None)
+
+
+def _on_text(name: str, left: Any, right: Any) -> Any:
+    if name == "Add" and (_is_text(left) or _is_text(right)):
+        return concatenate([left, right])
+    if name == "Mod" and isinstance(left, str):
+        return _percent(left, right)
+    if name == "Div" and (isinstance(left, PurePosixPath) or _is_text(left) or _is_text(right)):
+        return MISSING if is_plain(left) and is_plain(right) else concatenate([left, "/", right])
+    return MISSING
+
+
+def _on_known(machine: Machine, name: str, left: Any, right: Any) -> Any:
+    alike = any(isinstance(left, kind) and isinstance(right, kind) for kind in (list, tuple, dict))
+    if name not in _BINARY or not (alike or (is_plain(left) and is_plain(right))) or _too_large(name, left, right):
+        return MISSING
+    if isinstance(right, dict) and is_vague(right):
+        left = {key: Unknown() for key in left} if isinstance(left, dict) else left
+    try:
+        result = _BINARY[name](left, right)
+    except REFUSALS:
+        return MISSING
+    if isinstance(result, int) and result.bit_length() > _MAX_BITS:
+        return MISSING
+    return machine.own(result, is_vague(left) or is_vague(right))
+
+
+def _too_large(name: str, left: Any, right: Any) -> bool:
+    if name == "Pow":
+        return not isinstance(right, int | float) or abs(right) > _MAX_BITS
+    if name == "Mod":
+        return isinstance(left, bytes)
+    sizes = [len(side) if isinstance(side, str | bytes | list | tuple) else None for side in (left, right)]
+    count = right if sizes[1] is None else left
+    return name == "Mult" and isinstance(count, int) and (sizes[0] or sizes[1] or 0) * count > MAX_LENGTH
+
+
+def formatted(value: Any, spec: Any = "", quoted: bool = False) -> Any:
+    """One field of an f-string, of `str.format` or of `%`."""
+    if isinstance(value, Unknown) and not spec and not quoted:
+        return value
+    if is_plain(value) and isinstance(spec, str) and not isinstance(value, set):
+        try:
+            if "%" in spec or not _WIDE.search(spec):
+                return format(repr(value) if quoted else value, spec)
+        except REFUSALS:
+            pass
+    return Unknown("", marks_of(value))
+
+
+def _percent(template: str, given: Any) -> Any:
+    values = iter(given if isinstance(given, tuple) else [given])
+    split = _PERCENT.split(template)
+    pieces = split[:1]
+    for field, key, after in zip(split[1::3], split[2::3], split[3::3], strict=True):
+        if field == "%%":
+            pieces += ["%", after]
+            continue
+        value = (
+            (given.get(key, Unknown()) if isinstance(given, dict) else Unknown()) if key else next(values, Unknown())
+        )
+        try:
+            pieces.append(field % ({key: value} if key else (value,)) if is_plain(value) else value)
+        except REFUSALS:
+            pieces.append(Unknown())
+        pieces.append(after)
+    return concatenate(pieces)
+
+
+def equal(left: Any, right: Any) -> bool | None:
+    if is_plain(left) and is_plain(right):
+        return bool(left == right)
+    if left is None or right is None:
+        return _identical(left, right)
+    return True if left is right and isinstance(left, Thing) else None
+
+
+def _identical(left: Any, right: Any) -> bool | None:
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Unknown):
+            return False if other is None and (one.text is not None or varying(one)) else None
+    return left is right
+
+
+def _contains(container: Any, value: Any) -> bool | None:
+    if isinstance(container, str):
+        return value in container if isinstance(value, str) else None
+    if isinstance(container, range):
+        return value in container if isinstance(value, int) else None
+    if not isinstance(container, list | tuple | dict | set) or is_vague(container):
+        return None
+    if is_key(value) and isinstance(container, dict | set):
+        return value in container
+    answers = {equal(value, element) for element in container}
+    return True if True in answers else None if None in answers else False
+
+
+def _compare(kind: type, left: Any, right: Any) -> bool | None:
+    if kind in _ORDER:
+        try:
+            return bool(_ORDER[kind](left, right)) if is_plain(left) and is_plain(right) else None
+        except REFUSALS:
+            return None
+    if kind in (ast.In, ast.NotIn):
+        answer = _contains(right, left)
+    else:
+        answer = equal(left, right) if kind in (ast.Eq, ast.NotEq) else _identical(left, right)
+    return answer if answer is None else answer != (kind in (ast.NotIn, ast.NotEq, ast.IsNot))
+
+
+@handles(ast.Compare)
+def _comparison(machine: Machine, node: ast.Compare) -> Any:
+    values = [machine.evaluate(operand) for operand in (node.left, *node.comparators)]
+    machine.steps -= sum(len(value) // 4 for value in values if isinstance(value, list | tuple))
+    answers = {_compare(type(kind), *values[index : index + 2]) for index, kind in enumerate(node.ops)}
+    return False if False in answers else Unknown() if None in answers else True
+
+
+@handles(ast.BinOp)
+def _binary(machine: Machine, node: ast.BinOp) -> Any:
+    # A long chain, `a >> b >> c`, is a deep tree. It is walked without recursion.
+    chain = [node]
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    value = machine.evaluate(chain[-1].left)
+    for link in reversed(chain):
+        right = machine.evaluate(link.right)
+        machine.frame.line = link.right.lineno
+        value = binary(machine, type(link.op).__name__, value, right)
+    return value
+
+
+@handles(ast.UnaryOp)
+def _unary(machine: Machine, node: ast.UnaryOp) -> Any:
+    value = machine.evaluate(node.operand)
+    if isinstance(node.op, ast.Not):
+        return Unknown() if (answer := truth(value)) is None else not answer
+    if isinstance(node.op, ast.USub) and hasattr(value, "__neg__"):
+        return -value
+    return Unknown("", derived_marks(value))

@@ -1,0 +1,227 @@
+"""The values of the interpreter. Constants stand for themselves, and what the source does not tell is `Unknown`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date, time, timedelta, tzinfo
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from dagqa.facts.source import HOLE, VARYING
+from dagqa.findings import Place
+
+if TYPE_CHECKING:
+    from dagqa.source.python.machine import Machine
+
+SCALARS = (str, int, float, type(None), bytes, date, time, timedelta, tzinfo, PurePosixPath, range, slice)
+CONTAINERS = (list, tuple, dict, set)
+MAX_LENGTH = 1_000_000
+MAX_PARTS = 20_000
+MISSING: Any = object()
+
+
+class Mark(Struct, frozen=True, order=True):
+    """Where a value, or a part of it, comes from."""
+
+    kind: Literal["clock", "random", "variable", "temporary"]
+    place: Place
+    names: tuple[str, ...]
+    """The call; for a Variable, its key and the fields taken from it."""
+
+    @property
+    def varies(self) -> bool:
+        return self.kind in ("clock", "random")
+
+
+Marks = frozenset[Mark]
+NO_MARKS: Marks = frozenset()
+
+
+class Unknown:
+    """`name` says how it was reached from outside the project, as in `requests.Session().get`."""
+
+    __slots__ = ("marks", "name", "text")
+
+    def __init__(self, name: str = "", marks: Marks = NO_MARKS, text: str | None = None) -> None:
+        self.name = name
+        self.marks = marks
+        self.text = text
+        """For a string or a path, the known parts with holes between them."""
+
+
+class Mutable:
+    region = 0
+    """Where it was made. A change made from another region may not happen."""
+    vague = False
+    """It may hold more or less than is listed."""
+
+
+class Items(list[Any], Mutable):
+    pass
+
+
+class Members(set[Any], Mutable):
+    pass
+
+
+class Entries(dict[Any, Any], Mutable):
+    places: dict[Any, Place] | None = None
+
+
+class Call:
+    __slots__ = ("args", "kwargs", "open", "places")
+
+    def __init__(self, args: Iterable[Any] = (), kwargs: dict[str, Any] | None = None) -> None:
+        self.args = list(args)
+        self.kwargs = kwargs or {}
+        self.places: dict[str, Place] = {}
+        self.open = False
+        """It may pass further arguments."""
+
+    def get(self, position: int | None, *names: str, default: Any = None) -> Any:
+        if position is not None and position < len(self.args):
+            return self.args[position]
+        return next((self.kwargs[name] for name in names if name in self.kwargs), Unknown() if self.open else default)
+
+    def values(self) -> list[Any]:
+        return [*self.args, *self.kwargs.values()]
+
+    def extended(self, later: "Call") -> "Call":
+        call = Call(self.args + later.args, self.kwargs | later.kwargs)
+        call.places = self.places | later.places
+        call.open = self.open or later.open
+        return call
+
+
+class Thing:
+    """An object whose behaviour is modelled: a function, a class, a DAG, a task."""
+
+    def attribute(self, machine: "Machine", name: str) -> Any:
+        return Unknown()
+
+    def assign(self, machine: "Machine", name: str, value: Any) -> None:
+        release(value)
+
+    def call(self, machine: "Machine", call: Call) -> Any:
+        release(call.values())
+        return Unknown()
+
+    def operate(self, machine: "Machine", operator: str, other: Any, reflected: bool) -> Any:
+        """`operator` is the name of its class in `ast`."""
+        return MISSING
+
+    def item(self, machine: "Machine", key: Any) -> Any:
+        return Unknown()
+
+    def elements(self, machine: "Machine") -> Any:
+        return Unknown()
+
+    def enter(self, machine: "Machine") -> Any:
+        return self
+
+    def leave(self, machine: "Machine") -> None:
+        pass
+
+    def truth(self) -> bool | None:
+        return True
+
+    def release(self) -> None:
+        """Called when it goes where it cannot be followed."""
+
+
+class Native(Thing):
+    """A function whose effect is modelled."""
+
+    def __init__(self, run: Callable[["Machine", Call], Any]) -> None:
+        self.run = run
+
+    def call(self, machine: "Machine", call: Call) -> Any:
+        return self.run(machine, call)
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """The value and all that it holds. One that is too large, or holds itself, ends with an unknown."""
+    pending = [value]
+    for _ in range(MAX_PARTS):
+        if not pending:
+            return
+        yield (part := pending.pop())
+        if isinstance(part, CONTAINERS):
+            if len(part) + len(pending) > MAX_PARTS:
+                break
+            pending += part
+            if isinstance(part, dict):
+                pending += part.values()
+    yield Unknown()
+
+
+def is_vague(value: Any) -> bool:
+    return isinstance(value, Mutable) and value.vague
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is known through and through, so that Python's own operations apply."""
+    if isinstance(value, SCALARS):
+        return True
+    return all(isinstance(part, SCALARS + CONTAINERS) and not is_vague(part) for part in parts(value))
+
+
+def marks_of(value: Any) -> Marks:
+    if isinstance(value, Unknown):
+        return value.marks
+    if not isinstance(value, CONTAINERS):
+        return NO_MARKS
+    return NO_MARKS.union(*(part.marks for part in parts(value) if isinstance(part, Unknown)))
+
+
+def derived_marks(value: Any) -> Marks:
+    """The marks that something computed from the value keeps. It no longer shows a Variable's text."""
+    marks = marks_of(value)
+    return frozenset(mark for mark in marks if mark.kind != "variable") if marks else marks
+
+
+def varying(value: Any) -> Mark | None:
+    return min((mark for mark in marks_of(value) if mark.varies), default=None)
+
+
+def release(value: Any) -> None:
+    for part in parts(value):
+        if isinstance(part, Thing):
+            part.release()
+
+
+def text_of(value: Any) -> str:
+    """What `str` would give, with holes for what is not known."""
+    if isinstance(value, Unknown) and value.text is not None:
+        return value.text
+    if is_plain(value) and not isinstance(value, set):
+        return str(value)
+    return VARYING if varying(value) else HOLE
+
+
+def concatenate(pieces: list[Any]) -> Any:
+    texts = [piece if type(piece) is str else text_of(piece) for piece in pieces]
+    return from_text("".join(texts) if sum(map(len, texts)) <= MAX_LENGTH else HOLE, pieces)
+
+
+def from_text(text: str, sources: Any) -> Any:
+    return Unknown("", marks_of(sources), text) if HOLE in text or VARYING in text else text
+
+
+def join(first: Any, second: Any) -> Any:
+    """A value that may be either."""
+    if first is second or (type(first) is type(second) and is_plain(first) and is_plain(second) and first == second):
+        return first
+    if isinstance(first, Unknown) and isinstance(second, Unknown):
+        # The same name from two modules is how code supports two versions of a library.
+        if first.name and first.name.rpartition(".")[2] == second.name.rpartition(".")[2]:
+            return Unknown(first.name, first.marks & second.marks)
+        return Unknown("", first.marks & second.marks, first.text if first.text == second.text else None)
+    release([first, second])
+    return Unknown()
+
+
+def truth(value: Any) -> bool | None:
+    if isinstance(value, Unknown) or is_vague(value):
+        return None
+    return value.truth() if isinstance(value, Thing) else bool(value)

@@ -1,0 +1,88 @@
+"""Reads one DAG file."""
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from dagqa.facts.parsing import Effect, FileFacts
+from dagqa.facts.source import SourceFacts, UncalledDag
+from dagqa.findings import Place
+from dagqa.source.authoring.describing import describe
+from dagqa.source.authoring.graph import Dag
+from dagqa.source.authoring.workshop import Workshop
+from dagqa.source.dependencies import dependencies, find_named
+from dagqa.source.files import read_text
+from dagqa.source.python import expressions, statements
+from dagqa.source.python.machine import Exhausted, Machine
+from dagqa.source.python.modules import Importer, Module
+from dagqa.source.python.objects import Function, Instance
+from dagqa.source.python.values import parts
+from dagqa.source.shelf import Location, Shelf
+from dagqa.source.tasks.running import TaskReader
+
+__all__ = ["expressions", "read_module", "statements"]  # Importing the two registers their handlers.
+
+# Each takes a noticeable part of a second to import, and Airflow does not import it itself.
+_HEAVY = {
+    *("pandas", "polars", "geopandas", "dask", "scipy", "sklearn", "statsmodels", "matplotlib", "seaborn"),
+    *("torch", "tensorflow", "keras", "jax", "transformers", "sentence_transformers", "spacy", "nltk", "prophet"),
+    *("xgboost", "lightgbm", "catboost", "mlflow", "pyspark", "awswrangler", "great_expectations", "cv2"),
+}
+_SCRIPTS = (".sql", ".sh", ".bash", ".hql")
+
+
+def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, search: list[str]) -> None:
+    """Add what the module in `file` does to the facts."""
+    importer, workshop = Importer(shelf, search), Workshop()
+    machine = Machine(importer, workshop)
+    module = Module("unusual_prefix", Location(file), shelf.relative(file))
+    try:
+        importer.execute(machine, module)
+    except (Exhausted, RecursionError):
+        module.finished = False
+    dags = _found_dags(workshop, module)
+    for dag in dags:
+        dag.facts.complete &= module.finished
+    facts.dags += [describe(dag, facts.path) for dag in dags]
+    facts.effects += [*machine.effects, *(_heavy_imports(machine) if module.finished else ())]
+    facts.failures += machine.failures[:1]
+    source.uncalled += _uncalled(workshop, module) if module.finished else ()
+
+    reader = TaskReader(machine, module)
+    source.tasks += [task for dag in dags for task in reader.read(dag)]
+    folders = [os.path.dirname(file), str(shelf.deployment.dags), *_template_folders(dags)]
+    texts = {text for dag in dags for task in dag.tasks for text in _texts(task.given.kwargs)}
+    for text in sorted(text for text in texts if text.endswith(_SCRIPTS)):
+        if script := find_named(shelf, text, folders):
+            source.scripts[text] = (shelf.relative(script), shelf.once(read_text, script))
+    needed = map(shelf.relative, dependencies(importer, file, texts, folders))
+    source.depends_on = tuple(sorted({*source.depends_on, *needed}))
+
+
+def _found_dags(workshop: Workshop, module: Module) -> list[Dag]:
+    """Airflow takes the DAGs that were used in a `with` block, and those that the module's names hold."""
+    held = {id(value.proxy if isinstance(value, Instance) else value) for value in module.scope.names.values()}
+    return [dag for dag in workshop.dags if not dag.nested and (dag.registered or id(dag) in held or dag.region)]
+
+
+def _heavy_imports(machine: Machine) -> Iterator[Effect]:
+    used = {name.partition(".")[0] for name in machine.used}
+    for name, trace in machine.importer.foreign.items():
+        if name in _HEAVY and name not in used:
+            yield Effect("heavy-import", name, trace)
+
+
+def _uncalled(workshop: Workshop, module: Module) -> Iterator[UncalledDag]:
+    for factory in workshop.factories:
+        function = factory.function
+        if not factory.used and isinstance(function, Function) and function.closure.module is module:
+            yield UncalledDag(function.name, Place(module.path, function.node.lineno))
+
+
+def _texts(value: object) -> Iterator[str]:
+    return (str(part) for part in parts(value) if isinstance(part, str | PurePosixPath) and "." in str(part)[-7:])
+
+
+def _template_folders(dags: list[Dag]) -> list[str]:
+    given = [dag.given.kwargs.get("template_searchpath") for dag in dags]
+    return list(dict.fromkeys(str(part) for part in parts(given) if isinstance(part, str | PurePosixPath)))

@@ -1,0 +1,59 @@
+"""Asks ruff for its Airflow rules."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from dagqa.errors import InternalError
+from dagqa.facts.source import RuffHit
+from dagqa.findings import Place
+
+# AIR003 and AIR304 see one file at a time what dagqa's own rules follow through helpers.
+_OPTIONS = ("check", "--isolated", "--no-cache", "--preview", "--exit-zero", "--output-format=json", "--select=AIR")
+_OURS = ("AIR003", "AIR304")
+_FILES_PER_CALL = 500
+
+
+class _Position(msgspec.Struct):
+    row: int
+
+
+class _Fix(msgspec.Struct):
+    message: str | None = None
+
+
+class _Diagnostic(msgspec.Struct):
+    code: str | None
+    message: str
+    filename: str
+    location: _Position
+    fix: _Fix | None = None
+
+
+def _ruff(root: Path, paths: Sequence[str], *options: str) -> list[_Diagnostic]:
+    from ruff.__main__ import find_ruff_bin
+
+    # RUFF_OUTPUT_FILE and its like would send the answer elsewhere.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RUFF_")}
+    try:
+        command = [os.fsdecode(find_ruff_bin()), *_OPTIONS, *options, "--", *paths]
+        done = subprocess.run(command, cwd=root, env=env, capture_output=True, check=True, stdin=subprocess.DEVNULL)
+        return msgspec.json.decode(done.stdout, type=list[_Diagnostic])
+    except (OSError, subprocess.CalledProcessError, msgspec.DecodeError) as error:
+        detail = getattr(error, "stderr", b"").decode(errors="replace").strip()[-500:] or error
+        raise InternalError(f"ruff could not be run: {detail}") from error
+
+
+def airflow_hits(root: Path, paths: Sequence[str]) -> dict[str, list[RuffHit]]:
+    """By path from the root."""
+    hits: dict[str, list[RuffHit]] = {}
+    for start in range(0, len(paths), _FILES_PER_CALL):
+        for found in _ruff(root, paths[start : start + _FILES_PER_CALL]):
+            if found.code and found.code.startswith("AIR") and found.code not in _OURS:
+                place = Place(Path(os.path.relpath(found.filename, root)).as_posix(), found.location.row)
+                advice = found.fix.message if found.fix else None
+                hits.setdefault(place.path, []).append(RuffHit(found.code, found.message, advice, place))
+    return hits

@@ -1,0 +1,111 @@
+"""The files of one deployment, each found and parsed once for all of its DAG files."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from dagqa.project import Deployment
+from dagqa.source.files import MAX_BYTES, host_path, list_folder, parse, read_bytes
+
+Result = TypeVar("Result")
+
+# A folder of one of these names is the project's settings or data, and the import means the installed package.
+_INSTALLED = {"airflow", "docker", "dbt", "kubernetes", "google", "redis", "spark", "great_expectations", "mlflow"}
+
+
+class Location(Struct, frozen=True):
+    file: str | None
+    folders: tuple[str, ...] = ()
+    """Where the modules of a package are."""
+
+
+class Source(Struct):
+    content: bytes
+    tree: ast.Module
+    error: SyntaxError | None = None
+
+
+class Shelf:
+    def __init__(self, root: Path, deployment: Deployment) -> None:
+        self.root = str(root)
+        self.deployment = deployment
+        self.search = [str(path) for path in deployment.import_paths]
+        self._readable = tuple(f"{folder}{os.sep}" for folder in (root, deployment.dags, *deployment.mounts.values()))
+        self._sources: dict[str, Source] = {}
+        self._remembered: dict[Any, Any] = {}
+
+    def once(self, compute: Callable[..., Result], *arguments: Hashable) -> Result:
+        key = (compute, arguments)
+        if key not in self._remembered:
+            self._remembered[key] = compute(*arguments)
+        result: Result = self._remembered[key]
+        return result
+
+    def relative(self, file: str) -> str:
+        inside = file.startswith(self._readable[0])
+        return (file[len(self._readable[0]) :] if inside else os.path.relpath(file, self.root)).replace(os.sep, "/")
+
+    def source(self, file: str) -> Source:
+        if file not in self._sources:
+            self._sources[file] = _load(file)
+        return self._sources[file]
+
+    def forget(self, file: str) -> None:
+        self._sources.pop(file, None)
+
+    def listing(self, folder: str) -> dict[str, bool]:
+        """The names in a folder, and whether each is a folder."""
+        return self.once(list_folder, folder)
+
+    def locate(self, name: str, folders: tuple[str, ...]) -> Location | None:
+        portions = []
+        for folder in folders:
+            entries = self.listing(folder)
+            inner = os.path.join(folder, name)
+            if entries.get(name) and "__init__.py" in self.listing(inner):
+                return Location(os.path.join(inner, "__init__.py"), (inner,))
+            if f"{name}.py" in entries:
+                return Location(f"{inner}.py")
+            if entries.get(name):
+                portions.append(inner)
+        return Location(None, tuple(portions)) if portions else None
+
+    def locate_top(self, name: str, search: tuple[str, ...]) -> Location | None:
+        """Airflow puts the project at the end of `sys.path`, so what is installed comes first."""
+        if name in sys.stdlib_module_names or name == "airflow":
+            return None
+        location = self.locate(name, search)
+        return None if location and not location.file and name in _INSTALLED else location
+
+    def on_disk(self, path: str) -> str | None:
+        """The project's file or folder that a path in the code stands for. Nothing else is ever read."""
+        mapped = None if f"{path}{os.sep}".startswith(self._readable) else host_path(path, self.deployment.mounts)
+        full = os.path.normpath(mapped or os.path.join(self.deployment.home, path))
+        return full if f"{full}{os.sep}".startswith(self._readable) and "\0" not in full else None
+
+
+def _load(file: str) -> Source:
+    content = read_bytes(file)
+    try:
+        if content is None:
+            raise SyntaxError(f"the file cannot be read, or is larger than {MAX_BYTES // 2**20} MB")
+        tree = parse(content)
+        _check_scopes(content)
+    except SyntaxError as error:
+        return Source(content or b"", ast.Module([], []), error)
+    return Source(content, tree)
+
+
+def _check_scopes(content: bytes) -> None:
+    """A repeated keyword or a stray `return` is found only by the compiler. The code is never run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(content, "<dag>", "exec", dont_inherit=True)
+    except (RecursionError, MemoryError) as error:
+        raise SyntaxError("too deeply nested") from error

@@ -1,0 +1,119 @@
+"""Reads the code of each task and callback, with the arguments that the DAG gives it."""
+
+from collections import Counter
+from typing import Any
+
+from dagqa.facts.source import HOLE, TaskSource
+from dagqa.findings import Trace
+from dagqa.source.authoring.graph import Dag, Output, Task
+from dagqa.source.python.machine import Exhausted, Frame, Machine, Raised
+from dagqa.source.python.modules import Module
+from dagqa.source.python.objects import Function, Partial, invoke
+from dagqa.source.python.values import Call, Entries, Mark, Thing, Unknown, is_vague, text_of
+from dagqa.source.templates import CLOCK_MACRO, with_holes
+
+_STEPS_PER_TASK = 20_000
+_STEPS_PER_FILE = 200_000
+_RUNS_PER_FUNCTION = 60
+_MAX_NESTING = 6
+_CONTEXT = (
+    *("ds", "ds_nodash", "ts", "ts_nodash", "logical_date", "execution_date", "next_ds", "prev_ds", "yesterday_ds"),
+    *("data_interval_start", "data_interval_end", "prev_start_date_success", "prev_data_interval_end_success"),
+    *("ti", "task_instance", "task", "dag", "dag_run", "run_id", "params", "conf", "var", "conn", "templates_dict"),
+)
+
+
+class TaskReader:
+    def __init__(self, machine: Machine, module: Module) -> None:
+        self.machine = machine
+        self.module = module
+        self.steps = _STEPS_PER_FILE
+        self.runs: Counter[Any] = Counter()
+        self.results: dict[Task, Any] = {}
+
+    def read(self, dag: Dag) -> list[TaskSource]:
+        found = []
+        callbacks = _callbacks(dag.given.kwargs, dag.facts.trace) | _callbacks(dag.default_args, dag.facts.trace)
+        for task in dag.tasks:
+            source = TaskSource(dag.facts.dag_id, task.task_id, task.trace[-1], dict(_texts(task.given.kwargs)))
+            if code := self._code(task):
+                self.results[task] = self._run(source, task.trace, *code)
+            found.append(source)
+            callbacks = _callbacks(task.given.kwargs, task.trace) | callbacks
+        for callback, trace in callbacks.items():
+            source = TaskSource(dag.facts.dag_id, None, trace[-1])
+            self._run(source, trace, callback, Call([Unknown("context")]))
+            found.append(source)
+        return found
+
+    def _code(self, task: Task) -> tuple[Thing, Call] | None:
+        if task.instance:
+            for name in ("execute", "poke"):
+                if isinstance(method := task.instance.cls.find(name), Function):
+                    names = task.instance.names
+                    names.update({key: self._rendered(value, task) for key, value in names.items()})
+                    return method, Call([task.instance, Unknown("context")])
+        given = task.given
+        function = given.kwargs.get("python_callable")
+        if not isinstance(function, Thing):
+            return None
+        args, kwargs = (self._rendered(given.kwargs.get(name) or empty, task) for name, empty in _PASSED)
+        call = Call(args if isinstance(args, list | tuple) else (), dict(kwargs) if isinstance(kwargs, dict) else {})
+        call.open = given.open or any(isinstance(value, Unknown) or is_vague(value) for value in (args, kwargs))
+        taken = function.positional[: len(call.args)] if isinstance(function, Function) else ()
+        call.kwargs = {name: Unknown(f"context.{name}") for name in _CONTEXT if name not in taken} | call.kwargs
+        return function, call
+
+    def _rendered(self, value: Any, task: Task, depth: int = 0) -> Any:
+        """What the task receives: templates are filled in, and outputs are what their tasks return."""
+        if isinstance(value, Output):
+            return self.results.get(value.task, Unknown()) if value.whole else Unknown()
+        if isinstance(value, str) and "{" in value and (text := with_holes(value)) != value:
+            clock = CLOCK_MACRO.search(value)
+            return Unknown("", frozenset([Mark("clock", task.trace[-1], (f"{clock[0]})",))] if clock else []), text)
+        if not isinstance(value, list | tuple | dict) or len(value) > _STEPS_PER_TASK // 100 or depth > 2:
+            return value
+        if isinstance(value, dict):
+            return self.machine.own({k: self._rendered(v, task, depth + 1) for k, v in value.items()}, is_vague(value))
+        return self.machine.own([self._rendered(each, task, depth + 1) for each in value], is_vague(value))
+
+    def _run(self, source: TaskSource, trace: Trace, function: Thing, call: Call) -> Any:
+        machine = self.machine
+        inner = function.function if isinstance(function, Partial) else function
+        key = inner.node if isinstance(inner, Function) else inner
+        self.runs[key] += 1
+        if self.steps <= 0 or self.runs[key] > _RUNS_PER_FUNCTION:
+            source.complete = False
+            return Unknown()
+        machine.begin(source, _STEPS_PER_TASK)
+        machine.frame = Frame(self.module.scope, trace[0].line)
+        if not (isinstance(inner, Function) and inner.closure.module is self.module):
+            machine.frames.append(machine.frame)
+        try:
+            return invoke(machine, function, call)
+        except Raised:
+            return Unknown()
+        except (Exhausted, RecursionError):
+            source.complete = False
+            return Unknown()
+        finally:
+            self.steps -= _STEPS_PER_TASK - machine.steps
+
+
+_PASSED: tuple[tuple[str, Any], ...] = (("op_args", ()), ("op_kwargs", Entries()))
+
+
+def _callbacks(arguments: Any, trace: Trace) -> dict[Thing, Trace]:
+    given = [value for name, value in arguments.items() if isinstance(name, str) and name.endswith("_callback")]
+    flat = [each for value in given for each in (value if isinstance(value, list) else [value])]
+    return {callback: trace for callback in flat if isinstance(callback, Function | Partial)}
+
+
+def _texts(value: Any, name: str = "", depth: int = 0) -> list[tuple[str, str]]:
+    """The arguments that are known only in part. The others are among the task's facts."""
+    if isinstance(value, Unknown):
+        return [(name, text_of(value) if value.text else HOLE)]
+    if depth < _MAX_NESTING and isinstance(value, dict | list | tuple) and len(value) <= 50 // (depth + 1) + 10:
+        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        return [text for key, each in pairs for text in _texts(each, f"{name}.{key}".lstrip("."), depth + 1)]
+    return []

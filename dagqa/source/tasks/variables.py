@@ -1,0 +1,59 @@
+"""Reads and writes of Variables, and where their values are logged."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from dagqa.facts.source import LoggedVariable, VariableUse
+from dagqa.source.python.machine import Flow, Machine
+from dagqa.source.python.values import MISSING, Call, Mark, Unknown, is_plain, marks_of
+
+_USE = re.compile(r"(airflow[\w.]*)\.Variable(?:\(\))?\.(get|get_variable_from_secrets|set|setdefault|update|delete)")
+_LOGS = re.compile(
+    r"builtins\.print|pprint\.pprint|sys\.std(?:out|err)\.write"
+    r"|(?:logging|(?:logging|structlog|loguru)\..*|.*\.log(?:ger)?)\.(?:info|warning|warn|error|exception|critical)"
+)
+
+
+def use_variable(machine: Machine, name: str, call: Call) -> Any:
+    match = _USE.fullmatch(name)
+    if not match:
+        return MISSING
+    module, method = match.groups()
+    key = given if isinstance(given := call.get(0, "key"), str) else None
+    writes = method in ("set", "update", "delete")
+    machine.effect("variable-write" if writes else "variable-read", key or f"Variable.{method}")
+    if machine.task and not machine.recovering:
+        has_default = method == "setdefault" or call.get(1, "default", "default_var", default=MISSING) is not MISSING
+        use = VariableUse(
+            writes,
+            key,
+            machine.trace,
+            module,
+            keywords=tuple(call.kwargs) if method == "get" else (),
+            optional=has_default or bool(machine.guards) or machine.in_branch,
+            per_run=method != "delete" and writes and not is_plain(call.get(1, "value")),
+        )
+        _record(machine, machine.task.variables, use)
+    if writes:
+        return None
+    return Unknown("", frozenset({Mark("variable", machine.place, (key,))} if key else ()))
+
+
+def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None:
+    same = next((index for index, old in enumerate(uses) if (old.key, old.trace) == (use.key, use.trace)), None)
+    if same is None:
+        uses.append(use)
+    elif use.key and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
+        uses[same] = replace(uses[same], repeated=True)
+
+
+def note_logging(machine: Machine, name: str, call: Call) -> None:
+    if machine.task and _LOGS.fullmatch(name) and "file" not in call.kwargs:
+        for mark in sorted(marks_of(call.args)):
+            logged = LoggedVariable(mark.names, machine.trace)
+            if mark.kind == "variable" and mark not in machine.masked and logged not in machine.task.logged:
+                machine.task.logged.append(logged)
+    elif name.endswith(".mask_secret"):
+        machine.masked |= marks_of(call.values())
