@@ -1,5 +1,6 @@
 """Runs rules and turns their faults into findings."""
 
+import os
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -76,7 +77,9 @@ def _again(rule: Rule, fault: Fault, facts: Facts) -> str | None:
     files = [place.path for place in (*trace_of(fault), *fault.related) if place.path in facts.project.files]
     if rule.check != "rerun" or fault.suspected or not facts.proofs or not files:
         return None
-    path = f"./{files[0]}" if files[0].startswith("-") else files[0]
+    root, here = facts.project.root, Path.cwd()
+    path = os.path.relpath(root / files[0]) if root.is_relative_to(here) or here.is_relative_to(root) else files[0]
+    path = f"./{path}" if path.startswith("-") else path
     return shlex.join(["dagqa", "check", path, "--select", "rerun", *fault.replay])
 
 

@@ -1,6 +1,7 @@
 """A pytest item for each DAG file and check."""
 
 import os
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from dagqa.findings import Finding
 from dagqa.judging.scope import Item
@@ -21,6 +23,7 @@ class Answers:
     """The results, by item."""
 
     def __init__(self, results: Results) -> None:
+        results.findings = [replace(f, again=_under_pytest(f.again)) if f.again else f for f in results.findings]
         self.results = results
         self.findings = results.by_item()
         self.outcomes = {
@@ -29,6 +32,12 @@ class Answers:
 
     def of(self, item: Item) -> tuple[Outcome, list[Finding]]:
         return self.outcomes.get(item, Outcome("not-verified", "It was not checked.")), self.findings.get(item, [])
+
+
+def _under_pytest(command: str) -> str:
+    program, _, *words = shlex.split(command)
+    respelt = (f"--dagqa-{word[2:]}" if word.startswith("--") else word for word in words)
+    return shlex.join(["pytest", "--dagqa", *respelt]) if program == "dagqa" else command
 
 
 class CheckFailed(Exception):

@@ -78,10 +78,10 @@ def tallies(results: Results) -> list[str]:
 
 def unverified(results: Results) -> dict[str, list[str]]:
     """The files with checks that proved nothing, by reason. Under lint the verdict says so for all of them."""
-    reasons: dict[str, dict[str, None]] = {}
+    reasons: dict[str, list[str]] = {}
     for file in results.files if results.mode == "check" else ():
-        explained = any(outcome.status == "failed" for outcome in file.checks.values())
-        for check, outcome in file.checks.items():
-            if outcome.status == "not-verified" and (check == "rerun" or not explained):
-                reasons.setdefault(outcome.reason or "", {})[file.path] = None
-    return {reason: list(paths) for reason, paths in reasons.items()}
+        gaps = [outcome.reason or "" for outcome in file.checks.values() if outcome.status == "not-verified"]
+        # A file that fails has its finding to explain why the rest could not be checked.
+        if gaps and not any(outcome.status == "failed" for outcome in file.checks.values()):
+            reasons.setdefault(gaps[0], []).append(file.path)
+    return reasons

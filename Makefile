@@ -1,0 +1,42 @@
+# Every target sets up .venv by itself. It needs Python 3.11 or later and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint bench docs setup clean
+
+demo: $(READY)  ## Check the good samples, which pass, and the flawed ones, which fail.
+	$(BIN)/pytest --dagqa sample_dags
+	@printf '\nNow the flawed samples. Each failure below is meant.\n\n'
+	$(BIN)/pytest --dagqa sample_dags/flawed -q --no-header --dagqa-report=build/flawed.html; test $$? -eq 1
+	@printf '\nThe good samples passed and the flawed ones were caught. build/flawed.html has the same as a page.\n'
+
+test: $(READY)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(READY)  ## Write docs/rules/ from the rules' docstrings.
+	$(BIN)/python -m docs.write_rules
+
+setup: $(READY)
+
+clean:
+	rm -rf $(VENV) .venv-airflow-* build
+
+# uv installs Airflow in seconds where pip takes minutes. AIRFLOW=2.11.2 chooses a release.
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dagqa needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[s3]' \
+		$(if $(AIRFLOW),'apache-airflow==$(AIRFLOW)' --group airflow$(firstword $(subst ., ,$(AIRFLOW))),--group lint) --group test
+	touch $@

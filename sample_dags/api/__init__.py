@@ -1,0 +1,1 @@
+"""The video API, and the tasks that use it."""

@@ -1,0 +1,1 @@
+"""The helper of the flawed `produce_json`."""
