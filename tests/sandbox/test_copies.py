@@ -1,0 +1,147 @@
+"""The throwaway copy, and the sandboxes that work in it."""
+
+import contextlib
+import os
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dagqa.errors import UsageError
+from dagqa.pool import Pool
+from dagqa.sandbox import mirror
+from dagqa.sandbox.paths import below, link_target, resolve
+from dagqa.sandbox.scratch import shelf_of
+from tests.sandbox.driver import project_at, run
+from tests.sandbox.machines import contents, require
+from tests.support.projects import write_project
+
+FILES = {
+    "dags/a.py": "",
+    "data/small.txt": "small",
+    "data/large.bin": bytes(2**21),
+    ".git/objects/pack": "pack",
+    "env/pyvenv.cfg": "",
+}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_project(tmp_path / "project", FILES)
+
+
+def pool_for(root, sandbox, **limits):
+    if sandbox != "off":
+        require(sandbox)
+    return contextlib.closing(Pool(project_at(root, sandbox, **limits)))
+
+
+def view(folder):
+    return {
+        os.path.relpath(path, folder): "lent"
+        if os.path.islink(path)
+        else os.path.isfile(path) and Path(path).read_text()
+        for path in below(str(folder))
+    }
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    (tmp_path / "scratch/copies").mkdir(parents=True)
+    return tmp_path / "scratch/copies"
+
+
+def test_bulk_is_lent_and_the_rest_copied(root, shelf):
+    (root / "wide").mkdir()
+    for number in range(mirror.MOST_ENTRIES + 1):
+        (root / f"wide/{number}").touch()
+    copy = mirror.Mirror(project_at(root), shelf, "one").inside(root)
+    lent = dict.fromkeys((".git", "env", "wide", "data/large.bin"), "lent")
+    assert view(copy) == {"dags": False, "dags/a.py": "", "data": False, "data/small.txt": "small", **lent}
+    assert (copy / "wide/7").exists()
+
+
+def test_a_copy_that_is_given_back_serves_again_as_new(root, shelf):
+    first = mirror.Mirror(project_at(root), shelf, "one")
+    copy = first.inside(root)
+    fresh, identity = view(copy), (copy / "dags/a.py").stat().st_ino
+    changed = [resolve(f"{copy}/{name}", first.read_link) for name in ("data/large.bin", ".git/objects/pack", "new")]
+    for path in changed:
+        Path(path).write_text("spoilt")
+    (copy / "data/small.txt").unlink()
+    first.give_back([*changed, f"{copy}/data/small.txt"])
+    again = mirror.Mirror(project_at(root), shelf, "two").inside(root)
+    assert (view(again), (again / "dags/a.py").stat().st_ino) == (fresh, identity)
+
+
+NAMES = st.lists(st.sampled_from(["a", "b", "c", "..", "."]), min_size=1, max_size=4).map("/".join)
+
+
+@given(to_b=NAMES, path=NAMES, absolute=st.booleans())
+def test_paths_resolve_as_the_kernel_resolves_them(to_b, path, absolute):
+    with tempfile.TemporaryDirectory() as folder:
+        os.makedirs(f"{folder}/a/a/c")
+        os.symlink("a/a", f"{folder}/c")
+        os.symlink(f"{folder}/{to_b}" if absolute else to_b, f"{folder}/b")
+        resolved = resolve(f"{folder}/{path}", link_target)  # A loop of links must end too.
+        if os.path.exists(f"{folder}/{path}"):
+            assert resolved == os.path.realpath(f"{folder}/{path}")
+
+
+def test_a_job_that_only_reads_gets_no_copy_until_it_writes(root):
+    with pool_for(root, "landlock") as pool:
+        assert run(pool, "result = os.getcwd()", reads_only=True)["result"] == str(root)
+        assert os.listdir(shelf_of(pool.interpreter.scratch)) == []
+        wrote = run(pool, "sh('echo x > made')", reads_only=True)
+    assert (wrote["changed"], wrote["refusals"], (root / "made").exists()) == (["made"], [], False)
+
+
+def test_what_is_too_large_to_copy_cannot_be_changed(root):
+    before = contents(root)
+    with pool_for(root, "landlock", disk_mb=1) as pool:
+        job = run(pool, f"sh('echo x >> data/large.bin; rm -rf .git; rm \"{root}/dags/a.py\"')")
+    assert job["refusals"] == [f"write {root}/data/large.bin", "remove .git", f"remove {root}/dags/a.py"]
+    assert contents(root) == before
+
+
+def test_off_runs_in_the_copy_and_vouches_only_for_what_it_sees(root, tmp_path):
+    before = contents(root)
+    with pool_for(root, "off") as pool, socket.create_server(("127.0.0.1", 0)) as server:
+        plain = run(
+            pool,
+            "open('data/large.bin', 'a').write('x'); sqlite3.connect('new.db').execute('CREATE TABLE t(a)');"
+            "os.remove('data/small.txt'); result = workspace.confined, workspace.runs_tasks",
+        )
+        shell = run(pool, "sh('echo x >> data/large.bin')")
+        outside = run(pool, f"Path({str(tmp_path)!r}, 'outside').touch()")
+        network = run(pool, f"socket.create_connection({server.getsockname()})")
+    assert plain["changed"] == ["data/large.bin", "data/small.txt", "new.db"]
+    assert (plain["result"], plain["refusals"]) == ((False, True), [])
+    assert shell["refusals"] == ["start a program, which only a sandbox can watch"]
+    assert outside["refusals"] == [f"write {tmp_path}/outside, outside the copy of the project"]
+    assert network["refusals"] == ["reach the network, which only a sandbox can watch"]
+    assert contents(root) == before
+
+
+def test_off_starts_no_program_beside_data_that_it_could_not_copy(root):
+    before = contents(root)
+    with pool_for(root, "off", disk_mb=2) as pool:
+        assert "too large to copy" in run(pool, "sh('echo x >> data/large.bin')")["error"]
+    assert contents(root) == before
+
+
+def test_on_macos_jobs_run_in_place(root, monkeypatch):
+    with pool_for(root, "off") as pool:
+        pool.project = project_at(root)
+        monkeypatch.setattr("sys.platform", "darwin")
+        assert run(pool, "result = os.getcwd(), workspace.runs_tasks")["result"] == (str(root), False)
+        assert set(pool.refused.values()) == {"it needs Linux"}
+
+
+def test_windows_gets_one_message(root, monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(UsageError, match="Use WSL 2"):
+        Pool(project_at(root))
