@@ -27,7 +27,10 @@ def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> It
     project = pool.project
     pool.interpreter.call("dagqa.worker.parsing:warm_up")
     step = Step("parsing", project.settings.limits.parse_seconds)
-    orders = [Order(Call("dagqa.worker.parsing:observe_file", path), project.files[path], step) for path in paths]
+    orders = [
+        Order(Call("dagqa.worker.parsing:observe_file", path), project.files[path], step, reads_only=True)
+        for path in paths
+    ]
     for path, result in zip(paths, pool.run_all(orders, on_done), strict=True):
         if isinstance(result, Lost):
             failure = Failure(result.kind, "", f"Parsing {result.what}.", result.trace or (Place(path, 1),))

@@ -1,10 +1,16 @@
-"""Container paths, such as /opt/airflow, where they cannot be mounted: Python's own file functions translate them."""
+"""Container paths, such as /opt/airflow, and new names in /tmp, where nothing can be mounted.
+
+Python's own file functions translate them, and so does starting a program whose arguments name them.
+"""
 
 import builtins
 import functools
 import io
 import os
+import re
+import shlex
 import sqlite3
+import subprocess
 import sys
 from collections.abc import Callable
 from importlib.machinery import PathFinder
@@ -12,12 +18,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+_TEMPORARY = "/tmp"
 # How many of a function's first arguments are paths.
 _FUNCTIONS: dict[ModuleType, dict[str, int]] = {
     builtins: {"open": 1},
     io: {"open": 1, "open_code": 1},
     sqlite3: {"connect": 1},
     sqlite3.dbapi2: {"connect": 1},
+    os.path: {"realpath": 1},
     os: {
         **dict.fromkeys(("open", "stat", "lstat", "access", "listdir", "scandir", "readlink", "chdir", "mkdir"), 1),
         **dict.fromkeys(("remove", "unlink", "rmdir", "truncate", "chmod", "chown", "utime"), 1),
@@ -25,6 +33,8 @@ _FUNCTIONS: dict[ModuleType, dict[str, int]] = {
         **({"listxattr": 1, "getxattr": 1, "setxattr": 1} if sys.platform == "linux" else {}),
     },
 }
+_LISTINGS = (os.listdir, os.scandir)
+_lstat = os.lstat
 
 
 def usable(mounts: dict[str, Path], scratch: Path) -> dict[str, Path]:
@@ -38,33 +48,90 @@ def usable(mounts: dict[str, Path], scratch: Path) -> dict[str, Path]:
     }
 
 
-def imitate(aliases: dict[str, Path]) -> None:
-    """For the rest of this process."""
-    if not aliases:
-        return
-    prefixes = tuple(f"{alias}/" for alias in reversed(aliases))
+def is_new_temporary(path: str) -> bool:
+    """True below a name in /tmp that this machine does not have."""
+    if not path.startswith(f"{_TEMPORARY}/"):
+        return False
+    try:
+        _lstat("/".join(path.split("/")[:3]))
+    except (OSError, ValueError):
+        return True
+    return False
 
-    def translated(path: Any) -> Any:
+
+class Aliases:
+    def __init__(self, mounts: dict[str, Path]) -> None:
+        self.mounts = mounts
+        self.mirror = ""
+        """The folder that stands for `/`, if there is one. New names in /tmp go there."""
+        self.untranslated: list[str] = []
+        """The paths that a program was given as they are, since a shell would have split what they stand for."""
+        self._prefixes = tuple(f"{alias}/" for alias in reversed(mounts))
+
+    def actual(self, path: str) -> str:
+        if f"{path}/".startswith(self._prefixes):
+            alias = next(prefix[:-1] for prefix in self._prefixes if f"{path}/".startswith(prefix))
+            return f"{self.mounts[alias]}{path.removeprefix(alias)}"
+        return self.mirror + path if self.mirror and is_new_temporary(path) else path
+
+    def imitate(self) -> None:
+        """For the rest of this process."""
+        sys.path_hooks.insert(0, self._find_modules)
+        for module, functions in _FUNCTIONS.items():
+            for name, count in functions.items():
+                function = getattr(module, name)
+                translate = self._listed if function in _LISTINGS else self._path
+                setattr(module, name, _translating(function, count, translate))
+        os.system = _translating(os.system, 1, self._command)
+        start = subprocess.Popen.__init__
+
+        @functools.wraps(start)
+        def start_translated(process: Any, args: Any, *others: Any, **keywords: Any) -> None:
+            if keywords.get("cwd"):
+                keywords["cwd"] = self._listed(keywords["cwd"])
+            if keywords.get("env"):
+                keywords["env"] = {name: self._path(value) for name, value in keywords["env"].items()}
+            whole = isinstance(args, str | bytes | os.PathLike)
+            start(process, self._command(args) if whole else list(map(self._command, args)), *others, **keywords)
+
+        subprocess.Popen.__init__ = start_translated  # type: ignore[method-assign, assignment]
+
+    def _path(self, path: Any) -> Any:
         text = os.fspath(path) if isinstance(path, os.PathLike) else path
-        if not (isinstance(text, str) and f"{text}/".startswith(prefixes)):
-            return path
-        alias = next(prefix[:-1] for prefix in prefixes if f"{text}/".startswith(prefix))
-        return f"{aliases[alias]}{text.removeprefix(alias)}"
+        return path if not isinstance(text, str) or (actual := self.actual(text)) is text else actual
 
-    def call(function: Callable[..., Any], count: int, /, *arguments: Any, **keywords: Any) -> Any:
-        return function(*map(translated, arguments[:count]), *arguments[count:], **keywords)
+    def _listed(self, path: Any) -> Any:
+        """The mirror's /tmp holds both the machine's names and the new ones."""
+        return self.mirror + _TEMPORARY if str(path).rstrip("/") == _TEMPORARY else self._path(path)
 
-    def find_modules(entry: str) -> Any:
-        if translated(entry) is entry:
+    def _command(self, command: Any) -> Any:
+        if not isinstance(command, str):
+            return self._path(command)
+        starts = "|".join(map(re.escape, (*self.mounts, _TEMPORARY)))
+        return re.sub(rf"(?<![\w.}})/~-])(?:{starts})(?:/[\w./-]*)?(?![\w.-])", self._word, command)
+
+    def _word(self, found: re.Match[str]) -> str:
+        actual: str = self._listed(found[0]) + ("/" if found[0] == f"{_TEMPORARY}/" else "")
+        if actual.rstrip("/") == found[0].rstrip("/"):
+            return found[0]
+        if shlex.quote(actual) == actual or found[0] == found.string:
+            return actual
+        self.untranslated.append(found[0])
+        return found[0]
+
+    def _find_modules(self, entry: str) -> Any:
+        if self._path(entry) is entry:
             raise ImportError(entry)
-        return PathFinder._path_hooks(translated(entry))  # type: ignore[attr-defined]
+        return PathFinder._path_hooks(self._path(entry))  # type: ignore[attr-defined]
 
-    sys.path_hooks.insert(0, find_modules)
-    for module, functions in _FUNCTIONS.items():
-        for name, count in functions.items():
-            function = getattr(module, name)
-            replacement = functools.update_wrapper(functools.partial(call, function, count), function)
-            setattr(module, name, replacement)
-            for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-                if function in abilities:
-                    abilities.add(replacement)
+
+def _translating(function: Callable[..., Any], count: int, translate: Callable[[Any], Any]) -> Any:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return function(*map(translate, arguments[:count]), *arguments[count:], **keywords)
+
+    # Like a built-in function, and unlike a plain one, this does not become a method when a class holds it.
+    replacement = staticmethod(functools.wraps(function)(call))
+    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if function in abilities:
+            abilities.add(replacement)
+    return replacement

@@ -15,6 +15,7 @@ class Copied(Workspace):
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         self._mirror = Mirror(project, shelf_of(scratch), private.name)
         super().__init__(*relocate(project, deployment, self._mirror), scratch, private)
+        self._aliases.mirror = self._mirror.base
 
     def original(self, path: str) -> str:
         return self._mirror.original(path)

@@ -10,6 +10,7 @@ from landlockpy.flags import LATEST_ABI, fs_for_abi
 
 from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
+from dagqa.sandbox.aliases import is_new_temporary
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.copied import Copied
 from dagqa.sandbox.journal import Journal
@@ -76,10 +77,17 @@ class LandlockInPlace(Workspace):
         return link_target(path)
 
     def admits(self, change: Change) -> bool:
+        if change.is_void():
+            # A program that removes an alias unawares would leave the file that it stands for.
+            return self._aliases.actual(change.path) == change.path
+        return self._admits(change)
+
+    def _admits(self, change: Change) -> bool:
         paths = list(filter(None, (change.path, change.destination)))
         if all(map(self._is_free, paths)):
             return True
-        if not change.is_incidental() and any(is_within(path, str(self.project.root)) for path in paths):
+        mirrored = any(is_within(path, str(self.project.root)) or is_new_temporary(path) for path in paths)
+        if mirrored and not change.is_incidental():
             self._project_writes.add(change.path)
         return False
 
@@ -109,7 +117,7 @@ class Landlock(LandlockInPlace, Copied):
     def read_link(self, path: str) -> str | None:
         return self._mirror.read_link(path)
 
-    def admits(self, change: Change) -> bool:
+    def _admits(self, change: Change) -> bool:
         paths = [change.path]
         if change.destination:
             moved = [change.path, *below(change.path)]

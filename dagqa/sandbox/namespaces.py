@@ -8,7 +8,6 @@ from pathlib import Path
 
 from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
-from dagqa.sandbox.aliases import usable
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.overlay import Overlay
 from dagqa.sandbox.paths import link_target
@@ -33,7 +32,7 @@ class Namespaces(Workspace):
         self._privileged = _unshare()
         _become_first_process()
         linux.raise_loopback()
-        aliases = usable(deployment.mounts, scratch)
+        aliases = self._aliases.mounts
         # The nearest folder that exists above each container path, so that the path can be made.
         above = [next(filter(os.path.isdir, Path(alias).parents)) for alias in aliases]
         usual = filter(os.path.isdir, (os.path.expanduser("~"), "/tmp", "/var/tmp"))
@@ -83,6 +82,8 @@ class Namespaces(Workspace):
 
     def admits(self, change: Change) -> bool:
         """False where the write would fail here, although it might not where the DAG is deployed."""
+        if change.is_void():
+            return True
         alters_file = change.effect in (Effect.WRITE, Effect.ALTER) and os.path.lexists(change.path)
         needed = [change.path if alters_file else os.path.dirname(change.path)]
         if change.destination:

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox.aliases import imitate, usable
+from dagqa.sandbox.aliases import Aliases, usable
 from dagqa.sandbox.paths import below, remove, total_size
 
 OUT_OF_SPACE = "write more than the scratch space holds (limits.disk-mb)"
@@ -32,6 +32,7 @@ class Workspace:
         """Shared by the whole run. Nothing below it is state."""
         self.private = private
         """An empty folder of this sandbox alone, gone when it ends."""
+        self._aliases = Aliases(usable(deployment.mounts, scratch))
         self._most_bytes = project.settings.limits.disk_mb * 2**20
 
     @classmethod
@@ -43,7 +44,7 @@ class Workspace:
         _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         largest = self._most_bytes if hard == resource.RLIM_INFINITY else min(hard, self._most_bytes)
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
-        imitate(usable(self.deployment.mounts, self.scratch))
+        self._aliases.imitate()
 
     def changed(self) -> Iterator[str]:
         """Every absolute path that may differ from its original, folders and removed paths included."""
@@ -53,9 +54,15 @@ class Workspace:
         """Where the untouched version of a changed path can be read, if there is one."""
         return path
 
+    def actual(self, path: str) -> str:
+        """A path as `changed` gives it, which is not how a task names it when it uses a container path."""
+        return self._aliases.actual(os.path.realpath(path))
+
     def refusals(self) -> list[str]:
         """What the kernel refused since the last call, each as the end of a sentence: "write /srv/a.csv"."""
-        return [OUT_OF_SPACE] if is_exhausted(self.private) else []
+        paths, self._aliases.untranslated = self._aliases.untranslated, []
+        refused = [f"pass {path} to a program, which takes the namespace sandbox" for path in paths]
+        return [*refused, OUT_OF_SPACE] if is_exhausted(self.private) else refused
 
     def is_full(self) -> bool:
         """Whether a write may have failed for lack of space."""

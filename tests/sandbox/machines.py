@@ -13,19 +13,27 @@ from pathlib import Path
 
 import pytest
 
-from dagqa.pool import probe_sandboxes
 from dagqa.sandbox.paths import below, remove
 
 REPOSITORY = Path(__file__).parents[2]
 ORDINARY = 54321
 NAMESPACE_CALLS = ["unshare", "setns", "mount"]
 
-working_sandboxes = functools.cache(probe_sandboxes)
+# The kernel is asked, not dagqa, so that a broken sandbox fails its tests instead of skipping them.
+_PROBES = {
+    "namespaces": ["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true"],
+    "landlock": [sys.executable, "-c", "import landlockpy; assert landlockpy.abi_version() >= 2"],
+}
+
+
+@functools.cache
+def _allows(kind):
+    return sys.platform == "linux" and subprocess.run(_PROBES[kind], capture_output=True).returncode == 0
 
 
 def require(kind):
-    if reason := working_sandboxes()[kind]:
-        pytest.skip(f"this machine has no {kind} sandbox: {reason}")
+    if not _allows(kind):
+        pytest.skip(f"this machine does not allow {kind}")
 
 
 @dataclass(frozen=True)

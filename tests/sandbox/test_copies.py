@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,22 @@ def test_a_job_that_only_reads_gets_no_copy_until_it_writes(root):
         assert os.listdir(shelf_of(pool.interpreter.scratch)) == []
         wrote = run(pool, "sh('echo x > made')", reads_only=True)
     assert (wrote["changed"], wrote["refusals"], (root / "made").exists()) == (["made"], [], False)
+
+
+def test_programs_see_container_paths_and_new_temporary_names_as_python_does(root):
+    name = f"/tmp/{uuid.uuid4()}"
+    with pool_for(root, "landlock") as pool:
+        named = run(pool, f"sh('cat /opt/airflow/data/small.txt > {name}'); result = Path('{name}').read_text()")
+        hidden = run(pool, "Path('clean.sh').write_text('rm -f /opt/airflow/data/small.txt'); sh('. clean.sh')")
+    assert (named["result"], named["changed"], named["refusals"]) == ("small", [name], [])
+    assert hidden["refusals"] == ["remove /opt/airflow/data/small.txt"]
+    assert not os.path.exists(name)
+
+
+def test_a_container_path_that_a_shell_would_split_is_reported(tmp_path):
+    with pool_for(write_project(tmp_path / "two words", FILES), "landlock") as pool:
+        (refusal,) = run(pool, "sh('test -f /opt/airflow/data/small.txt')")["refusals"]
+    assert refusal.startswith("pass /opt/airflow/data/small.txt to a program")
 
 
 def test_what_is_too_large_to_copy_cannot_be_changed(root):

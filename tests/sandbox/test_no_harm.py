@@ -5,6 +5,7 @@ import select
 import socket
 import sqlite3
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -52,7 +53,7 @@ with multiprocessing.Pool(2) as pool:
     result = ''.join(pool.map(chr, b'ok'))
 """,
     "shell": """
-result = sh('f=$(mktemp); cat <<< ok > "$f"; id >/dev/null; echo >/dev/stderr; mkdir -p /tmp; cat <(cat "$f")')
+result = sh('f=$(mktemp); cat <<< ok > "$f"; id >/dev/null; echo >/dev/stderr; mkdir -p ~; cat <(cat "$f")')
 """,
     "killed shell": "child = subprocess.Popen(['sleep', '9']); time.sleep(0.05); child.kill(); result = 'ok'",
     "terminal": "a, b = os.openpty(); os.write(b, b'ok'); result = os.read(a, 2).decode()",
@@ -74,6 +75,13 @@ result = server.accept()[0].recv(2).decode()
 Path('dags/helper.py').write_text('value = "ok"')
 sys.path.append('/opt/airflow/dags')
 result = __import__('helper').value
+""",
+    "literal tmp": """
+import glob
+name = f'/tmp/{Path(OUTSIDE).parent.name}-new'
+os.mkdir(name); Path(name, 'a').write_text('ok')
+result = Path(glob.glob(f'{name}*/a')[0]).read_text()
+assert f'{name}/a' in map(workspace.shown, workspace.changed()) and workspace.actual(name) in workspace.changed()
 """,
     "linked folder": "Path('linked/inner.txt').write_text('ok'); result = Path('linked/inner.txt').read_text()",
     "folder made again": "shutil.rmtree('folder'); os.mkdir('folder'); result = os.listdir('folder') or 'ok'",
@@ -130,6 +138,7 @@ def run(request):
             results=results,
             files=(before, (contents(root), contents(outside))),
             reached=select.select(servers.values(), [], [], 0)[0],
+            strays=list(Path("/tmp").glob(f"{site.name}-*")),
             has_ipv6="TCP6" in servers,
             bystander=bystander,
         )
@@ -138,6 +147,7 @@ def run(request):
 def test_no_file_changes(run):
     before, after = run.files
     assert after == before
+    assert run.strays == []
 
 
 def test_writes_to_the_project_appear_to_work_and_are_seen(run):

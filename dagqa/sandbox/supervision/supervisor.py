@@ -118,7 +118,7 @@ class Supervisor:
                 (self._bind if caller.call == "bind" else self._connect)(address)
 
     def _change(self, change: Change) -> None:
-        if not change.is_void() and not self._policy.admits(change):
+        if not self._policy.admits(change):
             attempt = change.described(self._policy.shown(change.path))
             if change.destination:
                 attempt = f"move {self._policy.shown(change.path)} to {self._policy.shown(change.destination)}"
