@@ -18,7 +18,8 @@ class VariableUse(Struct, frozen=True):
     """A call of `Variable.get` or `Variable.set` while a task runs."""
 
     writes: bool
-    key: str | None
+    key: str
+    """It may have holes."""
     trace: Trace
     module: str
     """Where `Variable` was imported from."""
@@ -27,8 +28,6 @@ class VariableUse(Struct, frozen=True):
     """It has a default, or stands in a `try` or in a branch that may not be taken."""
     repeated: bool = False
     """A loop makes the same call on every pass."""
-    per_run: bool = False
-    """The value that is written is not a constant."""
 
 
 class LoggedVariable(Struct, frozen=True):
@@ -71,6 +70,8 @@ class TaskSource(Struct):
 class UncalledDag(Struct, frozen=True):
     function: str
     place: Place
+    first_line: int
+    """Of its decorators."""
 
 
 class RuffHit(Struct, frozen=True):

@@ -76,7 +76,7 @@ def _uncalled(workshop: Workshop, module: Module) -> Iterator[UncalledDag]:
     for factory in workshop.factories:
         function = factory.function
         if not factory.used and isinstance(function, Function) and function.closure.module is module:
-            yield UncalledDag(function.name, Place(module.path, function.node.lineno))
+            yield UncalledDag(function.name, Place(module.path, function.node.lineno), function.first_line)
 
 
 def _texts(value: object) -> Iterator[str]:

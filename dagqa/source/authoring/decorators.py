@@ -166,6 +166,5 @@ class DagDecorator(Decorated):
 
 def _definition(machine: Machine, function: Function) -> Trace:
     """The decorator's line, after the line of the call when that is in another file."""
-    first = min(node.lineno for node in [function.node, *getattr(function.node, "decorator_list", ())])
-    place = Place(function.closure.module.path, first)
+    place = Place(function.closure.module.path, function.first_line)
     return (place,) if place.path == machine.frame.path else (machine.place, place)

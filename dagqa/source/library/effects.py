@@ -77,7 +77,9 @@ def note_effect(machine: Machine, name: str, call: Call, receiver: Any) -> None:
     in_memory = name in ("sqlite3.connect", "duckdb.connect") and first in (None, ":memory:")
     if kind and not in_memory and not (".to_" in name and not call.args):
         shown = ".".join(name.replace("()", "").strip(".").split(".")[-2:])
-        machine.effect(kind, _subject(machine, kind, name, first, receiver) or shown)
+        machine.effect(
+            kind, _subject(machine, kind, name, first, receiver) or shown, minor=name.endswith(("mkdir", "makedirs"))
+        )
 
 
 def _subject(machine: Machine, kind: EffectKind, name: str, first: Any, receiver: Any) -> str | None:

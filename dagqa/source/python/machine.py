@@ -200,9 +200,9 @@ class Machine:
     def trace(self) -> Trace:
         return tuple(Place(frame.path, frame.line) for frame in self.frames)
 
-    def effect(self, kind: EffectKind, subject: str) -> None:
+    def effect(self, kind: EffectKind, subject: str, minor: bool = False) -> None:
         if self.task is None and not self.recovering:
-            self.effects[Effect(kind, subject, self.trace)] = None
+            self.effects[Effect(kind, subject, self.trace, minor=minor)] = None
 
     def fail(self, error: str, message: str, subject: str | None = None) -> None:
         """The current line raises. It is a failure of the file when it surely runs and nothing can catch it."""

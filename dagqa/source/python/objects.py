@@ -30,6 +30,10 @@ class Function(Thing):
         ]
         self.defaults = {name: machine.evaluate(default) for name, default in given if default}
 
+    @property
+    def first_line(self) -> int:
+        return min(node.lineno for node in [self.node, *getattr(self.node, "decorator_list", ())])
+
     def attribute(self, machine: Machine, name: str) -> Any:
         if self.kind == "property" and name in ("setter", "deleter"):
             return Native(lambda machine, call: self)

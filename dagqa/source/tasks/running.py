@@ -6,11 +6,11 @@ from typing import Any
 from dagqa.facts.source import HOLE, TaskSource
 from dagqa.findings import Trace
 from dagqa.source.authoring.graph import Dag, Output, Task
+from dagqa.source.holes import CLOCK_MACRO, with_holes
 from dagqa.source.python.machine import Exhausted, Frame, Machine, Raised
 from dagqa.source.python.modules import Module
 from dagqa.source.python.objects import Function, Partial, invoke
 from dagqa.source.python.values import Call, Entries, Mark, Thing, Unknown, is_vague, text_of
-from dagqa.source.templates import CLOCK_MACRO, with_holes
 
 _STEPS_PER_TASK = 20_000
 _STEPS_PER_FILE = 200_000

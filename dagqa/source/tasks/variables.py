@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.facts.source import LoggedVariable, VariableUse
+from dagqa.facts.source import HOLE, LoggedVariable, VariableUse
 from dagqa.source.python.machine import Flow, Machine
-from dagqa.source.python.values import MISSING, Call, Mark, Unknown, is_plain, marks_of
+from dagqa.source.python.values import MISSING, Call, Mark, Unknown, marks_of, text_of
 
 _USE = re.compile(r"(airflow[\w.]*)\.Variable(?:\(\))?\.(get|get_variable_from_secrets|set|setdefault|update|delete)")
 _LOGS = re.compile(
@@ -24,16 +24,15 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
     key = given if isinstance(given := call.get(0, "key"), str) else None
     writes = method in ("set", "update", "delete")
     machine.effect("variable-write" if writes else "variable-read", key or f"Variable.{method}")
-    if machine.task and not machine.recovering:
+    if machine.task and not machine.recovering and method != "delete":
         has_default = method == "setdefault" or call.get(1, "default", "default_var", default=MISSING) is not MISSING
         use = VariableUse(
             writes,
-            key,
+            text_of(given),
             machine.trace,
             module,
             keywords=tuple(call.kwargs) if method == "get" else (),
             optional=has_default or bool(machine.guards) or machine.in_branch,
-            per_run=method != "delete" and writes and not is_plain(call.get(1, "value")),
         )
         _record(machine, machine.task.variables, use)
     if writes:
@@ -45,7 +44,7 @@ def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None
     same = next((index for index, old in enumerate(uses) if (old.key, old.trace) == (use.key, use.trace)), None)
     if same is None:
         uses.append(use)
-    elif use.key and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
+    elif HOLE not in use.key and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
         uses[same] = replace(uses[same], repeated=True)
 
 

@@ -1,0 +1,1 @@
+"""Will the schedule start the runs that the author means?"""

@@ -1,0 +1,1 @@
+"""Is there a loop among tasks, task groups or DAGs?"""

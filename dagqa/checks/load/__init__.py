@@ -1,0 +1,1 @@
+"""Will Airflow find, import, serialize and schedule this DAG?"""

@@ -1,0 +1,1 @@
+"""Oversized XComs, ruff's Airflow rules, and opt-in team policy."""

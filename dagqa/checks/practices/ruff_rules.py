@@ -1,0 +1,168 @@
+"""ruff's `AIR` rules, grouped by what a team would do about them."""
+
+from collections.abc import Callable, Iterator
+
+from dagqa.facts import Facts
+from dagqa.findings import Fault
+from dagqa.rules import rule
+
+_BREAKS_ON_3 = ("AIR301", "AIR302", "AIR303")
+
+
+def _faults(facts: Facts, wanted: Callable[[str, bool], bool]) -> Iterator[Fault]:
+    """`wanted` is given ruff's code, and whether the project is on Airflow 3."""
+    for path, source in facts.source.items():
+        file = facts.files.get(path)
+        # What keeps the file from loading is reported once, as that.
+        if file is None or file.failures:
+            continue
+        on_3 = (facts.airflow_version(path) or (2,))[0] >= 3
+        for hit in source.ruff:
+            if wanted(hit.code, on_3):
+                advice = hit.advice or f"see `ruff rule {hit.code}`"
+                yield Fault(
+                    hit.place,
+                    f"{hit.message.rstrip(';.')} ({hit.code}).",
+                    f"{advice[0].lower()}{advice[1:].rstrip('.')}.",
+                    related=tuple(dag.trace[0] for dag in file.dags[:1] if hit.place.path != path),
+                )
+
+
+@rule("practices", "warning")
+def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
+    """The code uses something that Airflow 3 has removed or changed.
+
+    These are ruff's AIR301 to AIR303, on projects that run Airflow 3. They find what fails only once a task runs, such
+    as a context key that is gone.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export(**context):
+            print(context["execution_date"])
+
+        export()
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export(**context):
+            print(context["logical_date"])
+
+        export()
+
+
+    orders()
+    ```
+    """
+    return _faults(facts, lambda code, on_3: on_3 and code in _BREAKS_ON_3)
+
+
+@rule("practices", "warning", default=False)
+def airflow_migration(facts: Facts) -> Iterator[Fault]:
+    """The code uses something that a later Airflow removes.
+
+    These are the rest of ruff's AIR3 rules: deprecations on Airflow 3, and on Airflow 2 all that an upgrade would
+    break. Select the rule when you plan one.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.operators.bash import BashOperator
+    from airflow.sdk import dag
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        BashOperator(task_id="export", bash_command="true")
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import dag
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        BashOperator(task_id="export", bash_command="true")
+
+
+    orders()
+    ```
+    """
+    return _faults(facts, lambda code, on_3: code.startswith("AIR3") and not (on_3 and code in _BREAKS_ON_3))
+
+
+@rule("practices", "warning", default=False)
+def airflow_style(facts: Facts) -> Iterator[Fault]:
+    """The code departs from one of ruff's conventions for DAGs.
+
+    These are ruff's other AIR rules, such as that a task's variable is named after its id and that a DAG states its
+    schedule.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import dag
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        step = BashOperator(task_id="export", bash_command="true")
+        step.doc = "Exports."
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import dag
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        export = BashOperator(task_id="export", bash_command="true")
+        export.doc = "Exports."
+
+
+    orders()
+    ```
+    """
+    return _faults(facts, lambda code, on_3: not code.startswith("AIR3"))

@@ -1,0 +1,109 @@
+"""What an operator's arguments, and the calls in its code, say that a task does."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from dagqa.checks.rerun.suspected_shell import shell_steps
+from dagqa.checks.rerun.suspected_sql import sql_steps
+from dagqa.checks.rerun.suspected_types import ANY_FILE, ANY_TABLE, Step
+from dagqa.facts.parsing import TaskFacts
+from dagqa.facts.source import HOLE, VARYING, Action, TaskSource
+from dagqa.findings import Place, Trace
+from dagqa.source.holes import CLOCK_MACRO, with_holes
+
+Scripts = dict[str, tuple[str, str]]
+
+_SQL_ARGUMENT = re.compile(r"(?:sql|query|preoperator|pre_sql|configuration\.query\.query)(?:\.\d+)?")
+_DESTINATION = re.compile(r"destination_\w*table|.*destination_?[tT]able\.table_?[iI]d|table(?:_name|_id)?")
+_NAMES_DATA = re.compile(r"(?i)key|prefix|object|path|file|table|partition|uri|endpoint")
+_CLEANS = re.compile(r"(?i)delete|truncate|drop|clean|clear|purge|remove|dedup|reset|borra|elimina")
+_MAX_PARTS = 500
+
+
+def texts_of(task: TaskFacts, source: TaskSource | None) -> dict[str, str]:
+    """Every text among the arguments. A nested one is named by its keys, joined with dots."""
+    found = dict(source.texts) if source else {}
+    pending: list[tuple[str, Any]] = [(name, argument.value) for name, argument in task.arguments.items()]
+    for name, value in pending:
+        if isinstance(value, str):
+            found[name] = value
+        elif isinstance(value, dict | list) and len(pending) < _MAX_PARTS:
+            pairs = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(f"{name}.{key}", each) for key, each in pairs]
+    # What varies from one parse to the next is a finding of its own.
+    return {name: text.replace(VARYING, HOLE) for name, text in found.items()}
+
+
+def steps_of(task: TaskFacts, source: TaskSource | None, scripts: Scripts) -> list[Step]:
+    texts = texts_of(task, source)
+    steps = list(_of_load(task, texts))
+    for name, text in texts.items():
+        steps += _of_argument(task, name, text, scripts)
+    for action in source.actions if source else ():
+        steps += _of_action(action)
+    understood = any(step.kind in ("remove", "replace") for step in steps)
+    if (source and not source.complete) or (_CLEANS.search(f"{task.task_id} {task.operator}") and not understood):
+        steps += [ANY_TABLE, ANY_FILE]
+    return [replace(step, task_id=task.task_id) for step in steps]
+
+
+def _at(task: TaskFacts, name: str) -> Trace:
+    argument = task.arguments.get(name.partition(".")[0])
+    place = argument.place if argument else None
+    return (*task.trace[:-1], place) if place and place.path == task.trace[-1].path else task.trace
+
+
+def _of_load(task: TaskFacts, texts: dict[str, str]) -> Iterator[Step]:
+    table = next((with_holes(text) for name, text in texts.items() if _DESTINATION.fullmatch(name)), HOLE)
+    for name, text in texts.items():
+        if name.lower().replace("_", "").endswith("writedisposition") and text != "WRITE_EMPTY":
+            kind: Any = "append" if text == "WRITE_APPEND" else "replace"
+            yield Step(
+                kind, table, on_table=True, whole=text == "WRITE_TRUNCATE" and "$" not in table, trace=_at(task, name)
+            )
+    if task.operator in ("S3ToRedshiftOperator", "GenericTransfer") and not {"**", "insert_args"} & set(task.arguments):
+        kind = "append" if texts.get("method", "APPEND") == "APPEND" else "replace"
+        yield Step(kind, table, on_table=True, trace=task.trace)
+
+
+def _of_argument(task: TaskFacts, name: str, text: str, scripts: Scripts) -> Iterable[Step]:
+    is_sql = _SQL_ARGUMENT.fullmatch(name)
+    if not is_sql and name != "bash_command":
+        clock = CLOCK_MACRO.search(text) if _NAMES_DATA.search(name) and not name.startswith("op_") else None
+        return [Step("varying", with_holes(text), cause=f"{clock[0]})", trace=_at(task, name))] if clock else []
+    path, text = scripts.get(text, (None, text))
+    if path is None and text.endswith((".sql", ".sh")) and " " not in text:
+        return [ANY_TABLE, ANY_FILE]
+    clock = CLOCK_MACRO.search(text)
+    steps = sql_steps(with_holes(text)) if is_sql else shell_steps(with_holes(text), "cwd" not in task.arguments)
+    return [
+        replace(
+            step,
+            trace=(*task.trace, Place(path, step.line + 1)) if path else _at(task, name),
+            certain=step.certain and "{% if" not in text,
+            cause=f"{clock[0]})" if clock and (step.cause or step.kind == "varying") else step.cause,
+        )
+        for step in steps
+        if "Sensor" not in task.operator and "Check" not in task.operator
+    ]
+
+
+def _of_action(action: Action) -> Iterator[Step]:
+    if action.kind == "sql":
+        steps: Iterable[Step] = sql_steps(action.target, action.cause is not None and VARYING not in action.target)
+    elif action.kind == "shell":
+        steps = shell_steps(action.target, in_throwaway_folder=False)
+    else:
+        steps = [Step(action.kind, action.target, action.on_table, whole=action.kind == "replace")]
+    for step in steps:
+        varies = step.kind == "varying" or VARYING in step.target
+        yield replace(
+            step,
+            trace=action.trace,
+            certain=step.certain and action.certain,
+            cause=(action.cause or step.cause) if varies else None,
+            origin=action.origin if varies else None,
+        )

@@ -1,0 +1,63 @@
+"""One thing that a task does to a table or a file, whichever language says it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from dagqa.facts.source import HOLE, VARYING
+from dagqa.findings import Place, Trace
+
+Kind = Literal["append", "replace", "remove", "create", "read", "varying"]
+
+
+class Step(Struct, frozen=True):
+    kind: Kind
+    target: str
+    on_table: bool = False
+    certain: bool = True
+    whole: bool = False
+    """It empties the whole table."""
+    cause: str | None = None
+    """The call that makes the target, or the rows that are selected, vary."""
+    line: int = 0
+    """Within the SQL or the script, counted from 0."""
+    origin: Place | None = None
+    task_id: str = ""
+    trace: Trace = ()
+
+    @property
+    def name(self) -> str:
+        """The target with its holes alike. A table goes without its schema, which may be left to a default."""
+        name = self.target.replace(VARYING, HOLE)
+        if self.on_table:
+            return name.partition("$")[0].replace(":", ".").rpartition(".")[2].strip('`"[] ').lower()
+        return name.removeprefix("./")
+
+    @property
+    def shown(self) -> str:
+        if not self.name.replace(HOLE, "").strip("/._"):
+            return "a table" if self.on_table else "a file"
+        return (self.name if self.on_table else self.target).replace(HOLE, "…").replace(VARYING, "…")
+
+    @property
+    def decides(self) -> str:
+        if self.target == "the request":
+            return "what is requested"
+        return f"the name {self.shown}" if VARYING in self.target else "which rows are selected"
+
+    def may_touch(self, other: "Step") -> bool:
+        """Whether the two could be about the same thing, whatever fills their holes."""
+        if self.on_table != other.on_table:
+            return False
+        mine, theirs = self.name.split(HOLE), other.name.split(HOLE)
+        if self.kind == "remove" and not self.on_table:
+            mine.append("")  # It may be a folder above.
+        if len(mine) == len(theirs) == 1:
+            return mine == theirs
+        starts = mine[0].startswith(theirs[0]) or theirs[0].startswith(mine[0])
+        return starts and (mine[-1].endswith(theirs[-1]) or theirs[-1].endswith(mine[-1]))
+
+
+ANY_TABLE = Step("remove", HOLE, on_table=True, certain=False)
+"""Stands for something that could not be read, and so may be the delete that makes a load safe."""
+ANY_FILE = Step("remove", HOLE, certain=False)

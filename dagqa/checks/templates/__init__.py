@@ -1,0 +1,1 @@
+"""Does every template render to what was meant?"""

@@ -1,0 +1,1 @@
+"""Does parsing do work, or give another DAG each time?"""

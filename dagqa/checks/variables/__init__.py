@@ -1,0 +1,1 @@
+"""Are Variables read at the right time, cheaply and safely?"""

@@ -1,0 +1,236 @@
+"""Tasks that read a Variable in a way that fails, or that use one in place of an XCom."""
+
+import re
+from collections.abc import Iterator
+
+from dagqa.checks.rerun.suspected_order import Order, dags_with_sources
+from dagqa.checks.variables.in_tasks_secrets import task_sources
+from dagqa.facts import Facts
+from dagqa.facts.parsing import TaskFacts
+from dagqa.facts.source import HOLE, VARYING
+from dagqa.findings import Fault
+from dagqa.rules import rule
+
+
+@rule("variables")
+def variable_wrong_keyword(facts: Facts) -> Iterator[Fault]:
+    """`Variable.get` is given the default under the other class's keyword.
+
+    `airflow.sdk.Variable.get` takes `default`, and `airflow.models.Variable.get` takes `default_var`. Changing only the
+    import leaves a DAG that loads and a task that fails.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            print(Variable.get("cap", default_var="500"))
+
+        export()
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            print(Variable.get("cap", default="500"))
+
+        export()
+
+
+    orders()
+    ```
+    """
+    for path, task in task_sources(facts):
+        version = facts.airflow_version(path) or (3,)
+        for use in task.variables:
+            from_sdk = use.module.startswith("airflow.sdk") and version[0] >= 3
+            wrong, right = ("default_var", "default") if from_sdk else ("default", "default_var")
+            if wrong in use.keywords and (from_sdk or use.module.startswith("airflow.models")):
+                yield Fault(
+                    use.trace,
+                    f"Variable.get from {use.module} has no argument {wrong}, so the task fails with a TypeError.",
+                    f"write {right}= in place of {wrong}=.",
+                    dag_id=task.dag_id,
+                    task_id=task.task_id,
+                )
+
+
+@rule("variables")
+def task_reads_unknown_variable(facts: Facts) -> Iterator[Fault]:
+    """A task reads a Variable that is not among the project's.
+
+    Checked when the `variables` setting names a file, which is taken to list them all. A read with a default, in a
+    `try` or in a branch, and a key that some task sets, are left alone.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            print(Variable.get("exprot_bucket"))
+
+        export()
+
+
+    orders()
+    ```
+
+    ```toml
+    variables = "variables.json"
+    ```
+
+    ```json
+    # variables.json
+    {"export_bucket": "exports"}
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            print(Variable.get("export_bucket"))
+
+        export()
+
+
+    orders()
+    ```
+
+    ```toml
+    variables = "variables.json"
+    ```
+
+    ```json
+    # variables.json
+    {"export_bucket": "exports"}
+    ```
+    """
+    written = {use.key for _, task in task_sources(facts) for use in task.variables if use.writes}
+    for path, task in task_sources(facts):
+        deployment = facts.project.deployment_of(path)
+        for use in task.variables if deployment.variables_file else ():
+            supplied = use.key in deployment.variables or f"AIRFLOW_VAR_{use.key.upper()}" in deployment.env
+            if not (supplied or use.optional or use.key in written or HOLE in use.key or VARYING in use.key):
+                from difflib import get_close_matches
+
+                nearest = get_close_matches(use.key, deployment.variables, n=1)
+                yield Fault(
+                    use.trace,
+                    f"The Variable {use.key} is not in {deployment.variables_file}, and the task has no default for it.",
+                    f"did you mean {nearest[0]}?" if nearest else f"add it to {deployment.variables_file}.",
+                    dag_id=task.dag_id,
+                    task_id=task.task_id,
+                )
+
+
+@rule("variables", "warning")
+def variable_passes_data(facts: Facts) -> Iterator[Fault]:
+    """A task sets a Variable that a later task of the same run reads.
+
+    A Variable is one value for all runs. Two runs at once, or a cleared old run, read what another run wrote. An XCom
+    belongs to its run. A cursor that is read first and set last is fine.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def open_batch(ds=None):
+            Variable.set("batch", ds)
+
+        @task
+        def submit():
+            print(Variable.get("batch"))
+
+        open_batch() >> submit()
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def open_batch(ds=None):
+            return ds
+
+        @task
+        def submit(batch):
+            print(batch)
+
+        submit(open_batch())
+
+
+    orders()
+    ```
+    """
+    for dag, sources in dags_with_sources(facts):
+        writes = [(name, use) for name, source in sources.items() for use in source.variables if use.writes]
+        order = Order(dag) if writes else None
+        for writer, write in writes:
+            later = order.after(writer) if order and write.key != HOLE else set()
+            for task in (task for task in dag.tasks if task.task_id in later):
+                uses = sources[task.task_id].variables if task.task_id in sources else []
+                if any(use.key == write.key and not use.writes for use in uses) or _in_template(task, write.key):
+                    yield Fault(
+                        write.trace,
+                        f"The Variable {write.key.replace(HOLE, '…')} hands a value from {writer} to {task.task_id}. "
+                        "All runs share it, so one run can read another's value.",
+                        "return the value from the task, and take it from the XCom.",
+                        dag_id=dag.dag_id,
+                        task_id=writer,
+                    )
+                    break
+
+
+def _in_template(task: TaskFacts, key: str) -> bool:
+    read = re.compile(rf"""var\.(?:value|json)\.(?:get\(\\?["'])?{re.escape(key)}\b""")
+    return any(read.search(str(argument.value)) for argument in task.arguments.values())

@@ -1,0 +1,140 @@
+"""Tasks that fetch Variables more often than they need to. Each fetch is a request to Airflow."""
+
+from collections.abc import Iterator
+
+from dagqa.checks.variables.in_tasks_secrets import looks_secret, task_sources
+from dagqa.facts import Facts
+from dagqa.facts.source import HOLE
+from dagqa.findings import Fault
+from dagqa.rules import rule
+
+_MANY = 5
+
+
+@rule("variables", "warning")
+def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
+    """A task fetches the same Variable on every pass of a loop.
+
+    Each `Variable.get` is a request to the API server or a query of the metadata database. The value can also change
+    between two passes.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            for store in range(40):
+                print(store, Variable.get("uplift", "1"))
+
+        export()
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            uplift = Variable.get("uplift", "1")
+            for store in range(40):
+                print(store, uplift)
+
+        export()
+
+
+    orders()
+    ```
+    """
+    for _, task in task_sources(facts):
+        for use in task.variables:
+            if use.repeated and not use.writes:
+                yield Fault(
+                    use.trace,
+                    f"The Variable {use.key} is fetched again on every pass of a loop.",
+                    "read it once, before the loop.",
+                    dag_id=task.dag_id,
+                    task_id=task.task_id,
+                )
+
+
+@rule("variables", "warning")
+def many_variable_reads(facts: Facts) -> Iterator[Fault]:
+    """One function of a task fetches five or more Variables.
+
+    Each is a separate request, and they can be changed only one at a time, so a run may see half of an edit. Secrets
+    are not counted, since Airflow masks them by their keys.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            print(Variable.get("export_folder", ""))
+            print(Variable.get("export_prefix", ""))
+            print(Variable.get("export_suffix", ""))
+            print(Variable.get("export_encoding", ""))
+            print(Variable.get("export_delimiter", ""))
+
+        export()
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import Variable, dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def export():
+            print(Variable.get("export", {}, deserialize_json=True))
+
+        export()
+
+
+    orders()
+    ```
+    """
+    for _, task in task_sources(facts):
+        # Reads belong together when one function makes them. A secret is masked only under a key of its own.
+        reads = [use for use in task.variables if not use.writes and HOLE not in use.key and not looks_secret(use.key)]
+        for caller in dict.fromkeys(use.trace[:-1] for use in reads):
+            together = [use for use in reads if use.trace[:-1] == caller]
+            keys = list(dict.fromkeys(use.key for use in together))
+            if len(keys) >= _MANY:
+                yield Fault(
+                    together[0].trace,
+                    f"{len(keys)} Variables are fetched one by one: {', '.join(keys[:4])} and others.",
+                    "keep them in one JSON Variable, and read that with deserialize_json=True.",
+                    dag_id=task.dag_id,
+                    task_id=task.task_id,
+                )
