@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dagqa.checks.rerun.suspected_steps import Plan, plans
 from dagqa.checks.rerun.suspected_types import Step
 from dagqa.facts import Facts
+from dagqa.facts.source import VARYING
 from dagqa.findings import Fault
 from dagqa.rules import rule
 
 
 def _fault(plan: Plan, step: Step, message: str, fix: str) -> Fault:
-    origin = (step.origin,) if step.origin and step.origin.path == step.trace[-1].path else ()
-    return Fault(step.trace, message, fix, origin, dag_id=plan.dag.dag_id, task_id=step.task_id, suspected=True)
+    return Fault(step.trace, message, fix, dag_id=plan.dag.dag_id, task_id=step.task_id, suspected=True)
 
 
 @rule("rerun", "warning")
@@ -66,11 +66,16 @@ def clock_selects_data(facts: Facts) -> Iterator[Fault]:
     for plan in plans(facts):
         for step in plan.varying():
             random = any(word in (step.cause or "") for word in ("uuid", "random", "secrets"))
-            yield _fault(
-                plan,
-                step,
+            # One call in a helper may name the data of many tasks, and is the line to mend.
+            at = (plan.dag.trace[0], step.origin) if step.origin else step.trace
+            yield Fault(
+                (step.trace[0], at[-1]) if step.trace[0].path == plan.dag.path else at,
                 f"{step.cause} decides {step.decides}, so a rerun works on other data than the first run did.",
                 "derive it from the run_id." if random else "use the run's own date: ds or data_interval_start.",
+                detail=(f"{step.shown}, at {step.trace[-1]}",) if VARYING in step.target else (),
+                dag_id=plan.dag.dag_id,
+                task_id=step.task_id,
+                suspected=True,
             )
 
 
@@ -158,7 +163,7 @@ def append_races_truncate(facts: Facts) -> Iterator[Fault]:
     @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
     def orders():
         clear = SQLExecuteQueryOperator(task_id="clear", conn_id="warehouse", sql="TRUNCATE TABLE sales")
-        load = SQLExecuteQueryOperator(task_id="load", conn_id="warehouse", sql="INSERT INTO sales SELECT * FROM orders")
+        load = SQLExecuteQueryOperator(task_id="load", conn_id="warehouse", sql="INSERT INTO sales SELECT * FROM raw")
 
 
     orders()
@@ -176,7 +181,7 @@ def append_races_truncate(facts: Facts) -> Iterator[Fault]:
     @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
     def orders():
         clear = SQLExecuteQueryOperator(task_id="clear", conn_id="warehouse", sql="TRUNCATE TABLE sales")
-        load = SQLExecuteQueryOperator(task_id="load", conn_id="warehouse", sql="INSERT INTO sales SELECT * FROM orders")
+        load = SQLExecuteQueryOperator(task_id="load", conn_id="warehouse", sql="INSERT INTO sales SELECT * FROM raw")
         clear >> load
 
 

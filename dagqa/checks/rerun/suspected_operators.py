@@ -19,6 +19,7 @@ Scripts = dict[str, tuple[str, str]]
 _SQL_ARGUMENT = re.compile(r"(?:sql|query|preoperator|pre_sql|configuration\.query\.query)(?:\.\d+)?")
 _DESTINATION = re.compile(r"destination_\w*table|.*destination_?[tT]able\.table_?[iI]d|table(?:_name|_id)?")
 _NAMES_DATA = re.compile(r"(?i)key|prefix|object|path|file|table|partition|uri|endpoint")
+_NAMES_OUTPUT = re.compile(r"^(?!op_)\w*(?:output|local|target|dest|dst|filename)")
 _CLEANS = re.compile(r"(?i)delete|truncate|drop|clean|clear|purge|remove|dedup|reset|borra|elimina")
 _MAX_PARTS = 500
 
@@ -73,7 +74,10 @@ def _of_argument(task: TaskFacts, name: str, text: str, scripts: Scripts) -> Ite
     is_sql = _SQL_ARGUMENT.fullmatch(name)
     if not is_sql and name != "bash_command":
         clock = CLOCK_MACRO.search(text) if _NAMES_DATA.search(name) and not name.startswith("op_") else None
-        return [Step("varying", with_holes(text), cause=f"{clock[0]})", trace=_at(task, name))] if clock else []
+        if clock:
+            return [Step("varying", with_holes(text), cause=f"{clock[0]})", trace=_at(task, name))]
+        # An operator that is told where to put a file writes it anew.
+        return [Step("replace", with_holes(text), certain=False)] if _NAMES_OUTPUT.search(name) else []
     path, text = scripts.get(text, (None, text))
     if path is None and text.endswith((".sql", ".sh")) and " " not in text:
         return [ANY_TABLE, ANY_FILE]

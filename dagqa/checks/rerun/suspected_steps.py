@@ -52,7 +52,8 @@ class Plan:
 
     def undoing(self, step: Step) -> list[Step]:
         """The steps that may make this one safe to repeat: by removing what it made, or by looking first."""
-        found = [other for other in self.steps if other.kind in ("remove", "replace") and other.may_touch(step)]
+        kinds = ("remove",) if step.kind == "create" else ("remove", "replace")
+        found = [other for other in self.steps if other.kind in kinds and other.may_touch(step)]
         looks = [other for other in self.steps if other.kind == "read" and other.may_touch(step)]
         earlier = {step.task_id, *self.order.before(step.task_id)} if looks else set()
         return found + [other for other in looks if other.task_id in earlier]

@@ -43,7 +43,11 @@ class Step(Struct, frozen=True):
     def decides(self) -> str:
         if self.target == "the request":
             return "what is requested"
-        return f"the name {self.shown}" if VARYING in self.target else "which rows are selected"
+        return (
+            f"the name of {'a table' if self.on_table else 'a file'}"
+            if VARYING in self.target
+            else "which rows are selected"
+        )
 
     def may_touch(self, other: "Step") -> bool:
         """Whether the two could be about the same thing, whatever fills their holes."""

@@ -150,7 +150,7 @@ def task_reads_unknown_variable(facts: Facts) -> Iterator[Fault]:
                 nearest = get_close_matches(use.key, deployment.variables, n=1)
                 yield Fault(
                     use.trace,
-                    f"The Variable {use.key} is not in {deployment.variables_file}, and the task has no default for it.",
+                    f"The Variable {use.key} is not in {deployment.variables_file}, and has no default.",
                     f"did you mean {nearest[0]}?" if nearest else f"add it to {deployment.variables_file}.",
                     dag_id=task.dag_id,
                     task_id=task.task_id,

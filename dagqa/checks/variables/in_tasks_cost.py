@@ -1,14 +1,16 @@
 """Tasks that fetch Variables more often than they need to. Each fetch is a request to Airflow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from os.path import commonprefix
 
-from dagqa.checks.variables.in_tasks_secrets import looks_secret, task_sources
+from dagqa.checks.variables.in_tasks_secrets import is_masked, looks_secret, task_sources
 from dagqa.facts import Facts
-from dagqa.facts.source import HOLE
-from dagqa.findings import Fault
+from dagqa.facts.source import HOLE, VariableUse
+from dagqa.findings import Fault, Trace
 from dagqa.rules import rule
 
-_MANY = 5
+_MANY = 6
+_MANY_ALIKE = 5
 
 
 @rule("variables", "warning")
@@ -62,20 +64,21 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for _, task in task_sources(facts):
-        for use in task.variables:
-            if use.repeated and not use.writes:
-                yield Fault(
-                    use.trace,
-                    f"The Variable {use.key} is fetched again on every pass of a loop.",
-                    "read it once, before the loop.",
-                    dag_id=task.dag_id,
-                    task_id=task.task_id,
-                )
+        for uses in _by_function(use for use in task.variables if use.repeated and not use.writes):
+            keys = list(dict.fromkeys(use.key for use in uses))
+            subject = f"The Variable {keys[0]} is" if len(keys) == 1 else f"The Variables {', '.join(keys)} are"
+            yield Fault(
+                uses[0].trace,
+                f"{subject} fetched again on every pass of a loop.",
+                "read once, before the loop.",
+                dag_id=task.dag_id,
+                task_id=task.task_id,
+            )
 
 
 @rule("variables", "warning")
 def many_variable_reads(facts: Facts) -> Iterator[Fault]:
-    """One function of a task fetches five or more Variables.
+    """One function of a task fetches six Variables, or five whose keys begin alike.
 
     Each is a separate request, and they can be changed only one at a time, so a run may see half of an edit. Secrets
     are not counted, since Airflow masks them by their keys.
@@ -125,16 +128,22 @@ def many_variable_reads(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for _, task in task_sources(facts):
-        # Reads belong together when one function makes them. A secret is masked only under a key of its own.
-        reads = [use for use in task.variables if not use.writes and HOLE not in use.key and not looks_secret(use.key)]
-        for caller in dict.fromkeys(use.trace[:-1] for use in reads):
-            together = [use for use in reads if use.trace[:-1] == caller]
-            keys = list(dict.fromkeys(use.key for use in together))
-            if len(keys) >= _MANY:
+        reads = (use for use in task.variables if not use.writes and HOLE not in use.key)
+        for uses in _by_function(use for use in reads if not (looks_secret(use.key) or is_masked(use.key, None))):
+            keys = list(dict.fromkeys(use.key for use in uses))
+            if len(keys) >= _MANY or (len(keys) >= _MANY_ALIKE and len(commonprefix(keys)) > 1):
                 yield Fault(
-                    together[0].trace,
+                    uses[0].trace,
                     f"{len(keys)} Variables are fetched one by one: {', '.join(keys[:4])} and others.",
                     "keep them in one JSON Variable, and read that with deserialize_json=True.",
                     dag_id=task.dag_id,
                     task_id=task.task_id,
                 )
+
+
+def _by_function(uses: Iterable[VariableUse]) -> Iterable[list[VariableUse]]:
+    """The uses that one call of one function makes."""
+    groups: dict[Trace, list[VariableUse]] = {}
+    for use in uses:
+        groups.setdefault(use.trace[:-1], []).append(use)
+    return groups.values()
