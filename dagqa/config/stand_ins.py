@@ -7,11 +7,24 @@ from dagqa.config.table import Table
 
 class Stub(Table):
     returns: Any = None
+    """Text in it is rendered as a template."""
 
 
 class Postgres(Table):
-    seed: list[str] = []
+    seed: str | list[str] = []
+    """SQL files or globs, from the project root."""
+    database: str | None = None
+    """The Connection's id by default. Connections that name the same database share it."""
+
+    @property
+    def seeds(self) -> list[str]:
+        return [self.seed] if isinstance(self.seed, str) else self.seed
 
 
 class S3(Table):
     seed: str | None = None
+    """A folder in which each folder is a bucket."""
+    buckets: list[str] = []
+    """Further buckets, which start empty."""
+    connections: list[str] = []
+    """Ids to serve besides `aws_default` and the project's own Connections of type `aws`."""

@@ -58,6 +58,14 @@ class Divergence(Struct, kw_only=True):
     """The steps that exploration found. Empty for the standard scenarios."""
 
 
+class Post(Struct, frozen=True):
+    """A POST that a rerun sent again, with nothing by which the server could tell."""
+
+    url: str
+    task_id: str
+    trace: Trace
+
+
 class Proof(Struct):
     dag_id: str
     path: str
@@ -74,3 +82,4 @@ class Proof(Struct):
     skipped: list[str] = []
     """Tasks that the first run did not take, so that the verdict says nothing of them."""
     explored: int = 0
+    repeated_posts: list[Post] = []

@@ -97,6 +97,15 @@ class DagRun(ABC):
         """Settle the run's own state, and call the DAG's callbacks."""
 
 
+def operator_class(task: Any) -> Any:
+    mapped_class = getattr(task, "operator_class", None)
+    return mapped_class if isinstance(mapped_class, type) else type(task)
+
+
+def is_stubbed(task: Any) -> bool:
+    return task.task_id in getattr(operator_class(task).execute, "stubbed", ())
+
+
 def await_event(trigger: Any) -> Any:
     import asyncio
 

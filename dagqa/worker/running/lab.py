@@ -15,7 +15,7 @@ from dagqa.sandbox.state.files import Files
 from dagqa.sandbox.state.holders import Holder, State
 from dagqa.sandbox.state.variables import Variables
 from dagqa.worker.clock import Clock
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, operator_class
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import BaseSensorOperator, start_run
 from dagqa.worker.host.runs import RunSpec
@@ -135,7 +135,7 @@ class Lab:
 
     def execute(self, dag_run: DagRun, attempt: Try, watch: Watch | None = None) -> TryRecord:
         """One try, through all the pokes of a sensor that reschedules itself."""
-        is_sensor = issubclass(_operator_class(dag_run.dag.task_dict[attempt.instance.task_id]), BaseSensorOperator)
+        is_sensor = issubclass(operator_class(dag_run.dag.task_dict[attempt.instance.task_id]), BaseSensorOperator)
         self.waiting.begin(polls=is_sensor)
         self.log.clear()
         started = time.perf_counter()
@@ -143,6 +143,7 @@ class Lab:
             ending = self._poke_until_ended(dag_run, attempt)
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
+        record.posts, self.listener.posts = self.listener.posts, {}
         if ending.error:
             record.error = reasons.describe_error(ending.error, record.log)
             record.trace = project_trace(self.project, ending.error.__traceback__)
@@ -227,8 +228,3 @@ class Lab:
         random.seed(self._runs)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(self._runs)
-
-
-def _operator_class(task: Any) -> type:
-    mapped_class: type | None = getattr(task, "operator_class", None)
-    return mapped_class if isinstance(mapped_class, type) else type(task)

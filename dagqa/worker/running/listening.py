@@ -44,12 +44,16 @@ class Listener:
         self.last_address: Obstacle | None = None
         """The latest connection on loopback: a server of the sandbox's own, unless the kernel says that it failed."""
         self.used_sql = False
+        self.posts: dict[tuple[str, str | None], Trace] = {}
         sys.addaudithook(self._hear)
 
     def block(self, what: str, remedy: str = "") -> Unknown:
         """Note an obstacle at the calling line, whatever the task does next. Raise the result to stop the task."""
         self.obstacle = self.obstacle or Obstacle(what, remedy, self._trace())
         return Unknown(what)
+
+    def note_post(self, url: str, idempotency_key: str | None) -> None:
+        self.posts.setdefault((url, idempotency_key), self._trace())
 
     def note_statement(self, sql: str) -> None:
         if self.watch and len(self.watch.statements) < _MOST_STATEMENTS and (start := _WRITING_SQL.match(sql)):
@@ -87,7 +91,7 @@ class Listener:
     def _reaching(self, host: str | bytes | None, port: object) -> None:
         name = host.decode() if isinstance(host, bytes) else host or "localhost"
         what = f"tried to reach {name}:{port}" if port else f"tried to reach {name}"
-        if _is_local(name):
+        if is_local(name):
             self.last_address = Obstacle(what, trace=self._trace())
         elif self._job.confined:
             raise self.block(what)  # At once: a client library would retry for minutes.
@@ -96,7 +100,7 @@ class Listener:
         return project_trace(self._job.project, sys._getframe())
 
 
-def _is_local(host: str) -> bool:
+def is_local(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

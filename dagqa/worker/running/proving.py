@@ -52,6 +52,7 @@ def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
         steps.append(lambda: explore(lab, untouched, request.explore))
     fault = next(filter(None, (step() for step in steps)), None)
     proof.explored = request.explore
+    proof.repeated_posts = scenarios.repeated_posts
     proof.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
     if not proof.divergences and not lab.clock.reaches_everything and (lab.shells.started or lab.listener.used_sql):
         raise CannotRun("Its shell or SQL would not see a moved clock on this machine. Install libfaketime.")

@@ -21,6 +21,8 @@ class TryRecord:
     obstacle: Obstacle | None = None
     log: list[str] = field(default_factory=list)
     seconds: float = 0
+    posts: dict[tuple[str, str | None], Trace] = field(default_factory=dict)
+    """By address and idempotency key."""
     watch: Watch | None = None
     before: State | None = None
     after: State | None = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
-from dagqa.facts.runs import Difference, Divergence, Scenario
+from dagqa.facts.runs import Difference, Divergence, Post, Scenario
 from dagqa.sandbox.state.comparing import Comparison
 from dagqa.sandbox.state.holders import State
 from dagqa.worker.host.execution import DagRun, Try
@@ -37,6 +37,7 @@ class Scenarios:
         self.comparison = Comparison(volatile, lambda value: holds_wall_clock(value, lab.periods))
         self.wall_clock_fields: Divergence | None = None
         """Noted once, and then left out, since it shows in every scenario and hides no other fault."""
+        self.repeated_posts: list[Post] = []
         lab.restore(untouched)
         self.first = lab.run(spec, self.start, watch=True)
 
@@ -76,6 +77,7 @@ class Scenarios:
         """Clear a run and run it again from `start`, whose state it must leave as it is."""
         self.lab.restore(start)
         again = self.lab.run(original.spec, at)
+        self.repeated_posts = self.repeated_posts or _repeated_posts(original, again)
         if failure := self._failure(scenario, again):
             return failure
         differences = self._differences(start.state, again.end.state)
@@ -152,6 +154,17 @@ class Scenarios:
         if run.stopped:
             raise CannotRun(run.stopped)
         return failure_in(run, scenario)
+
+
+def _repeated_posts(original: Run, again: Run) -> list[Post]:
+    sent = {post for record in original.tries for post in record.posts}
+    repeated = {
+        (record.instance.task_id, trace): Post(url, record.instance.task_id, trace)
+        for record in again.tries
+        for (url, key), trace in record.posts.items()
+        if key is None or (url, key) not in sent
+    }
+    return list(repeated.values())
 
 
 def failure_in(run: Run, scenario: Scenario) -> Divergence | None:

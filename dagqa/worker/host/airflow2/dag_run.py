@@ -20,7 +20,7 @@ from sqlalchemy import Column, Integer, Table, create_engine, func, text
 from sqlalchemy.pool import StaticPool
 
 from dagqa.worker.host.airflow2.context import run_arguments
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Past, Try, Unknown, await_event
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Past, Try, Unknown, await_event, is_stubbed
 
 _OTHER_DAGS = {"ExternalTaskSensor": "waits for another DAG"}
 
@@ -65,7 +65,7 @@ class DatabaseRun(DagRun):
 
     def execute(self, attempt: Try) -> Ending:
         task = self.dag.task_dict[attempt.instance.task_id]
-        if task.task_type in _OTHER_DAGS:
+        if task.task_type in _OTHER_DAGS and not is_stubbed(task):
             return self.give_up(attempt, Unknown(_OTHER_DAGS[task.task_type]))
         row = self._start(attempt, task)
         error = None

@@ -1,0 +1,93 @@
+"""A rerun asks another service to do the same thing again."""
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from dagqa.facts import Facts
+from dagqa.findings import Fault, Place
+from dagqa.rules import rule
+
+
+@rule("rerun", "warning")
+def rerun_repeats_post(facts: Facts) -> Iterator[Fault]:
+    """A rerun sends a POST again, with nothing by which the server could tell that it is a repeat.
+
+    What the server does with it cannot be seen from here: it may create a second order or send a second message.
+    Searches, sign-ins and requests with a steady idempotency key are left alone.
+
+    Bad:
+
+    ```python
+    from datetime import datetime
+
+    import requests
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def bill(ds=None):
+            requests.post("https://billing.invalid/invoices", json={"day": ds})
+
+        bill()
+
+
+    orders()
+    ```
+
+    ```toml
+    dag.orders.http = "orders.yaml"
+    ```
+
+    ```yaml
+    # orders.yaml
+    interactions:
+    - request: {method: POST, uri: "https://billing.invalid/invoices", body: "***", headers: {}}
+      response: {status: {code: 201, message: Created}, headers: {}, body: {string: ""}}
+    ```
+
+    Good:
+
+    ```python
+    from datetime import datetime
+
+    import requests
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def bill(ds=None):
+            requests.post("https://billing.invalid/invoices", json={"day": ds}, headers={"Idempotency-Key": ds})
+
+        bill()
+
+
+    orders()
+    ```
+
+    ```toml
+    dag.orders.http = "orders.yaml"
+    ```
+
+    ```yaml
+    # orders.yaml
+    interactions:
+    - request: {method: POST, uri: "https://billing.invalid/invoices", body: "***", headers: {}}
+      response: {status: {code: 201, message: Created}, headers: {}, body: {string: ""}}
+    ```
+    """
+    for proof in facts.proofs:
+        for post in proof.repeated_posts:
+            dags = [dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id]
+            declared = next((task.trace for dag in dags for task in dag.tasks if task.task_id == post.task_id), ())
+            yield Fault(
+                post.trace or declared or Place(proof.path, 1),
+                # The path may be a secret, as a webhook's is.
+                f"Running it again sends its POST to {urlsplit(post.url).netloc} again.",
+                "send an Idempotency-Key made from the run and the record, or PUT to an address that names the record.",
+                dag_id=proof.dag_id,
+                task_id=post.task_id,
+            )

@@ -1,0 +1,1 @@
+"""HTTP requests, answered from a recording."""

@@ -1,0 +1,132 @@
+"""Whether a request is one that was recorded, and how it differs from the nearest if not."""
+
+import difflib
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+HIDDEN = "***"
+"""Stands for a secret in a recording, and matches whatever is sent in its place."""
+
+_CREDENTIAL = re.compile(
+    r"(secret|token|passw(or)?d|passphrase|credentials?|signature|authorization|assertion|session[_-]?id|cookie)$"
+    r"|(api|access|private|secret|subscription|app|auth|consumer|account)[_-]?key([_-]?id)?$|^(pwd|jwt)$",
+    re.IGNORECASE,
+)
+_CREDENTIAL_IN_QUERY = {"key", "sig", "auth", "appid", "pass"}
+_BOOKMARK = re.compile(r"page|next|prev|cursor|continuation|sync|pagination", re.IGNORECASE)
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_SHOWN = 60
+
+
+def is_credential(name: str, *, in_query: bool = False) -> bool:
+    """A `pageToken` is none, and `key` is one only in a URL."""
+    named = _CREDENTIAL.search(name) or (in_query and name.lower() in _CREDENTIAL_IN_QUERY)
+    return bool(named) and not _BOOKMARK.search(name)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A request, without what may differ between two sendings of it."""
+
+    method: str
+    origin: str
+    path: str
+    fields: dict[str, str]
+    """The query's parameters as `?name`, and the body's by their dotted names after `body`."""
+
+    @classmethod
+    def of(cls, request: Any, volatile: Collection[str] = ()) -> "Asked":
+        url = urlsplit(request.uri)
+        host = url.netloc.rpartition("@")[2].lower().removesuffix(_DEFAULT_PORTS.get(url.scheme, ""))
+        fields: dict[str, str] = {}
+        query = [(f"?{name}", value) for name, value in parse_qsl(url.query, keep_blank_values=True)]
+        for name, value in (*query, *_body_fields(request)):
+            last = name.removeprefix("?").rpartition(".")[2]
+            if last not in volatile and not is_credential(last, in_query=name.startswith("?")):
+                fields[name] = f"{fields[name]},{value}" if name in fields else value
+        return cls(request.method.upper(), f"{url.scheme}://{host}", unquote(url.path) or "/", fields)
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.origin}{self.path}"
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return str(self), *sorted(self.fields.items())
+
+    @property
+    def is_pattern(self) -> bool:
+        return any(HIDDEN in text for text in (str(self), *self.fields.values()))
+
+    def answers(self, asked: "Asked") -> bool:
+        return _fits(str(self), str(asked)) and not self._differing(asked)
+
+    def contrast(self, asked: "Asked") -> str:
+        if not _fits(str(self), str(asked)):
+            return f"The nearest is {self}."
+        name = self._differing(asked)[0]
+        recorded, sent = (_shown(side.fields.get(name)) for side in (self, asked))
+        return f"The nearest has {name.removeprefix('?')} = {recorded}, not {sent}."
+
+    def _differing(self, asked: "Asked") -> list[str]:
+        any_body = self.fields.get("body") == HIDDEN
+        names = [name for name in self.fields | asked.fields if name.startswith("?") or not any_body]
+        return [name for name in names if not _fits(self.fields.get(name), asked.fields.get(name))]
+
+
+def nearest(recorded: Sequence[Asked], asked: Asked) -> Asked:
+    def likeness(other: Asked) -> tuple[float, ...]:
+        place = 1 if _fits(str(other), str(asked)) else difflib.SequenceMatcher(None, str(other), str(asked)).ratio()
+        return place, len(other.fields.items() & asked.fields.items())
+
+    return max(recorded, key=likeness)
+
+
+def body_of(request: Any) -> bytes:
+    body = request.body
+    if hasattr(body, "read"):
+        body = body.read()
+    if isinstance(body, dict):  # aiohttp's `json=`.
+        body = json.dumps(body)
+    chunks = [body or b""] if isinstance(body, str | bytes | bytearray | None) else body
+    return b"".join(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
+
+
+def _body_fields(request: Any) -> Iterator[tuple[str, str]]:
+    text, kind = body_of(request).decode(errors="backslashreplace"), str(request.headers.get("Content-Type", ""))
+    if boundary := re.search(r'boundary="?([^";]+)', kind):
+        text = text.replace(boundary[1], "boundary")  # Drawn at random for each request.
+    if text == HIDDEN:
+        yield "body", text
+    elif text.lstrip().startswith(("{", "[")):
+        try:
+            yield from _leaves("body", json.loads(text))
+        except ValueError:
+            yield "body", text
+    elif "urlencoded" in kind:
+        yield from ((f"body.{name}", value) for name, value in parse_qsl(text, keep_blank_values=True))
+    elif text:
+        yield "body", text
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if value and isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(f"{name}.{key}", inner)
+    else:
+        yield name, value if isinstance(value, str) else json.dumps(value)
+
+
+def _fits(recorded: str | None, sent: str | None) -> bool:
+    if recorded is None or sent is None or HIDDEN not in recorded:
+        return recorded == sent
+    return bool(re.fullmatch(".*".join(map(re.escape, recorded.split(HIDDEN))), sent, re.DOTALL))
+
+
+def _shown(value: str | None) -> str:
+    if value is None:
+        return "nothing"
+    return json.dumps(value if len(value) <= _SHOWN else value[: _SHOWN - 1] + "…", ensure_ascii=False)

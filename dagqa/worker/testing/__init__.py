@@ -1,0 +1,1 @@
+"""The jobs behind the fixtures, and what they do in the test's own process."""
