@@ -39,4 +39,5 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[s3]' \
 		$(if $(AIRFLOW),'apache-airflow==$(AIRFLOW)' --group airflow$(firstword $(subst ., ,$(AIRFLOW))),--group lint) --group test
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --group schemas
 	touch $@

@@ -87,7 +87,8 @@ def _deployment(project: Project, deployment: Deployment) -> Iterator[Row]:
     yield "Airflow", _airflow(deployment)
     yield "home", short(deployment.home)
     yield "import paths", ", ".join(map(short, deployment.import_paths))
-    yield "container paths", ", ".join(f"{at} is {short(path)}" for at, path in deployment.mounts.items()) or "none"
+    for at, path in deployment.mounts.items():
+        yield "container path", f"{at} is {short(path)}"
     listed_in = f", all in {deployment.variables_file}" if deployment.variables_file else ""
     yield "Variables", f"{len(deployment.variables)}{listed_in}"
     yield "Connections", str(len(deployment.connections))

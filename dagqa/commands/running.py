@@ -45,6 +45,9 @@ def _results(arguments: Namespace, mode: Mode) -> Results:
     if project is None or files == frozenset():
         return nothing_affected(mode)
     results = results_of(project, options_from(vars(arguments), files), mode)
+    named = arguments.paths and not (arguments.changed or arguments.changed_since)
+    if named and not (results.files or results.findings):
+        raise UsageError(f"No DAG was found in {', '.join(map(str, arguments.paths))}.")
     if results.findings and project.root != Path.cwd():
         results.notes.append(f"Paths are from {os.path.relpath(project.root)}.")
     return results

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dagqa.config.loading import load_settings
-from dagqa.discovery import discover
+from dagqa.discovery import contents, discover
 from dagqa.errors import UsageError
 from dagqa.project import Project
 from dagqa.results import Mode, Results
@@ -18,6 +18,7 @@ SHARED_FILES = re.compile(
     r"|.*compose.*\.ya?ml|.*(variables|connections).*\.(json|ya?ml)",
     re.IGNORECASE,
 )
+IMPORTS = re.compile(rb"(?:import(?:_module)? ?\([^)]*|import .*|from [\w.]+)")
 
 
 def choose(start: Path, paths: Sequence[Path], since: str | None = None) -> tuple[Project, frozenset[str] | None]:
@@ -84,7 +85,7 @@ def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
         name = _from_root(project, path)
         inside = {name} if name in project.files else files_under(project, [path])
         named |= inside
-        if inside.isdisjoint(project.files) or (path.suffix == ".py" and not _builds_a_dag(project, name)):
+        if inside.isdisjoint(project.files) or path.suffix == ".py":
             helpers.append(name)
     return frozenset(named | _users_of(project, helpers))
 
@@ -125,25 +126,34 @@ def _files_in_settings(project: Project) -> set[str]:
 
 
 def _users_of(project: Project, names: list[str]) -> set[str]:
-    if not names:
+    wanted = set(names) - _unimported_dag_files(project, names)
+    if not wanted:
         return set()
-    from dagqa.source import read_project
-
-    wanted = set(names)
-    _, sources = read_project(project)
-    folders = [name for name in names if (project.root / name).is_dir()]
-    parents = {parent.as_posix() for name in names for parent in Path(name).parents} - {"."}
-
-    def is_wanted(dependency: str) -> bool:
-        return dependency in wanted or dependency in parents or any(_is_within(dependency, each) for each in folders)
-
-    return {path for path, source in sources.items() if any(map(is_wanted, source.depends_on))}
-
-
-def _builds_a_dag(project: Project, name: str) -> bool:
     from dagqa.source import Reader
 
-    return bool(Reader(project).read(name)[0].dags)
+    folders = [name for name in wanted if (project.root / name).is_dir()]
+
+    def is_wanted(dependency: str) -> bool:
+        return dependency in wanted or any(_is_within(dependency, folder) for folder in folders)
+
+    reader = Reader(project)
+    return {path for path in project.files if any(map(is_wanted, reader.interpret(path)[1].depends_on))}
+
+
+def _unimported_dag_files(project: Project, names: list[str]) -> set[str]:
+    """The usual change is to a DAG file that nothing imports. Seeing that takes no analysis of the others."""
+    stems = {
+        name: os.fsencode(Path(name).stem)
+        for name in names
+        if name in project.files
+        and not name.endswith("__init__.py")
+        and contents.builds_dags(contents.read(project.root / name))
+    }
+    if not stems:
+        return set()
+    everything = b"\n".join(contents.read(project.root / path) for path in (*project.files, *project.skipped))
+    imported = set(re.findall(rb"\w+", b" ".join(IMPORTS.findall(everything))))
+    return {name for name, stem in stems.items() if stem not in imported and stem + b".py" not in everything}
 
 
 def _from_root(project: Project, path: Path) -> str:

@@ -10,7 +10,9 @@ from dagqa.findings import Fault, Place
 from dagqa.judging.texts import Texts
 from dagqa.rules import Rule
 
-DIRECTIVE = re.compile(r"(?:#|--)\s*dagqa\s*:\s*(?:ignore\s*\[(?P<names>[^\]]*)\])?", re.IGNORECASE)
+DIRECTIVE = re.compile(
+    r"(?:#|--)\s*dagqa\s*:\s*(?:ignore\s*\[(?P<names>[^\]]*)\]|ignore|noqa|disable|skip|\w+\[)", re.IGNORECASE
+)
 DATA = (".json", ".jsonl", ".ndjson", ".gz", ".csv", ".parquet", ".zip")
 LAYOUT = {tokenize.NL, tokenize.INDENT, tokenize.DEDENT}
 

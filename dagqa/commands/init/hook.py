@@ -37,7 +37,7 @@ def add_hook(top: Path, folder: str) -> str:
         if yaml.safe_load(edited) == {**before, "repos": [*repos, *yaml.safe_load(entry)]}:
             write_atomically(top / CONFIG, edited)
             return f"Added the hook to {CONFIG}."
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
         pass
     return f"{CONFIG} could not be extended safely. Add this under `repos:`\n{textwrap.indent(entry, '  ').rstrip()}"
 

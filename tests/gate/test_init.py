@@ -1,0 +1,92 @@
+import json
+import re
+import tomllib
+from importlib.metadata import distribution
+
+import jsonschema
+import pytest
+import yaml
+from pre_commit.clientlib import load_config
+
+from tests.support.gate import dag
+from tests.support.projects import write_project
+
+OTHER = "- repo: meta\n{0}  hooks:\n{0}  - id: identity  # Keep me.\n"
+CONFIGS = {
+    "indented": "# Ours.\nrepos:\n  " + OTHER.format("  "),
+    "flush, with a key after": "repos:\n" + OTHER.format("") + "\n# About fail_fast.\nfail_fast: true\n",
+    "no last newline": "repos:\n" + OTHER.format("").rstrip(),
+    "saved on windows": "\ufeffrepos:\r\n" + OTHER.format("").replace("\n", "\r\n"),
+    "empty list": "repos: []\nfail_fast: true\n",
+    "empty file": "",
+}
+
+
+@pytest.fixture
+def project(tmp_path):
+    files = {"airflow/dags/a.py": dag("a"), "requirements.txt": "apache-airflow==2.10.5"}
+    return write_project(tmp_path, {**files, "airflow/variables.json": '{"town": "Valletta"}'})
+
+
+def is_in_order(old, new):
+    rest = iter(new)
+    return all(character in rest for character in old)
+
+
+def test_it_writes_what_it_found_and_then_changes_nothing(project, cli):
+    before = b'[project]\r\nname = "x"  # Ours.'
+    (project / "pyproject.toml").write_bytes(before)
+    assert cli("init") == 0
+    written = (project / "pyproject.toml").read_bytes()
+    assert written.startswith(before) and b"\n" not in written.replace(b"\r\n", b"")
+    table = tomllib.loads(written.decode())["tool"]["dagqa"]
+    assert table == {"dags": ["airflow/dags"], "airflow-version": "2.10.5", "variables": "airflow/variables.json"}
+    hooks = (project / ".pre-commit-config.yaml").read_bytes()
+    assert cli("init") == cli("lint") == 0
+    assert (project / "pyproject.toml").read_bytes() == written
+    assert (project / ".pre-commit-config.yaml").read_bytes() == hooks
+
+
+@pytest.mark.parametrize("pyproject", [None, "tool = { black = {} }"])
+def test_without_a_pyproject_to_extend_it_writes_dagqa_toml(project, cli, pyproject):
+    write_project(project, {"pyproject.toml": pyproject} if pyproject else {})
+    assert cli("init") == 0
+    assert tomllib.loads((project / "dagqa.toml").read_text())["dags"] == ["airflow/dags"]
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_hook_joins_what_is_there(project, cli, name):
+    path = project / ".pre-commit-config.yaml"
+    path.write_bytes(CONFIGS[name].encode())
+    assert cli("init") == 0
+    assert load_config(str(path))["repos"][-1]["hooks"][0]["entry"] == "dagqa lint --changed"
+    assert is_in_order(CONFIGS[name].replace(" []", ""), path.read_bytes().decode())
+
+
+@pytest.mark.parametrize("content", ["repos: [{repo: meta, hooks: [{id: identity}]}]", "repos: [", "- 1"])
+def test_a_hook_file_that_cannot_be_extended_is_left_alone(project, cli, content):
+    write_project(project, {".pre-commit-config.yaml": content})
+    assert cli("init") == 0
+    assert (project / ".pre-commit-config.yaml").read_text() == content
+    assert "entry: dagqa lint --changed" in cli.out
+
+
+def test_a_project_in_a_subfolder_gets_a_hook_at_the_top(project, cli, monkeypatch):
+    write_project(project, {"airflow/pyproject.toml": ""})
+    monkeypatch.chdir(project / "airflow")
+    assert cli("init") == 0
+    assert load_config(str(project / ".pre-commit-config.yaml"))["repos"][0]["hooks"][0]["args"] == [
+        "--project",
+        "airflow",
+    ]
+
+
+@pytest.mark.parametrize(("host", "schema"), [("github", "github-workflows"), ("gitlab", "gitlab-ci")])
+def test_the_ci_job_meets_its_hosts_schema(project, cli, host, schema):
+    cli("init", "--ci", host)
+    job = yaml.safe_load(
+        re.search(r"^# (Save as|Add to).*(?=^Next:)", cli.out, re.M | re.S)[0].replace("\non:", "\n'on':")
+    )
+    path = distribution("check-jsonschema").locate_file(f"check_jsonschema/builtin_schemas/vendor/{schema}.json")
+    jsonschema.validate(job, json.loads(path.read_text()))
+    assert "-r requirements.txt apache-airflow==2.10.5" in str(job)

@@ -1,0 +1,124 @@
+"""Audits every rule, and runs the Bad and Good examples of its manual through the real engine."""
+
+import re
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from dagqa import engine
+from dagqa.config.settings import Settings
+from dagqa.data import validate_outputs
+from dagqa.discovery import discover
+from dagqa.facts import Facts
+from dagqa.findings import CHECKS
+from dagqa.judging import all_rules, judge
+from dagqa.options import Options
+from dagqa.project import Project
+from docs.write_rules import FOLDER, pages
+from tests.support.projects import write_project
+
+RULES = {rule.name: rule for rule in all_rules(Path(), Settings())}
+EXAMPLES = [f"{name}/{kind}" for name in RULES for kind in ("Bad", "Good")]
+RUNS_TASKS = ("rerun", "data", "practices")
+EXPLORED = "explored-run-fails"
+on_airflow_3 = pytest.mark.skipif(version("apache-airflow") < "3", reason="the manuals are written for Airflow 3")
+
+
+def files_of(example):
+    name, kind = example.split("/")
+    section = re.search(rf"^{kind}:\n(.*?)(?=^Good:|\Z)", RULES[name].manual, re.M | re.S)[1]
+    files = {"dagqa.toml": ""}
+    for number, (language, text) in enumerate(re.findall(r"^```(\w+)\n(.*?)^```", section, re.M | re.S)):
+        if named := re.match(r"# ([\w./-]+\.\w+)\n", text):
+            files[named[1]] = text[named.end() :]
+        else:
+            files["dagqa.toml" if language == "toml" else f"dags/example_{number}.py"] = text
+    return files
+
+
+def moved_under(root, project):
+    """The same project as seen from a folder above it, so that one engine can serve many."""
+    prefix = project.root.relative_to(root).as_posix()
+    contracts = [
+        structs.replace(
+            each, files=each.files and f"{prefix}/{each.files}", suite=each.suite and f"{prefix}/{each.suite}"
+        )
+        for each in project.settings.data
+    ]
+    return replace(
+        project,
+        root=root,
+        settings=structs.replace(project.settings, data=contracts),
+        settings_file=f"{prefix}/dagqa.toml",
+        files={f"{prefix}/{path}": owner for path, owner in project.files.items()},
+        skipped={f"{prefix}/{path}": owner for path, owner in project.skipped.items()},
+    )
+
+
+def options_for(example):
+    name = example.partition("/")[0]
+    return Options(select=("default", name), cache=False, explore=40 * (name == EXPLORED))
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    root = tmp_path_factory.mktemp("manuals")
+    found, together = {}, {}
+    for example in EXAMPLES:
+        project = discover(write_project(root / example, files_of(example)))
+        worker_needs_settings = project.settings.limits != Settings().limits or any(
+            each.http or each.stubs or each.logical_date or each.params for each in project.settings.dag.values()
+        )
+        if worker_needs_settings or example.startswith(EXPLORED):
+            found[example] = engine.check(project, options_for(example))
+        else:
+            together[example] = moved_under(root, project)
+    projects = together.values()
+    whole = Project(
+        root,
+        Settings(),
+        None,
+        tuple(each for project in projects for each in project.deployments),
+        {path: owner for project in projects for path, owner in project.files.items()},
+        {path: owner for project in projects for path, owner in project.skipped.items()},
+    )
+    with engine.Engine(whole, Options(cache=False)) as running:
+        facts = running.inspect()
+        proofs = running.prove([dag for dag in facts.dags if RULES[dag.path.partition("/")[0]].check in RUNS_TASKS])
+        for example, project in together.items():
+            own = [path for path in facts.files if path.startswith(f"{example}/")]
+            part = Facts(
+                project, {p: facts.files[p] for p in own}, {p: facts.source[p] for p in own}, facts.installed_airflow
+            )
+            part.proofs = [proof for proof in proofs if proof.path in own]
+            part.datasets = validate_outputs(project, part.proofs)
+            found[example] = judge(part, options_for(example))
+    return found
+
+
+@on_airflow_3
+def test_each_bad_example_breaks_its_rule_and_each_good_one_breaks_none(results):
+    rules = {example: [finding.rule for finding in found.findings] for example, found in results.items()}
+    assert {example for example, found in results.items() if found.crashed} == set()
+    assert {name: rules[f"{name}/Bad"] for name in RULES if name not in rules[f"{name}/Bad"]} == {}
+    assert {name: rules[f"{name}/Good"] for name in RULES if rules[f"{name}/Good"]} == {}
+    for found in results.values():
+        for finding in found.findings:
+            assert finding.message and finding.fix and finding.line > 0, finding
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule_has_a_name_in_words_and_a_whole_manual(name):
+    assert re.fullmatch(r"[a-z]+(-[a-z]+)+", name) and name not in CHECKS
+    summary, *why = RULES[name].manual.partition("\nBad:")[0].strip().split("\n\n")
+    assert summary.endswith((".", '."')) and "\n" not in summary
+    assert why, "say why it matters"
+    assert files_of(f"{name}/Bad") != files_of(f"{name}/Good")
+
+
+def test_the_rule_pages_are_current():
+    written = {path.name: path.read_text(encoding="utf-8") for path in FOLDER.glob("*.md")}
+    assert written == pages(), "run `make docs`"
