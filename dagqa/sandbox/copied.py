@@ -18,7 +18,7 @@ class Copied(Workspace):
         self._aliases.mirror = self._mirror.base
 
     def original(self, path: str) -> str:
-        return self._mirror.original(path)
+        return f"/{self._mirror.original(path)}"  # With two slashes, it is not translated back into the copy.
 
     def shown(self, path: str) -> str:
         return self._mirror.original(super().shown(path))

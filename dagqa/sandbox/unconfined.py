@@ -124,5 +124,5 @@ class Unconfined(Copied):
             self._noting = False
         if not (is_within(change.path, self._mirror.base, str(self.scratch)) or change.is_incidental()):
             self._escapes[f"{change.described(change.path)}, outside the copy of the project"] = None
-            if is_within(change.path, self.original(str(self.project.root))):
+            if is_within(change.path, self._mirror.original(str(self.project.root))):
                 raise PermissionError(errno.EACCES, "dagqa does not change the project itself", change.path)

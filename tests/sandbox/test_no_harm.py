@@ -82,6 +82,7 @@ name = f'/tmp/{Path(OUTSIDE).parent.name}-new'
 os.mkdir(name); Path(name, 'a').write_text('ok')
 result = Path(glob.glob(f'{name}*/a')[0]).read_text()
 assert f'{name}/a' in map(workspace.shown, workspace.changed()) and workspace.actual(name) in workspace.changed()
+assert not Path(workspace.original(workspace.actual(name))).exists()
 """,
     "linked folder": "Path('linked/inner.txt').write_text('ok'); result = Path('linked/inner.txt').read_text()",
     "folder made again": "shutil.rmtree('folder'); os.mkdir('folder'); result = os.listdir('folder') or 'ok'",
