@@ -57,9 +57,10 @@ class Pool:
         with self._lock:
             if worker.reusable:
                 self._idle.append(worker)
+                if len(self._idle) > parallel_workers():  # Each serves one deployment, and there may be hundreds.
+                    self._retire(self._idle.pop(0))
             else:
-                self._workers.discard(worker)
-                worker.close()
+                self._retire(worker)
         return self.run(order._replace(reads_only=False)) if isinstance(result, NeedsCopy) else result
 
     def run_all(self, orders: Sequence[Order], on_done: Callable[[], None] = lambda: None) -> Iterator[Any]:
@@ -78,9 +79,7 @@ class Pool:
     def retire_idle_workers(self) -> None:
         with self._lock:
             while self._idle:
-                worker = self._idle.pop()
-                self._workers.discard(worker)
-                worker.close()
+                self._retire(self._idle.pop())
 
     def close(self) -> None:
         self._closed = True
@@ -135,6 +134,10 @@ class Pool:
                 worker.close()
             self._refuse_when_closed()
         return worker
+
+    def _retire(self, worker: Worker) -> None:
+        self._workers.discard(worker)
+        worker.close()
 
     def _refuse_when_closed(self) -> None:
         if self._closed:

@@ -15,6 +15,7 @@ from dagqa.sandbox.kinds import OUT_OF_DISK, OUT_OF_MEMORY
 from dagqa.sandbox.workspace import Workspace
 
 SHOW_STACK = signal.SIGUSR1
+_PIPE_SIZE = 2**16
 _WATCH_SECONDS = 0.1
 _REST_PER_LOOK = 10
 """Looking at the limits takes at most a tenth of the time, however many files and processes there are."""
@@ -31,8 +32,8 @@ def end_with_parent() -> None:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def keep(worker: int, control: socket.socket, workspace: Workspace) -> None:
-    """Wait until the worker ends or the other end of `control` stops writing; then write why it ended."""
+def keep(worker: int, control: socket.socket, stacks: int, workspace: Workspace) -> None:
+    """Wait until the worker ends or the other end of `control` stops writing; then send its stack and why it ended."""
     try:
         workspace.supervise()
         ending = _watch(worker, control, workspace)
@@ -40,8 +41,9 @@ def keep(worker: int, control: socket.socket, workspace: Workspace) -> None:
         with contextlib.suppress(OSError):
             os.killpg(worker, signal.SIGKILL)  # Where orphans cannot be adopted, this is how they are found.
         end_descendants()
+    stack = os.read(stacks, _PIPE_SIZE) if select.select([stacks], [], [], 0)[0] else b""
     with contextlib.suppress(OSError):
-        control.sendall(f"\n{ending}".encode())
+        control.sendall(stack + f"\n{ending}".encode())
     control.close()
 
 

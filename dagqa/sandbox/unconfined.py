@@ -54,17 +54,24 @@ class Unconfined(Copied):
         self._unwatched = [name for name in _UNWATCHED_MODULES if name not in sys.modules]
         self._escapes: dict[str, None] = {}
         self._noting = False
+        self._audited = False
+        self._changed: list[str] | None = None
+        """Kept until something may have written, since a survey takes as long as the copy is large."""
 
     def restrict(self) -> None:
         super().restrict()
+        self._audited = True
         sys.addaudithook(self._audit)
 
     def changed(self) -> Iterator[str]:
-        now = dict(self._survey(self._mirror.base))
-        differing = {path for path, _ in now.items() ^ self._untouched.items()}
-        return iter(sorted(path for path in differing if not self._mirror.lends(path)))
+        if self._changed is None or not self._audited:
+            now = dict(self._survey(self._mirror.base))
+            differing = {path for path, _ in now.items() ^ self._untouched.items()}
+            self._changed = sorted(path for path in differing if not self._mirror.lends(path))
+        return iter(self._changed)
 
     def refusals(self) -> list[str]:
+        self._changed = None  # A piece of work has ended, in which a library may have written unseen.
         escapes, self._escapes = self._escapes, {}
         unwatched = [f"use {name}, which only a sandbox can watch" for name in self._unwatched if name in sys.modules]
         return [*escapes, *unwatched, *super().refusals()]
@@ -81,6 +88,8 @@ class Unconfined(Copied):
                         yield entry.path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _PROGRAM_EVENTS or event == "os.fork":
+            self._changed = None
         if event == "open":
             if arguments[2] & _WRITING:
                 self._note(arguments[0], Effect.WRITE)
@@ -114,6 +123,7 @@ class Unconfined(Copied):
     def _note(self, name: Any, effect: Effect) -> None:
         if isinstance(name, int) or self._noting:
             return
+        self._changed = None
         self._noting = True  # Copying a lent file raises events of its own.
         try:
             path = os.path.join(os.getcwd(), os.fsdecode(name))

@@ -30,14 +30,17 @@ def run_worker(
         outbox = os.open(outbox_of(scratch), os.O_RDONLY)
         workspace = workspace_class(kind)(project, deployment, scratch, private)
         keeper.adopt_orphans()
+        stacks, stack_writer = os.pipe()
+        os.set_blocking(stack_writer, False)
         if worker := os.fork():
             channel.close()
-            keeper.keep(worker, control, workspace)
+            keeper.keep(worker, control, stacks, workspace)
             workspace.close()
         else:
+            control.close()
             _detach()
             workspace.restrict()
-            _report_last_place(control)
+            _report_last_place(stack_writer)
             _serve(workspace, outbox, channel)
     except Exception as error:
         with contextlib.suppress(OSError):
@@ -70,24 +73,24 @@ def _serve(workspace: Workspace, outbox: int, channel: Connection) -> None:
         try:
             result = pkgutil.resolve_name(function)(job, request)
         finally:
+            workspace.refusals()  # The next job is not to blame for them.
             if workspace.is_full():
                 os._exit(1)  # Neither a result nor an error can be trusted. The keeper says why.
-        workspace.refusals()  # The next job is not to blame for them.
         if workspace.needs_copy():
             channel.send(Done(NeedsCopy(), reusable=False))
         else:
             channel.send(Done(result, reusable=not job.retired and untouched.issuperset(workspace.changed())))
 
 
-def _report_last_place(control: socket.socket) -> None:
-    """However the worker is lost, leave its stack on `control`, so that a finding can name the line."""
-    faulthandler.enable(control, all_threads=False)
-    faulthandler.register(keeper.SHOW_STACK, control, all_threads=False)
+def _report_last_place(pipe: int) -> None:
+    """However the worker is lost, leave its stack with its keeper, so that a finding can name the line."""
+    faulthandler.enable(pipe, all_threads=False)
+    faulthandler.register(keeper.SHOW_STACK, pipe, all_threads=False)
     worker, leave = os.getpid(), os._exit
 
     def leave_with_stack(status: int) -> NoReturn:
         if os.getpid() == worker:
-            faulthandler.dump_traceback(control, all_threads=False)
+            faulthandler.dump_traceback(pipe, all_threads=False)
         leave(status)
 
     os._exit = leave_with_stack

@@ -15,11 +15,12 @@ def run(job, code):
         exec(compile(PRELUDE + code, str(job.project.root / "task.py"), "exec"), names)
     except Exception:
         error = traceback.format_exc()
+    refusals = workspace.refusals()
     return {
         "result": names["result"],
         "error": error,
         "changed": sorted({workspace.shown(path) for path in set(workspace.changed()) - before}),
-        "refusals": workspace.refusals(),
+        "refusals": refusals,
     }
 
 

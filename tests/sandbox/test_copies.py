@@ -132,11 +132,13 @@ def test_off_runs_in_the_copy_and_vouches_only_for_what_it_sees(root, tmp_path):
             "open('data/large.bin', 'a').write('x'); sqlite3.connect('new.db').execute('CREATE TABLE t(a)');"
             "os.remove('data/small.txt'); result = workspace.confined, workspace.runs_tasks",
         )
+        native = run(pool, "libc.creat(b'native', 0o644)")
         shell = run(pool, "sh('echo x >> data/large.bin')")
         outside = run(pool, f"Path({str(tmp_path)!r}, 'outside').touch()")
         network = run(pool, f"socket.create_connection({server.getsockname()})")
     assert plain["changed"] == ["data/large.bin", "data/small.txt", "new.db"]
     assert (plain["result"], plain["refusals"]) == ((False, True), [])
+    assert native["changed"] == ["native"]
     assert shell["refusals"] == ["start a program, which only a sandbox can watch"]
     assert outside["refusals"] == [f"write {tmp_path}/outside, outside the copy of the project"]
     assert network["refusals"] == ["reach the network, which only a sandbox can watch"]

@@ -1,14 +1,20 @@
 """A worker that is lost gives a clear result, and however a run ends, nothing of it is left."""
 
+import contextlib
 import json
 import os
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
+from dagqa.pool import Order, Pool, parallel_workers
+from dagqa.project import Deployment
+from dagqa.worker.job import Call, Step
+from tests.sandbox.driver import project_at
 from tests.sandbox.machines import BOTH, NAMESPACE_CALLS, Machine, new_site, require
 
 FILL = "for n in range(99):\n    with attempt: Path({}, str(n)).write_bytes(bytes(2**20))"
@@ -16,6 +22,7 @@ FAULTS = {
     "killed": "os.kill(os.getpid(), signal.SIGKILL)",
     "segfault": "ctypes.string_at(0)",
     "exit": "os._exit(0)",
+    "exit from a deep stack": "(deeper := lambda n: deeper(n - 1) if n else os._exit(0))(200)",
     "hang": "time.sleep(99)",
     "memory": "ballast = b'x' * 200 * 2**20; time.sleep(99)",
     "memory of a child": "os.wait() if os.fork() else (b'x' * 200 * 2**20, time.sleep(99))",
@@ -46,6 +53,7 @@ def results(request):
         ("killed", "crash", "Killed"),
         ("segfault", "crash", "Segmentation fault"),
         ("exit", "exit", "status 0"),
+        ("exit from a deep stack", "exit", "status 0"),
         ("hang", "timeout", "within 0.3 s"),
         ("memory", "crash", "150 MB (limits.memory-mb)"),
         ("memory of a child", "crash", "150 MB (limits.memory-mb)"),
@@ -142,3 +150,15 @@ def test_with_every_sandbox_refused_jobs_run_in_place_and_each_reason_is_kept():
         results = json.loads(Machine("landlock").start(site, plan).communicate()[0])
     assert (results["sandbox"], results["job"]["result"]) == ("none", [str(root), False, False])
     assert list(results["refused"]) == ["namespaces", "landlock"]
+
+
+def test_idle_workers_do_not_grow_with_the_number_of_deployments(tmp_path):
+    project = project_at(tmp_path)
+    deployments = tuple(Deployment(tmp_path / str(number), tmp_path, ()) for number in range(20))
+    call = Call("tests.sandbox.jobs:run", "")
+    with contextlib.closing(Pool(replace(project, deployments=deployments, files={}))) as pool:
+        list(pool.run_all([Order(call, each, Step("job", 30), reads_only=True) for each in deployments]))
+        (interpreter,) = [
+            each for each in psutil.Process().children() if str(pool.interpreter.scratch) in each.cmdline()
+        ]
+        until(lambda: sum(not has_ended(each) for each in interpreter.children()) <= parallel_workers())
