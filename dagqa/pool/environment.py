@@ -1,5 +1,6 @@
 """The environment in which Airflow is imported: the user's, less all that points at their own installation."""
 
+import getpass
 import os
 from pathlib import Path
 
@@ -15,9 +16,19 @@ def worker_environment(project: Project, scratch: Path) -> dict[str, str]:
     return {
         **{key: value for key, value in (shared | os.environ).items() if is_safe_airflow_setting(key)},
         **preload_environment(),
+        **_user_name(),
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW__CORE__FERNET_KEY": "",
         "PYTHONHASHSEED": "0",  # The order of sets must not change a verdict from one run to the next.
     }
+
+
+def _user_name() -> dict[str, str]:
+    """Airflow 2 runs no task for a user without a name, as under `docker run --user 1000`."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        return {"USER": "airflow"}
+    return {}

@@ -49,6 +49,9 @@ def main(plan):
     for folder, size in plan.get("mounts", {}).items():
         linux.mount("tmpfs", folder, "tmpfs", options=f"size={size}")
     refuse(*plan.get("refused", ()))
+    if "command" in plan:
+        os.chdir(plan["root"])
+        os.execv(sys.executable, [sys.executable, "-m", "dagqa", *plan["command"]])
     pool = Pool(project_at(Path(plan["root"]), plan.get("sandbox", "auto"), **plan.get("limits", {})))
     try:
         seconds = plan.get("seconds", {})
