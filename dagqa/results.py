@@ -33,6 +33,8 @@ class DagResult(Struct):
     stubbed: list[str] = []
     tasks: list[str] = []
     edges: list[tuple[str, str]] = []
+    skipped: list[str] = []
+    """Tasks that the run did not take."""
 
 
 class KnownFinding(Struct, omit_defaults=True, forbid_unknown_fields=True):

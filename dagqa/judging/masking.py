@@ -27,7 +27,7 @@ NOT_SECRET = {"airflow", "postgres", "password", "secret", "token", "admin", "fa
 IN_URL = re.compile(r"(?<=://)([^\s/:@'\"]*:)(?![{$%<])[^\s/@'\"]+(?=@)")
 IN_CODE = re.compile(r"""(?<![\w-])([\w-]+)(["']?\s*[=:]\s*b?)(["'])([^"'{}\s]{5,})\3""")
 IDENTIFIERS = {"path", "rule", "check", "severity", "status", "rerun", "mode", "fail_on", "via", "edges", "tasks"}
-IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace"}
+IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace", "stubbed", "skipped"}
 
 
 def mask_secrets(value: T, project: Project) -> T:

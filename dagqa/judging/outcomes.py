@@ -53,9 +53,10 @@ class Coverage:
                     path,
                     proof.verdict if proof else "not-verified",
                     proof.reason if proof else self._not_run(),
-                    proof.stubbed if proof else [],
-                    list(dict.fromkeys(task.task_id for task in dag.tasks)),
-                    list(dict.fromkeys((edge.upstream, edge.downstream) for edge in dag.edges)),
+                    stubbed=proof.stubbed if proof else [],
+                    skipped=proof.skipped if proof else [],
+                    tasks=list(dict.fromkeys(task.task_id for task in dag.tasks)),
+                    edges=list(dict.fromkeys((edge.upstream, edge.downstream) for edge in dag.edges)),
                 )
             )
         return results

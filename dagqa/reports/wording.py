@@ -34,8 +34,9 @@ def explanation(finding: Finding) -> list[tuple[str, str]]:
     """What follows a finding's place, as pairs of label and text."""
     parts = [("Suspected: " if finding.suspected else "", finding.message)]
     parts += [("  ", line) for line in finding.detail]
-    if finding.via:
-        parts.append(("Via: ", some([str(place) for place in finding.via])))
+    in_detail = {word.strip("().,") for line in finding.detail for word in line.split()}
+    if via := [str(place) for place in finding.via if str(place) not in in_detail]:
+        parts.append(("Via: ", some(via)))
     parts.append(("Fix: ", finding.fix))
     if finding.again:
         parts.append(("Again: ", finding.again))
@@ -67,6 +68,10 @@ def tallies(results: Results) -> list[str]:
     if verdicts := Counter(dag.rerun for dag in results.dags if dag.path in rerun):
         counts = (f"{number:,} {name.replace('-', ' ')}" for name, number in sorted(verdicts.items()))
         lines.append(f"Rerun: {', '.join(counts)}.")
+    for label, field in (("Stubbed", "stubbed"), ("Not taken by the run", "skipped")):
+        judged = (dag for dag in results.dags if dag.path in rerun and dag.rerun != "not-verified")
+        if tasks := [one_line(f"{dag.dag_id} › {task}") for dag in judged for task in getattr(dag, field)]:
+            lines.append(f"{label}: {some(tasks)}.")
     if results.data:
         records = sum(dataset.records for dataset in results.data)
         lines.append(f"Data: {count(records, 'record')} in {count(len(results.data), 'file')}.")

@@ -1,14 +1,10 @@
-import json
 import re
 import tomllib
-from importlib.metadata import distribution
 
-import jsonschema
 import pytest
-import yaml
 from pre_commit.clientlib import load_config
 
-from tests.support.gate import dag
+from tests.support.gate import ci_job_errors, dag
 from tests.support.projects import write_project
 
 OTHER = "- repo: meta\n{0}  hooks:\n{0}  - id: identity  # Keep me.\n"
@@ -84,9 +80,6 @@ def test_a_project_in_a_subfolder_gets_a_hook_at_the_top(project, cli, monkeypat
 @pytest.mark.parametrize(("host", "schema"), [("github", "github-workflows"), ("gitlab", "gitlab-ci")])
 def test_the_ci_job_meets_its_hosts_schema(project, cli, host, schema):
     cli("init", "--ci", host)
-    job = yaml.safe_load(
-        re.search(r"^# (Save as|Add to).*(?=^Next:)", cli.out, re.M | re.S)[0].replace("\non:", "\n'on':")
-    )
-    path = distribution("check-jsonschema").locate_file(f"check_jsonschema/builtin_schemas/vendor/{schema}.json")
-    jsonschema.validate(job, json.loads(path.read_text()))
-    assert "-r requirements.txt apache-airflow==2.10.5" in str(job)
+    job = re.search(r"^# (Save as|Add to).*(?=^Next:)", cli.out, re.M | re.S)[0]
+    assert ci_job_errors(job, schema) == []
+    assert "-r requirements.txt apache-airflow==2.10.5" in job

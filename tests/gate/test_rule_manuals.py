@@ -103,8 +103,12 @@ def results(tmp_path_factory):
 def test_each_bad_example_breaks_its_rule_and_each_good_one_breaks_none(results):
     rules = {example: [finding.rule for finding in found.findings] for example, found in results.items()}
     assert {example for example, found in results.items() if found.crashed} == set()
-    assert {name: rules[f"{name}/Bad"] for name in RULES if name not in rules[f"{name}/Bad"]} == {}
-    assert {name: rules[f"{name}/Good"] for name in RULES if rules[f"{name}/Good"]} == {}
+    wrong = [
+        f"{example} gives {rules[example]}"
+        for example in EXAMPLES
+        if (rules[example] if example.endswith("Good") else example.partition("/")[0] not in rules[example])
+    ]
+    assert not wrong, "\n".join(wrong)
     for found in results.values():
         for finding in found.findings:
             assert finding.message and finding.fix and finding.line > 0, finding
@@ -112,7 +116,7 @@ def test_each_bad_example_breaks_its_rule_and_each_good_one_breaks_none(results)
 
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_has_a_name_in_words_and_a_whole_manual(name):
-    assert re.fullmatch(r"[a-z]+(-[a-z]+)+", name) and name not in CHECKS
+    assert re.fullmatch(r"[a-z]+(-[a-z0-9]+)+", name) and name not in CHECKS
     summary, *why = RULES[name].manual.partition("\nBad:")[0].strip().split("\n\n")
     assert summary.endswith((".", '."')) and "\n" not in summary
     assert why, "say why it matters"

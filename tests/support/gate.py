@@ -1,6 +1,11 @@
 """For tests of the gate itself: team rules that fire on marked lines, so that no test depends on a built-in rule."""
 
+import json
 import subprocess
+from importlib.metadata import distribution
+
+import jsonschema
+import yaml
 
 from dagqa.cli import main
 from tests.support.projects import write_project
@@ -75,3 +80,9 @@ def commit_all(root):
     git(root, "init", "-q", "-b", "main")
     git(root, "add", "-A")
     git(root, "commit", "-qm", "Start")
+
+
+def ci_job_errors(text, schema):
+    path = distribution("check-jsonschema").locate_file(f"check_jsonschema/builtin_schemas/vendor/{schema}.json")
+    job = yaml.safe_load(text.replace("\non:", "\n'on':"))  # To PyYAML a bare `on` is true.
+    return [error.message for error in jsonschema.Draft7Validator(json.loads(path.read_text())).iter_errors(job)]

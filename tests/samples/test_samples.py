@@ -1,0 +1,44 @@
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from dagqa import engine
+from dagqa.discovery import discover
+from dagqa.findings import CHECKS
+from dagqa.options import Options
+from dagqa.reports.terminal import Style, format_finding
+
+REPOSITORY = Path(__file__).parents[2]
+FLAWED = REPOSITORY / "sample_dags/flawed"
+
+pytestmark = pytest.mark.skipif(version("apache-airflow") < "3", reason="the samples are written for Airflow 3")
+
+
+@pytest.fixture(scope="module")
+def flawed():
+    return engine.check(discover(FLAWED), Options(cache=False))
+
+
+def test_the_good_samples_pass_every_check():
+    results = engine.check(discover(REPOSITORY), Options(cache=False))
+    assert results.findings == []
+    assert {outcome.status for file in results.files for outcome in file.checks.values()} == {"passed"}
+    assert [dag.rerun for dag in results.dags] == ["idempotent"] * 7
+    assert [(dataset.path, dataset.records) for dataset in results.data] == [("data/videos_2025-01-02.json", 8)]
+
+
+def test_each_flawed_sample_fails_the_checks_that_its_docstring_names(flawed):
+    found = {file.path: {f.check for f in flawed.findings if file.path in f.paths} for file in flawed.files}
+    assert found.pop("month_end_close.py") == set()
+    assert found == {path: set((FLAWED / path).read_text()[3:].partition(":")[0].split(" and ")) for path in found}
+    assert set().union(*found.values()) == set(CHECKS)
+
+
+def test_the_readme_shows_a_real_failure(flawed):
+    assert format_finding(flawed.findings[0], Style()).partition("  Again")[0] in (REPOSITORY / "README.md").read_text()
+
+
+def test_only_exploration_catches_the_month_end():
+    results = engine.check(discover(FLAWED), Options(frozenset(["month_end_close.py"]), ("rerun",), cache=False, explore=40))
+    assert [(finding.path, finding.severity) for finding in results.findings] == [("month_end_close.py", "error")]
