@@ -89,4 +89,6 @@ class SourceFacts(Struct):
     scripts: dict[str, tuple[str, str]] = {}
     """For each SQL or shell file that an operator names: its path and its text."""
     uncalled: list[UncalledDag] = []
+    stopped: Place | None = None
+    """Where reading was given up, at one of its limits."""
     ruff: list[RuffHit] = []

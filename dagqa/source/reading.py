@@ -39,7 +39,7 @@ def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, 
     try:
         importer.execute(machine, module)
     except (Exhausted, RecursionError):
-        module.finished = False
+        source.stopped = Place(module.path, machine.first_frame.line if machine.first_frame else 1)
     dags = _found_dags(workshop, module)
     for dag in dags:
         dag.facts.complete &= module.finished

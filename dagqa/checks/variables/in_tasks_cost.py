@@ -1,7 +1,6 @@
 """Tasks that fetch Variables more often than they need to. Each fetch is a request to Airflow."""
 
 from collections.abc import Iterable, Iterator
-from os.path import commonprefix
 
 from dagqa.checks.variables.in_tasks_secrets import is_masked, looks_secret, task_sources
 from dagqa.facts import Facts
@@ -131,7 +130,7 @@ def many_variable_reads(facts: Facts) -> Iterator[Fault]:
         reads = (use for use in task.variables if not use.writes and HOLE not in use.key)
         for uses in _by_function(use for use in reads if not (looks_secret(use.key) or is_masked(use.key, None))):
             keys = list(dict.fromkeys(use.key for use in uses))
-            if len(keys) >= _MANY or (len(keys) >= _MANY_ALIKE and len(commonprefix(keys)) > 1):
+            if len(keys) >= _MANY or (len(keys) >= _MANY_ALIKE and len({key[:2] for key in keys}) == 1):
                 yield Fault(
                     uses[0].trace,
                     f"{len(keys)} Variables are fetched one by one: {', '.join(keys[:4])} and others.",

@@ -18,8 +18,10 @@ _MAX_ALTERNATIVES = 256
 class Assets(Thing):
     """An Asset or a condition on several: it holds when all of any one inner tuple are updated."""
 
-    def __init__(self, alternatives: tuple[tuple[str, ...], ...]) -> None:
+    def __init__(self, alternatives: tuple[tuple[str, ...], ...], names: tuple[str, ...] = ()) -> None:
         self.alternatives = alternatives
+        self.names = names
+        """For a single Asset, what it can be referred to by."""
 
     def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
         combined = {"BitOr": any_of, "BitAnd": all_of}[operator]([self, other]) if "Bit" in operator else None
@@ -27,8 +29,8 @@ class Assets(Thing):
 
 
 def make_asset(call: Call) -> Any:
-    identity = call.get(1, "uri", default=call.get(0, "name"))
-    return Assets(((identity,),)) if isinstance(identity, str) else MISSING
+    names = tuple(dict.fromkeys(name for name in (call.get(1, "uri"), call.get(0, "name")) if name is not None))
+    return Assets((names[:1],), names) if names and all(isinstance(name, str) for name in names) else MISSING
 
 
 def _all_known(members: Any) -> bool:

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from dagqa.findings import Place, Trace
+from dagqa.findings import Place
+from dagqa.source.authoring.arguments import make_asset
 from dagqa.source.authoring.graph import Output
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.objects import Function, invoke
@@ -14,6 +15,8 @@ _OPERATORS = {
     "bash": ("_BashDecoratedOperator", "BashOperator"),
     "branch": ("_BranchPythonDecoratedOperator", "BranchPythonOperator"),
     "short_circuit": ("_ShortCircuitDecoratedOperator", "ShortCircuitOperator"),
+    "virtualenv": ("_PythonVirtualenvDecoratedOperator", "PythonVirtualenvOperator"),
+    "external_python": ("_PythonExternalDecoratedOperator", "ExternalPythonOperator"),
     "sensor": ("DecoratedSensorOperator", "PythonSensor"),
 }
 
@@ -36,7 +39,7 @@ class Decorated(Thing):
             return self.applied(machine, self.options.extended(call), function)
         return type(self)(self.kind, self.options.extended(call))
 
-    def applied(self, machine: Machine, options: Call, function: Any) -> "Decorated":
+    def applied(self, machine: Machine, options: Call, function: Any) -> Any:
         return type(self)(self.kind, options, function)
 
     def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
@@ -92,7 +95,7 @@ class TaskDecorator(Decorated):
             return Native(lambda machine, call: Native(lambda machine, call: call.get(0)))
         return TaskDecorator(name, self.options)
 
-    def applied(self, machine: Machine, options: Call, function: Any) -> Decorated:
+    def applied(self, machine: Machine, options: Call, function: Any) -> Any:
         if isinstance(function, TaskDecorator):  # `@setup` over `@task`
             return TaskDecorator(function.kind, function.options.extended(options), function.function)
         return super().applied(machine, options, function)
@@ -105,15 +108,14 @@ class TaskDecorator(Decorated):
             given.kwargs["task_id"] = Unknown()
         classes = _OPERATORS.get(self.kind, (f"_{self.kind.title().replace('_', '')}DecoratedOperator",))
         task = machine.workshop.make_task(machine, (*classes, "DecoratedOperator"), given, numbered=True)
-        task.mapped |= mapped
-        return Output(task, whole=not task.mapped)
+        task.mapped = mapped
+        return Output(task, whole=not mapped)
 
 
 class GroupDecorator(Decorated):
     def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
         given = Call(kwargs={"group_id": self.name}).extended(self.options)
         group = machine.workshop.make_group(machine, given, numbered=True)
-        group.mapped = mapped
         call.kwargs.pop("**", None)
         group.enter(machine)
         try:
@@ -126,7 +128,7 @@ class GroupDecorator(Decorated):
 class DagDecorator(Decorated):
     used = False
 
-    def applied(self, machine: Machine, options: Call, function: Any) -> Decorated:
+    def applied(self, machine: Machine, options: Call, function: Any) -> Any:
         factory = DagDecorator(self.kind, options, function)
         if not machine.recovering and not machine.task:
             machine.workshop.factories.append(factory)
@@ -155,7 +157,7 @@ class DagDecorator(Decorated):
         release(call.values())
         dag = machine.workshop.make_dag(machine, given)
         if function:
-            dag.facts.trace = (*machine.trace[:-1], *_definition(machine, function))
+            dag.facts.trace = (*machine.trace, Place(function.closure.module.path, function.first_line))
         dag.enter(machine)
         try:
             invoke(machine, self.function, Call(kwargs={name: Unknown() for name in names}))
@@ -164,7 +166,19 @@ class DagDecorator(Decorated):
         return dag
 
 
-def _definition(machine: Machine, function: Function) -> Trace:
-    """The decorator's line, after the line of the call when that is in another file."""
-    place = Place(function.closure.module.path, function.first_line)
-    return (place,) if place.path == machine.frame.path else (machine.place, place)
+class AssetDecorator(Decorated):
+    """`@asset` builds a DAG of one task at once, and gives the Asset."""
+
+    def applied(self, machine: Machine, options: Call, function: Any) -> Any:
+        name = options.get(None, "name", default=getattr(function, "name", Unknown()))
+        asset = make_asset(Call([name, options.get(None, "uri")]))
+        given = Call([options.get(None, "dag_id", default=name)], {"schedule": options.get(None, "schedule")})
+        given.places = options.places
+        dag = machine.workshop.make_dag(machine, given).enter(machine)
+        task = {"task_id": getattr(function, "name", Unknown()), "python_callable": function, "outlets": [asset]}
+        machine.workshop.make_task(machine, ("_AssetMainOperator", "PythonOperator"), Call(kwargs=task))
+        dag.leave(machine)
+        return Unknown() if asset is MISSING else asset
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        return Unknown()

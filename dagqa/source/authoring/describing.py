@@ -2,6 +2,7 @@
 
 import ast
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
@@ -68,7 +69,7 @@ def _describe_task(task: Task) -> TaskFacts:
         bases=task.classes[1:],
         groups=tuple(group.group_id for group in task.group.lineage) if task.group else (),
         arguments=arguments | _arguments(stated, given.places, task.trace[-1]),
-        outlets=() if is_vague(stated.get("outlets")) else tuple(each.alternatives[0][0] for each in outlets),
+        outlets=() if is_vague(stated.get("outlets")) else tuple(name for each in outlets for name in each.names),
         template_fields=_own_fields(task.instance, stated) if task.instance else _TEMPLATE_FIELDS.get(task.classes[0]),
         mapped=task.mapped,
     )
@@ -93,8 +94,10 @@ def _own_fields(instance: Instance, stated: dict[str, Any]) -> tuple[str, ...] |
 
 
 def _renders_by_itself(cls: Class) -> bool:
-    nodes = (node for base in cls.lineage if isinstance(base, Class) for node in ast.walk(base.node))
-    names = (
-        str(getattr(node, "attr", None) or getattr(node, "name", None) or getattr(node, "id", "")) for node in nodes
-    )
-    return any("render" in name.lower() or name in ("Template", "get_template_env", "Environment") for name in names)
+    return any(_mentions_rendering(base.node) for base in cls.lineage if isinstance(base, Class))
+
+
+@lru_cache(maxsize=256)
+def _mentions_rendering(definition: ast.ClassDef) -> bool:
+    names = (getattr(node, field, None) for node in ast.walk(definition) for field in ("attr", "name", "id"))
+    return any("render" in name.lower() or name in ("Template", "Environment") for name in names if name)

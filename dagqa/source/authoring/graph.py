@@ -192,7 +192,6 @@ class Group(Node):
         self.lineage: tuple[Group, ...] = (*parent.lineage, self) if parent else (self,)
         self.members: set[Task] = set()
         self.ordered: list[Task] = []
-        self.mapped = False
 
     def add(self, task: Task) -> None:
         task.group = self

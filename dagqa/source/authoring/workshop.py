@@ -9,6 +9,7 @@ from dagqa.facts.parsing import DagFacts
 from dagqa.facts.source import HOLE, VARYING
 from dagqa.source.authoring.arguments import all_of, any_of, make_asset
 from dagqa.source.authoring.decorators import (
+    AssetDecorator,
     DagDecorator,
     Expansion,
     GroupDecorator,
@@ -77,6 +78,8 @@ class Workshop:
             return Partly((owner.rpartition(".")[2],), call)
         if last[:1].isupper() and (_OPERATOR.search(last) or ("task_id" in call.kwargs and name.startswith("airflow"))):
             return self.make_task(machine, (last,), call)
+        if name == "airflow.sdk.Asset.ref":
+            return make_asset(call)
         if last == "DbtDag":
             (dag := self.make_dag(machine, call)).release()
             return dag
@@ -146,7 +149,6 @@ class Workshop:
             return task
         if group:
             group.add(task)
-            task.mapped = any(each.mapped for each in group.lineage)
         if dag:
             task.join(dag)
         else:
@@ -215,6 +217,8 @@ def _decorator(last: str, name: str) -> Thing | None:
     # `airflow.models.dag` and `airflow.sdk.definitions.dag` are modules.
     if last == "dag" and name not in ("airflow.models.dag", "airflow.sdk.definitions.dag"):
         return DagDecorator("dag", Call())
+    if name == "airflow.sdk.asset":
+        return AssetDecorator("asset", Call())
     return GroupDecorator("group", Call()) if last == "task_group" else None
 
 

@@ -241,6 +241,7 @@ def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom) -> Unknown:
 @handles(ast.Call)
 def _call(machine: Machine, node: ast.Call) -> Any:
     function, frame = node.func, machine.frame
+    machine.spend(2)
     if isinstance(function, ast.Attribute):
         receiver = machine.evaluate(function.value)
         call = _arguments(machine, node)

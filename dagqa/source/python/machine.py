@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dagqa.source.python.modules import Importer, Module
 
 MAX_DEPTH = 24
-PARSE_STEPS = 800_000
+PARSE_STEPS = 600_000
 # Steps differ in cost. This stops a file that spends all of its own on the dearest.
 _PROCESSOR_SECONDS = 10
 
@@ -71,7 +71,7 @@ class Scope:
 
 
 class Frame:
-    __slots__ = ("closure", "left", "line", "owner", "path", "returned", "scope", "subject", "yielded")
+    __slots__ = ("closure", "definition", "left", "line", "owner", "path", "returned", "scope", "subject", "yielded")
 
     def __init__(self, scope: Scope, line: int = 1) -> None:
         self.scope = scope
@@ -83,6 +83,7 @@ class Frame:
         """The ways in which it may have been left already."""
         self.returned: list[Any] = []
         self.yielded: Items | None = None
+        self.definition: ast.AST | None = None
         self.owner: Any = None
         self.subject: Any = None
         """For a method, `owner` is its class and `subject` its first argument."""
@@ -96,6 +97,7 @@ class Machine:
         self.workshop = workshop
         self.frames: list[Frame] = []
         self.frame: Frame
+        self.first_frame: Frame | None = None
         self.steps = self._next_look = PARSE_STEPS
         self._deadline = time.thread_time() + _PROCESSOR_SECONDS
         self.region = 0
@@ -160,6 +162,7 @@ class Machine:
     def inside(self, frame: Frame) -> Iterator[Frame]:
         region = self.region
         self.frames.append(frame)
+        self.first_frame = self.first_frame or frame
         self.frame = frame
         try:
             yield frame

@@ -44,11 +44,14 @@ class Function(Thing):
             self.name = value
 
     def call(self, machine: Machine, call: Call) -> Any:
-        if len(machine.frames) >= MAX_DEPTH:
+        # Recursion is followed while the source decides it. On unknown data it would never end.
+        again = next((frame for frame in machine.frames if frame.definition is self.node), None)
+        if len(machine.frames) >= MAX_DEPTH or (again and again.scope.names.region != machine.region):
             machine.workshop.lose_track(machine)
             return super().call(machine, call)
         frame = Frame(Scope(self.closure.module, self.closure, machine.region), self.node.lineno)
         self._bind(machine, call, frame.scope.names)
+        frame.definition = self.node
         frame.owner, frame.subject = self.owner, call.args[0] if call.args else None
         # A cached function does its work once, whatever loop it is called from.
         machine.branches += self.cached
