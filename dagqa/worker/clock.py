@@ -8,9 +8,11 @@ import contextlib
 import glob
 import importlib.util
 import os
+import shutil
 import sys
 import time
 from datetime import datetime
+from pathlib import Path
 from time import monotonic  # By name, since tasks are given a `time.monotonic` that jumps over their sleeps.
 
 _SYSTEM_LIBRARIES = ("/usr/lib*/*/faketime/libfaketimeMT.so.1", "/usr/lib*/faketime/libfaketimeMT.so.1")
@@ -58,6 +60,7 @@ class Clock:
         self._inherited = {key: os.environ[key] for key in preload_environment() if key in os.environ}
         self._travel = contextlib.ExitStack()
         self._offset = 0.0
+        self._followers: list[int] = []
         os.environ["FAKETIME"] = "+1000"
         self.reaches_everything = time.time() - self.real() > 500
         os.environ["FAKETIME"] = "+0"
@@ -78,8 +81,21 @@ class Clock:
         """What a child process needs to see the same time."""
         return self._inherited | {"FAKETIME": f"{self._offset:+f}"}
 
+    def follower_environment(self, folder: Path, seen_as: str) -> dict[str, str]:
+        """What a server needs to follow every later move. It may be able to read only `folder`, under that name."""
+        if not self.reaches_everything:
+            return {}
+        library = self._inherited["LD_PRELOAD"].split()[0]
+        shutil.copyfile(Path(self._inherited["LD_LIBRARY_PATH"].partition(":")[0], library), folder / library)
+        self._followers.append(os.open(folder / "clock", os.O_WRONLY | os.O_CREAT, 0o644))
+        self.advance(0)
+        by_file = {"LD_PRELOAD": library, "LD_LIBRARY_PATH": seen_as, "FAKETIME_TIMESTAMP_FILE": f"{seen_as}/clock"}
+        return {name: value for name, value in _SETTINGS.items() if name != "FAKETIME"} | by_file
+
     def _move(self, offset: float) -> None:
         self._offset = offset
+        for follower in self._followers:
+            os.pwrite(follower, f"{offset:+021f}\n".encode(), 0)  # Always as long, so never seen half written.
         if self.reaches_everything:
             os.environ["FAKETIME"] = f"{offset:+f}"
         else:

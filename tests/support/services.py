@@ -3,7 +3,10 @@
 import json
 from textwrap import dedent, indent
 
+import pytest
 import yaml
+
+from dagqa.worker.stand_ins.postgres.programs import INSTALL, find_programs
 
 HEADER = """\
 from datetime import datetime
@@ -49,3 +52,6 @@ def outcome(results, dag_id):
 
 def found(results, dag_id):
     return [finding for finding in results.findings if finding.dag_id == dag_id]
+
+
+needs_postgres = pytest.mark.skipif(find_programs() is None, reason=f"There is no initdb here. {INSTALL}")

@@ -55,6 +55,10 @@ class Holder(ABC):
         """What a name held before any task ran, when a capture leaves out all that is untouched."""
         return None
 
+    def statements(self) -> Iterable[str]:
+        """The SQL that its server has been sent since the last call."""
+        return ()
+
     def written(self, captured: Any) -> Iterator[tuple[str, Path]]:
         """Each file or object that tasks wrote, and where its copy is, for data contracts."""
         return iter(())

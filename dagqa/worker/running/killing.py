@@ -72,6 +72,7 @@ def kill_try(lab: Lab, dag_run: DagRun, attempt: Try, kill: Kill) -> Try:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)
     os.waitpid(child, 0)
+    lab.clock.advance(0)  # The fork's sleeps may have moved the clock of stand-ins.
     if not in_time:
         raise CannotRun(f"{attempt.instance} hung in the process forked to be killed, so its retry was not tried.")
     return Try(attempt.instance, attempt.number + 1, attempt.max_tries + 1)

@@ -177,7 +177,7 @@ class Lab:
     def _watch(self, dag_run: DagRun, attempt: Try, watcher: Watcher) -> TryRecord:
         watch, before = Watch(), State.of(self.holders)
         self.shells.note_commands()
-        with watcher.watching(watch):
+        with watcher.watching(watch, self.listener.note_statement):
             record = self.execute(dag_run, attempt, watch)
         watch.commands = self.shells.take_commands()
         return replace(record, watch=watch, before=before, after=State.of(self.holders) if watch.marks else before)
@@ -208,7 +208,7 @@ class Lab:
         found, address, missing_variable = listener.obstacle, listener.last_address, self._missing_variable
         listener.obstacle = listener.last_address = self._missing_variable = None
         if refusals := self.job.workspace.refusals():
-            is_network = not refusals[0].startswith("write")
+            is_network = refusals[0].startswith(("connect to", "look up", "reach the network"))
             found = found or (address if is_network else None) or Obstacle(f"tried to {refusals[0]}")
         if isinstance(error, Unknown):
             found = found or Obstacle(str(error), trace=project_trace(self.project, error.__traceback__))

@@ -55,9 +55,9 @@ class Listener:
     def note_post(self, url: str, idempotency_key: str | None) -> None:
         self.posts.setdefault((url, idempotency_key), self._trace())
 
-    def note_statement(self, sql: str) -> None:
+    def note_statement(self, sql: str, trace: Trace | None = None) -> None:
         if self.watch and len(self.watch.statements) < _MOST_STATEMENTS and (start := _WRITING_SQL.match(sql)):
-            self.watch.statements[start[0].strip(), self._trace()] = None
+            self.watch.statements[start[0].strip(), self._trace() if trace is None else trace] = None
 
     def patches(self) -> Iterator[Patch]:
         connect, open_log = sqlite3.connect, logging.FileHandler._open

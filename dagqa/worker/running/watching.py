@@ -41,7 +41,7 @@ class Watch:
     marks: list[Mark] = field(default_factory=list)
     statements: dict[tuple[str, Trace], None] = field(default_factory=dict)
     """SQL, in order of first use."""
-    lines: dict[Place, None] = field(default_factory=dict)
+    lines: dict[Place, Trace] = field(default_factory=dict)
     commands: list[tuple[str, int]] = field(default_factory=list)
 
     @property
@@ -85,12 +85,14 @@ class Watcher:
         self.allowance = allowance
 
     @contextlib.contextmanager
-    def watching(self, watch: Watch) -> Iterator[None]:
+    def watching(self, watch: Watch, note_statement: Callable[[str, Trace], None]) -> Iterator[None]:
         stamps = self._stamps()
         just_ran: Trace = ()
 
         def look(point: Point | None) -> None:
             nonlocal stamps
+            for sql in (sql for holder in self._holders for sql in holder.statements()):
+                note_statement(sql, just_ran)
             before, stamps = stamps, self._stamps()
             if before != stamps:
                 names = frozenset(name for name, _ in before.items() ^ stamps.items())
@@ -100,8 +102,8 @@ class Watcher:
             nonlocal just_ran
             if self.allowance > 0:
                 look(point)
-                watch.lines[point.place] = None
                 trace = project_trace(self._project, frame)
+                watch.lines.setdefault(point.place, trace)
                 # After a return, whatever changes next is the caller's doing.
                 just_ran = trace[:-1] or trace if point.event == "return" else trace
 

@@ -1,5 +1,6 @@
 """Services and tasks that are stood in for, so that a DAG that needs them can be verified."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -21,11 +22,38 @@ def stand_ins(lab: "Lab") -> Iterator[None]:
     )
     try:
         with ExitStack() as stack:
+            if lab.project.settings.postgres or lab.project.settings.s3:
+                _serve(lab, stack)
             if lab.settings.http:
                 _replay(lab, lab.settings.http, stack)
             yield
     except UsageError as mistake:
         raise CannotRun(str(mistake)) from None
+
+
+def _serve(lab: "Lab", stack: ExitStack) -> None:
+    from dagqa.worker.stand_ins.services import ServedStore, Site, open_services
+
+    @contextmanager
+    def starting() -> Iterator[None]:
+        """What a server tries as it starts is not the task's doing, but its failure stops the task."""
+        if refused := lab.job.workspace.refusals():
+            lab.listener.block(f"tried to {refused[0]}")
+        try:
+            yield
+        except UsageError as failure:
+            raise lab.listener.block("needs a stand-in", str(failure)) from None
+        finally:
+            lab.listener.used_sql = True
+            lab.job.workspace.refusals()
+
+    site = Site(lab.project, lab.job.workspace.private, lab.job.outbox, lab.clock, starting)
+    services = stack.enter_context(open_services(site))
+    lab.holders += services
+    lab.store = ServedStore(**vars(lab.store), services=services)
+    for service in services:
+        service.redirect(os.environ)
+        service.redirect(lab.project.deployment_of(lab.path).env)
 
 
 def _replay(lab: "Lab", name: str, stack: ExitStack) -> None:

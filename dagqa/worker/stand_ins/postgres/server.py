@@ -1,0 +1,189 @@
+"""Starts and stops one server, on loopback, with a password that only its sandbox knows."""
+
+import fcntl
+import importlib
+import importlib.util
+import os
+import pwd
+import re
+import secrets
+import socket
+import subprocess
+import tarfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dagqa.errors import UsageError
+from dagqa.worker.stand_ins.postgres.programs import INSTALL, find_programs
+from dagqa.worker.stand_ins.services import Site, start_server, stop_server, with_only
+
+HOST = "127.0.0.1"
+USER = "postgres"
+
+_SETTINGS = {
+    "listen_addresses": HOST,
+    "unix_socket_directories": "",
+    "dynamic_shared_memory_type": "mmap",
+    "shared_buffers": "32MB",
+    "timezone": "UTC",
+    "log_statement": "mod",
+    "log_line_prefix": "",
+    "log_min_error_statement": "panic",
+    "wal_level": "minimal",
+    "max_wal_senders": "0",
+    "max_wal_size": "64MB",
+    **dict.fromkeys(("fsync", "full_page_writes", "autovacuum", "jit"), "off"),
+}
+_STATEMENT = re.compile(r"^LOG:  (?:statement|execute \S+): (.*(?:\n\t.*)*)", re.MULTILINE)
+_MOST_LOG_READ = 2**18
+_PORT_TRIES = 5
+_CLOCK_TOLERANCE = 30
+
+
+class Server:
+    def __init__(self, site: Site) -> None:
+        programs = find_programs()
+        if programs is None:
+            raise UsageError(f"Its stand-in needs `initdb`, which is not on this machine. {INSTALL}")
+        driver = next(filter(importlib.util.find_spec, ("psycopg2", "psycopg")), None)
+        if driver is None:
+            raise UsageError("Its stand-in needs a driver. Install apache-airflow-providers-postgres.")
+        self._site, self._programs, self._driver = site, programs, importlib.import_module(driver)
+        self._folder = site.folder / "postgres"
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._log = os.open(self._folder / "log", os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        self._home = str(self._folder)
+        self._as_owner: dict[str, Any] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self.port, self.password = 0, ""
+        if os.geteuid() == 0:
+            self._leave_root()
+
+    def start(self) -> None:
+        self._make_cluster()
+        self.password = (self._folder / "data" / "password").read_text()
+        clock = self._site.clock
+        environment = clock.follower_environment(self._folder, self._home) if clock else {}
+        self._hand_over()
+        # Another program may take the port between its choice and its use.
+        if not any(self._try_to_start(environment) for _ in range(_PORT_TRIES)):
+            raise UsageError(f"Its stand-in did not start: {self._take_log().strip().splitlines()[-2:]}")
+        if clock and clock.reaches_everything and not self._keeps_our_time():
+            raise UsageError("The clock of its stand-in could not be moved, as `now()` would need.")
+
+    def stop(self) -> None:
+        if self._process:
+            stop_server(self._process)
+        for descriptor in (self._log, *self._as_owner.get("pass_fds", ())):
+            os.close(descriptor)
+
+    def connect(self, database: str) -> Any:
+        place = {"host": HOST, "hostaddr": HOST, "port": self.port, "sslmode": "disable", "gssencmode": "disable"}
+        quiet = "-c log_statement=none -c statement_timeout=0 -c idle_in_transaction_session_timeout=0"
+        connection = self._driver.connect(dbname=database, user=USER, password=self.password, options=quiet, **place)
+        connection.autocommit = True
+        return connection
+
+    def run_script(self, database: str, script: Path) -> str | None:
+        """What psql complained of, if it failed. Only psql reads all that pg_dump writes."""
+        environment = {"PGHOST": HOST, "PGPORT": str(self.port), "PGUSER": USER, "PGPASSWORD": self.password}
+        environment |= {"PGDATABASE": database, "PGCLIENTENCODING": "UTF8", "PGOPTIONS": "-c log_statement=none"}
+        name = os.path.relpath(script, self._site.project.root)
+        command = [str(self._programs / "psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", f"--file={name}"]
+        return _complaint(with_only(environment, command), cwd=self._site.project.root)
+
+    def take_statements(self) -> list[str]:
+        """Those that wrote, since the last call."""
+        return [statement for logged in _STATEMENT.findall(self._take_log()) for statement in logged.split(";")]
+
+    def _leave_root(self) -> None:
+        """Postgres refuses to run as root. Its user may not enter the folders above, so it is given a descriptor."""
+        nobody = pwd.getpwnam("nobody")
+        opened = os.open(self._folder, os.O_RDONLY)
+        descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 10)  # Above those that a shell uses.
+        os.close(opened)
+        self._home = f"/proc/self/fd/{descriptor}"
+        self._as_owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "pass_fds": [descriptor]}
+
+    def _hand_over(self) -> None:
+        try:
+            for path in (self._folder, *self._folder.rglob("*")) if self._as_owner else ():
+                os.chown(path, self._as_owner["user"], self._as_owner["group"])
+        except OSError:
+            raise UsageError(
+                "Postgres will not run as root, and this root cannot become another user. Run dagqa as another user."
+            ) from None
+
+    def _make_cluster(self) -> None:
+        """The first sandbox that needs one runs initdb, and the others unpack its result."""
+        with open(os.open("postgres.lock", os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._site.shared)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if "postgres.tar" not in os.listdir(self._site.shared):
+                self._initdb()
+                self._share()
+                return
+        with self._shared_file("postgres.tar", "rb") as packed, tarfile.open(fileobj=packed) as archive:
+            for member in archive:
+                if content := archive.extractfile(member):
+                    (self._folder / member.name).write_bytes(content.read())
+                else:
+                    (self._folder / member.name).mkdir(mode=0o700)
+
+    def _initdb(self) -> None:
+        (self._folder / "password").write_text(secrets.token_hex())
+        self._hand_over()
+        options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", "--auth=md5", f"--username={USER}"]
+        command = [str(self._programs / "initdb"), *options, f"--pwfile={self._home}/password", f"{self._home}/data"]
+        if complaint := _complaint(with_only({"TZ": "UTC"}, command), cwd="/", **self._as_owner):
+            raise UsageError(f"Its stand-in could not be made: {complaint}")
+        (self._folder / "password").rename(self._folder / "data" / "password")
+
+    def _share(self) -> None:
+        with self._shared_file("postgres.part", "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(self._folder / "data", "data")
+        os.rename("postgres.part", "postgres.tar", src_dir_fd=self._site.shared, dst_dir_fd=self._site.shared)
+
+    def _shared_file(self, name: str, mode: str) -> Any:
+        return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o600, dir_fd=self._site.shared))
+
+    def _try_to_start(self, environment: dict[str, str]) -> bool:
+        with socket.create_server((HOST, 0)) as probe:
+            self.port = probe.getsockname()[1]
+        settings = [f"--{name}={value}" for name, value in {**_SETTINGS, "port": self.port}.items()]
+        command = [str(self._programs / "postgres"), "-D", f"{self._home}/data", *settings]
+        options = {"stdout": self._log, "stderr": self._log, "cwd": "/", **self._as_owner}
+        self._process = start_server(command, {"LC_ALL": "C", **environment}, "QUIT", **options)
+        # Not by connecting: a sandbox counts each connection that fails against the task.
+        while self._process.poll() is None:
+            with suppress(FileNotFoundError):
+                if "\nready" in (self._folder / "data" / "postmaster.pid").read_text():
+                    return True
+            time.sleep(0.002)
+        stop_server(self._process)
+        return False
+
+    def _keeps_our_time(self) -> bool:
+        connection = self.connect("postgres")
+        [(now,)] = query(connection, "SELECT extract(epoch FROM now())")
+        connection.close()
+        return abs(float(now) - time.time()) < _CLOCK_TOLERANCE
+
+    def _take_log(self) -> str:
+        if text := os.pread(self._log, _MOST_LOG_READ, 0):
+            os.ftruncate(self._log, 0)
+        return text.decode(errors="replace")
+
+
+def query(connection: Any, sql: str, parameters: Sequence[object] | None = None) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def _complaint(command: Sequence[str], **options: Any) -> str | None:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", **options)
+    lines = [line for line in done.stderr.splitlines() if re.search("error|fatal", line, re.IGNORECASE)]
+    return " ".join((lines[0] if lines else done.stderr).split()) or "it failed" if done.returncode else None

@@ -1,0 +1,1 @@
+"""An S3 server: moto, in a process of its own."""

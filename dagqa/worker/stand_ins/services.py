@@ -1,0 +1,105 @@
+"""What the servers that stand in for Postgres and S3 have in common."""
+
+import json
+import subprocess
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from dagqa.project import Project
+from dagqa.sandbox.state.holders import Holder
+from dagqa.worker.clock import Clock
+from dagqa.worker.store import Store
+
+Fields = dict[str, Any]
+"""A Connection in Airflow's JSON form."""
+
+# However its owner ends, the pipe closes, and the server is told to quit.
+_UNTIL_STDIN_CLOSES = 'exec 9<&0; (read _ <&9; kill -{signal} $$) >/dev/null 2>&1 & exec "$@" 9<&- </dev/null'
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the servers run."""
+
+    project: Project
+    folder: Path
+    shared: int
+    """A descriptor of a folder that lasts for the whole of dagqa's run."""
+    clock: Clock | None = None
+    starting: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered while a server starts, which may be in the middle of a task."""
+
+
+class Service(Holder):
+    @abstractmethod
+    def connection(self, conn_id: str, own: Fields) -> Fields | None:
+        """What stands in for a Connection, given what the project has under that id."""
+
+    def redirect(self, environment: MutableMapping[str, str]) -> None:
+        """Point clients that use no Connection at this service."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+@dataclass
+class ServedStore(Store):
+    """A stand-in comes before any other source of a Connection, the environment included."""
+
+    services: Sequence[Service] = ()
+
+    def connection(self, conn_id: str) -> str | Fields | None:
+        found = super().connection(conn_id)
+        stand_ins = (service.connection(conn_id, _fields(found)) for service in self.services)
+        return next(filter(None, stand_ins), found)
+
+
+@contextmanager
+def open_services(site: Site) -> Iterator[list[Service]]:
+    """None costs much until a task uses it."""
+    settings = site.project.settings
+    services: list[Service] = []
+    with ExitStack() as stack:
+        if settings.postgres:
+            from dagqa.worker.stand_ins.postgres.databases import Databases
+
+            services.append(Databases(site))
+            stack.callback(services[-1].close)
+        if settings.s3:
+            from dagqa.worker.stand_ins.s3.buckets import Buckets
+
+            services.append(Buckets(site, settings.s3))
+            stack.callback(services[-1].close)
+        yield services
+
+
+def start_server(
+    command: Sequence[str], environment: Mapping[str, str], signal: str, **options: Any
+) -> subprocess.Popen[bytes]:
+    """In a session of its own, so that it survives the kill of a task."""
+    tied = ["/bin/sh", "-c", _UNTIL_STDIN_CLOSES.format(signal=signal), "sh", *with_only(environment, command)]
+    return subprocess.Popen(tied, stdin=subprocess.PIPE, start_new_session=True, **options)
+
+
+def stop_server(server: subprocess.Popen[bytes]) -> None:
+    assert server.stdin
+    server.stdin.close()
+    server.wait()
+
+
+def with_only(environment: Mapping[str, str], command: Sequence[str]) -> list[str]:
+    """Through `env`, since what a task starts has its environment added to."""
+    return ["env", "-i", *(f"{name}={value}" for name, value in environment.items()), *command]
+
+
+def _fields(found: str | Fields | None) -> Fields:
+    if isinstance(found, str):
+        uri = urlsplit(found)
+        return {"conn_type": uri.scheme, "extra": dict(parse_qsl(uri.query))}
+    extra = (found or {}).get("extra") or {}
+    return {**(found or {}), "extra": json.loads(extra) if isinstance(extra, str) else extra}
