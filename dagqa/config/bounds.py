@@ -21,13 +21,13 @@ def as_number(value: object) -> int | float | None:
 
 
 def as_moment(value: object) -> datetime | None:
-    """An ISO date or date-time. One without a zone is in UTC, as in Airflow."""
+    """An ISO date or date-time, also with slashes or BigQuery's " UTC". One without a zone is in UTC."""
     if isinstance(value, date):
         value = value.isoformat()
     if not isinstance(value, str):
         return None
     try:
-        moment = datetime.fromisoformat(value.upper())
+        moment = datetime.fromisoformat(value.upper().removesuffix(" UTC").replace("/", "-"))
     except ValueError:
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -106,6 +106,11 @@ def shown(value: Any) -> str:
     return f"({kind_of(value)} of {len(value if isinstance(value, str) else text):,} characters)"
 
 
+def brief(value: Any) -> Any:
+    """The value itself if it is short enough to be shown, or else its description."""
+    return value if len(json.dumps(value, ensure_ascii=False)) <= _LONGEST_SHOWN else shown(value)
+
+
 def nearest(name: str, names: Iterable[str]) -> str:
     """A suggestion to append to a message, or ""."""
     known = {other.casefold(): other for other in names if other != name}

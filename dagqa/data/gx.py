@@ -117,8 +117,11 @@ def as_json(value: Any) -> Any:
 def _validator() -> Any:
     from great_expectations.validator.validator import Validator
 
-    class WithoutProgressBars(Validator):  # type: ignore[misc]
+    class Bare(Validator):  # type: ignore[misc]
+        def _initialize_expectations(self, **_: Any) -> None:
+            """In early releases even an empty suite needs a context."""
+
         def _determine_progress_bars(self) -> bool:
             return False
 
-    return WithoutProgressBars
+    return Bare

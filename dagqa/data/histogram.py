@@ -36,7 +36,7 @@ class Bins:
             for number, count in self._counts.items():
                 merged[number >> doublings] += count
             self._counts = merged
-        numbers = numpy.floor(values / self._width).astype(numpy.int64)
+        numbers = (values // self._width).astype(numpy.int64)
         first = int(numbers.min())
         self._counts.update(dict(enumerate(numpy.bincount(numbers - first).tolist(), first)))
 

@@ -3,10 +3,26 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dagqa.config.contracts import XCOM
+from msgspec.structs import replace
+
+from dagqa.config.contracts import XCOM, Contract
 from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Proof
 from dagqa.project import Project
+
+
+def contracts_of(project: Project) -> list[Contract]:
+    """With globs under a container's path, such as /opt/airflow, spelt as outputs are: from the project root."""
+    mounts = sorted({mount for each in project.deployments for mount in each.mounts.items()}, reverse=True)
+
+    def from_root(glob: str) -> str:
+        for inside, folder in mounts:
+            if Path(glob).is_relative_to(inside):
+                path = folder / Path(glob).relative_to(inside)
+                return (path.relative_to(project.root) if path.is_relative_to(project.root) else path).as_posix()
+        return glob
+
+    return [replace(contract, files=[*map(from_root, contract.globs)]) for contract in project.settings.data]
 
 
 def validate_outputs(
@@ -21,14 +37,14 @@ def validate_outputs(
         return []
     from dagqa.data.validation import Validator
 
-    contracts = [(contract, Validator(contract, project.root, progress)) for contract in project.settings.data]
+    contracts = [(contract, Validator(contract, project.root, progress)) for contract in contracts_of(project)]
     uncovered = Validator(None, project.root, progress)
     datasets = []
     for done, (dag_id, output) in enumerate(outputs, 1):
         validators = [validator for contract, validator in contracts if contract.covers(dag_id, output.path)]
         for validator in validators or ([] if output.path.startswith(XCOM) else [uncovered]):
             dataset = validator.validate(output.path, Path(output.copy))
-            dataset.dag_id, dataset.task_id, dataset.trace = dag_id, output.task_id, output.trace
+            dataset.dag_id, dataset.task_id, dataset.trace = dag_id, output.task_id or None, output.trace
             datasets.append(dataset)
         if progress:
             progress("Validating data", done, len(outputs))

@@ -24,11 +24,14 @@ Batches = Iterator[list[Any]]
 
 @contextmanager
 def opened(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    """Deep nesting is refused here, since a value that only just parses overflows whatever looks at it next."""
     try:
         if isinstance(source, Path) and source.exists() and not source.is_file():
             raise Refused("unreadable", "is not a regular file")
         with source.open("rb") if isinstance(source, Path) else source as file:
             yield file
+    except RecursionError:
+        raise Refused("too-large", "is nested more deeply than the limit of about 1,000 levels") from None
     except OSError as error:
         raise Refused("unreadable", f"cannot be read: {error.strerror or error}") from None
 
@@ -66,8 +69,6 @@ class Reader:
             self.is_blank = not self._scanner.peek()
             if not self.is_blank:
                 yield from self._find(records, columns, lenient)
-        except RecursionError:
-            raise Refused("too-large", "is nested more deeply than the limit of about 1,000 levels") from None
         except UnicodeError as error:
             raise Refused("malformed", f"is not UTF-8, UTF-16 or UTF-32 text ({_excerpt(error)})") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:

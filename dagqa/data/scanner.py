@@ -19,6 +19,13 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _RECORD_START = re.compile(r'\{[ \t\r\n]*"[^"]{0,100}"')
 _LONGEST_TOKEN = len("-Infinity")
 _decode_one = json.JSONDecoder().raw_decode
+_FOREIGN = {
+    "/": "JSON has no comments",
+    "#": "JSON has no comments",
+    "'": "JSON has no single quotes; is this Python's str()?",
+    "<": "this looks like HTML or XML",
+    "`": "this looks like a Markdown fence",
+}
 _DECLINED = (msgspec.MsgspecError, UnicodeError)
 
 
@@ -132,9 +139,11 @@ class Scanner:
             yield batch
 
     def fail(self, cause: str) -> NoReturn:
-        cut_off = not self.peek()
+        found = self.peek()
         line, column = self._place()
-        if cut_off:
+        if found in _FOREIGN:
+            cause += f" ({_FOREIGN[found]})"
+        if not found:
             raise Refused("malformed", f"is truncated: it ends at line {line}, column {column}, inside a value", line)
         raise Refused("malformed", f"is not valid JSON at line {line}, column {column}: {cause}", line)
 

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 import numpy
 
+from dagqa.config.bounds import as_moment, as_number
 from dagqa.data import gx, suite
-from dagqa.data.columns import printable, reportable, shown
+from dagqa.data.columns import brief, printable, reportable, shown
 from dagqa.data.suite import Expectation
 from dagqa.facts.data import Kind, Offender, Verdict
 
@@ -83,12 +84,12 @@ class Tally:
             expectation.type,
             _KINDS.get(expectation.type, "other"),
             self._passed,
-            printable(_in_words(expectation)),
+            printable(_in_words(expectation) + _condition_in_words(expectation)),
             self.column,
             self.counts.get("unexpected_count"),
             self._considered if self.counts else None,
             expectation.kwargs.get("mostly"),
-            [Offender(index + 1, shown(value)) for index, value in self.offenders.items()],
+            [Offender(index + 1, shown(value), _cause(expectation, value)) for index, value in self.offenders.items()],
             shown(self.observed["observed_value"]) if "observed_value" in self.observed else None,
             warns=expectation.severity != "critical",
         )
@@ -138,9 +139,17 @@ class Tally:
             "unexpected_percent": percent("unexpected_count", self._considered),
             "unexpected_percent_total": percent("unexpected_count", self.counts["element_count"]),
             "unexpected_percent_nonmissing": percent("unexpected_count", self._considered),
-            "partial_unexpected_list": list(self.offenders.values()),
+            "partial_unexpected_list": list(map(brief, self.offenders.values())),
             "partial_unexpected_index_list": list(self.offenders),
         }
+
+
+def _cause(expectation: Expectation, value: Any) -> str | None:
+    if expectation.type != suite.BETWEEN:
+        return None
+    if expectation.bounds.of_moments:
+        return None if as_moment(value) else "not an ISO date, such as 2025-03-01"
+    return "not a number" if as_number(value) is None else None
 
 
 def _in_words(expectation: Expectation) -> str:
@@ -159,6 +168,13 @@ def _in_words(expectation: Expectation) -> str:
     unsaid = _NOT_WORDED if expectation.is_about_layout else (*_NOT_WORDED, "column_list")
     arguments = ", ".join(f"{key}={shown(value)}" for key, value in kwargs.items() if key not in unsaid)
     return f"{expectation.type}({arguments})" if arguments else expectation.type
+
+
+def _condition_in_words(expectation: Expectation) -> str:
+    condition = expectation.kwargs.get("row_condition")
+    if not condition:
+        return ""
+    return f" where {condition}" if isinstance(condition, str) else " under its row condition"
 
 
 def _range_in_words(kwargs: dict[str, Any]) -> str:

@@ -60,7 +60,9 @@ def _sentence(verdict: Verdict) -> str:
     if verdict.unexpected is None:
         observed = f"; the observed value is {verdict.observed}" if verdict.observed else ""
         return f"{verdict.column or 'the table'} fails {verdict.asks}{observed}"
-    fault = {"null": "is null", "other": f"fails {verdict.asks}"}.get(verdict.kind, f"is not {verdict.asks}")
+    fault = {"null": f"is {verdict.asks.removeprefix('not ')}", "other": f"fails {verdict.asks}"}.get(
+        verdict.kind, f"is not {verdict.asks}"
+    )
     tolerated = 0 if verdict.mostly is None else 1 - verdict.mostly
     allowance = f" ({round(tolerated * 100, 6):g}% are tolerated)" if tolerated else ""
     noun = "record" if verdict.considered == 1 else "records"
@@ -76,4 +78,5 @@ def _offenders(verdict: Verdict) -> tuple[str, ...]:
     if verdict.kind == "null":
         numbers = ", ".join(str(offender.record) for offender in first)
         return (f"{'records' if len(first) > 1 else 'record'} {numbers} {more}".rstrip(),)
-    return (*(f"record {offender.record}: {offender.value}" for offender in first), *filter(None, [more]))
+    lines = [f"record {each.record}: {each.value}" + (f" ({each.cause})" if each.cause else "") for each in first]
+    return (*lines, more) if more else tuple(lines)

@@ -18,6 +18,8 @@ class Offender(Struct):
     """Counted from 1."""
     value: str
     """As JSON."""
+    cause: str | None = None
+    """Set when it is not even of the kind that the range is of."""
 
 
 class Verdict(Struct):

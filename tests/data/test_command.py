@@ -99,6 +99,14 @@ def test_a_drafted_contract_passes_its_own_data_and_fails_worse(dagqa):
     assert "Failed: 4 errors" in printed
 
 
+def test_values_nested_almost_to_the_limit_crash_nothing(dagqa):
+    depths = range(sys.getrecursionlimit() - 120, sys.getrecursionlimit(), 8)
+    files = {f"{depth}.json": '[{"v": ' + "[" * depth + "]" * depth + "}]" for depth in depths}
+    settings = {"dagqa.toml": '[[data]]\nfiles = "*.json"\none-of.v = [1]'}
+    status, printed = dagqa(files | settings, *files, "--report", "out/r.gx.json")
+    assert (status, f"Failed: {len(files)} errors" in printed) == (1, True)
+
+
 def test_nothing_is_drafted_from_bad_data(dagqa):
     assert dagqa({"a.json": "[]"}, "a.json", "--draft") == (
         1,

@@ -41,7 +41,7 @@ def offending(values, **terms):
             ["2025-03-01", "2025-03-31T23:59:59Z", "2025-03-15 10:00:00.123456789", "2025-04-01T01:00:00+02:00"],
             ["2025-03-01T00:30:00+01:00", "2025-04-01", "03/15/2025", "2025-02-30", 1741000000],
         ),
-        ({"min": "2025-03-01", "strict_min": True}, ["2025-03-02"], ["2025-03-01T12:00"]),
+        ({"min": "2025-03-01", "strict_min": True}, ["2025/03/02", "2025-03-02 00:00:00 UTC"], ["2025-03-01T12:00"]),
         ({"max": datetime(2025, 3, 1, 12, tzinfo=UTC)}, ["2025-03-01t12:00:00z"], ["2025-03-01T12:00:00.000001"]),
         ({"min": "0001-01-01", "max": "9999-12-31"}, ["0001-01-01", "9999-12-31T23:59:59.999999"], ["never"]),
     ],
@@ -114,6 +114,12 @@ def test_records_in_memory_are_judged_as_their_json():
     terms = {"not_null": ["n"], "between": {"n": {"min": 1}, "at": {"min": "2025-01-01"}}}
     for source in (rows, iter(rows), {"items": rows}, pandas.DataFrame(rows)):
         assert broken(source, **terms).dataset.violations == {"n": 1}
+
+
+def test_a_value_of_another_kind_says_so():
+    message = str(broken([{"day": "03/02/2025", "n": "N/A"}], between={"day": {"min": "2025-01-01"}, "n": {"min": 0}}))
+    assert 'record 1: "03/02/2025" (not an ISO date, such as 2025-03-01)' in message
+    assert 'record 1: "N/A" (not a number)' in message
 
 
 def test_a_long_value_is_described_and_not_cut():

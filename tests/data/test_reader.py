@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dagqa.data import scanner
 from dagqa.data.columns import values_of
-from dagqa.data.records import Reader
+from dagqa.data.records import Reader, opened
 from dagqa.data.refusal import Refused
 
 RECORDS = [{"id": n, "name": f'é}}, {{"id": {n}', "parts": [{"id": 0}, {"id": 1}]} for n in range(40)]
@@ -18,8 +18,8 @@ WINDOWS = [7, 300, scanner.WINDOW]
 
 
 def read(content, window=scanner.WINDOW, **options):
-    file = io.BytesIO(content if isinstance(content, bytes) else content.encode())
-    return [record for batch in Reader(file, window).batches(**options) for record in batch]
+    with opened(io.BytesIO(content if isinstance(content, bytes) else content.encode())) as file:
+        return [record for batch in Reader(file, window).batches(**options) for record in batch]
 
 
 def refusal(content, **options):
@@ -100,7 +100,8 @@ def test_a_fault_in_a_field_that_is_not_kept_is_still_found(fault):
         ('{"a": 1}\n{"a": 2}\n{a: 3}\n{"a": 4}\n', "at line 3, column 2"),
         ('{"a": 1}\n{"a": 2}{"a": 3}\n{"a": 4}\n', "at line 2, column 9: more text follows"),
         ('[{"a": 1}]\n[{"a": 1}]', "at line 2, column 1: more text follows the array"),
-        ("<html>502</html>", "at line 1, column 1"),
+        ("<html>502</html>", "at line 1, column 1: expecting value (this looks like HTML or XML)"),
+        (str([{"a": 1}]), "no single quotes"),
         ('[{"a": "é"}]'.encode("latin-1"), "not UTF-8"),
         (gzip.compress(ARRAY.encode())[:-20], "truncated or damaged gzip"),
     ],

@@ -64,6 +64,7 @@ def test_other_expectations_see_the_real_values(tmp_path):
     assert [v.observed for v in dataset.verdicts if v.kind == "crash"] == []
     assert [(v.expectation, v.success) for v in dataset.verdicts] == [(e["type"], met) for e, met in cases]
     assert dataset.violations == {"kind": 2, "views": 1}
+    assert 'at most 30 where kind == "live"' in [verdict.asks for verdict in dataset.verdicts]
 
 
 def test_a_suite_of_version_0_18(tmp_path):

@@ -109,6 +109,10 @@ def test_users_text_stays_text_and_nothing_is_loaded(tmp_path):
     assert seen == {"elements": 0, "scripts": [1, "has-script"], "loaded": 0, "message": MARKUP}
 
 
+def test_backticks_become_code_and_their_content_stays_text():
+    assert "<p><code>&lt;b&gt;</code> \\x1b</p>" in render(filled_with("`<b>` \x1b"))
+
+
 def test_a_run_with_nothing_to_show_still_has_a_verdict():
     assert "<h1>Passed</h1>" in render(Results(passed=True, mode="lint"))
 

@@ -6,6 +6,7 @@ from dagqa.checks.data.faults import faults
 from dagqa.config.contracts import XCOM, Contract
 from dagqa.config.loading import line_of
 from dagqa.data.columns import nearest
+from dagqa.data.outputs import contracts_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Proof
@@ -115,18 +116,45 @@ def contract_matches_nothing(facts: Facts) -> Iterator[Fault]:
     not-null = ["id"]
     ```
     """
-    if not facts.proofs:
-        return
-    completed = {(proof.path, proof.dag_id): proof for proof in facts.proofs if proof.completed}
-    for contract in facts.project.settings.data:
+    for contract, as_written, producers, proofs in _unmatched(facts):
+        if not all(proof.completed for proof in proofs):
+            continue
+        if producers:
+            yield _no_output(facts, contract, as_written, producers, proofs)
+        else:
+            yield _no_producer(facts, contract)
+
+
+def unverified_contracts(facts: Facts) -> list[str]:
+    """A note for each contract that validated nothing, perhaps because its DAG could not run."""
+    notes = []
+    for contract, _, _, proofs in _unmatched(facts):
+        if unfinished := [proof.dag_id for proof in proofs if not proof.completed]:
+            others = f" and {len(unfinished) - 1} more" if len(unfinished) > 1 else ""
+            hint = " If another DAG produces it, name that one with `dag`." if len(unfinished) < len(proofs) else ""
+            notes.append(
+                f"The data contract for {contract.name} is not verified: nothing matched it, "
+                f"and {unfinished[0]}{others} did not run to the end.{hint}"
+            )
+    return notes
+
+
+def _unmatched(facts: Facts) -> Iterator[tuple[Contract, str, list[DagFacts], list[Proof]]]:
+    """Contracts that matched nothing though every DAG that could produce the data was tried.
+
+    With each comes its glob or task as the settings spell it, those DAGs, and their runs.
+    """
+    tried = {(proof.path, proof.dag_id): proof for proof in facts.proofs}
+    for contract, original in (
+        zip(contracts_of(facts.project), facts.project.settings.data, strict=True) if tried else ()
+    ):
         producers = [dag for dag in facts.dags if _may_produce(dag, contract)]
-        proofs = [completed[key] for dag in producers if (key := (dag.path, dag.dag_id)) in completed]
+        proofs = [tried[key] for dag in producers if (key := (dag.path, dag.dag_id)) in tried]
         if len(proofs) < len(producers) or (not (contract.dag and producers) and _some_dags_are_unknown(facts)):
             continue
-        if not producers:
-            yield _no_producer(facts, contract)
-        elif not any(contract.covers(proof.dag_id, output.path) for proof in proofs for output in proof.outputs):
-            yield _no_output(facts, contract, producers, proofs)
+        outputs = ((proof.dag_id, output.path) for proof in proofs if proof.completed for output in proof.outputs)
+        if not any(contract.covers(*output) for output in outputs):
+            yield contract, original.xcom or original.globs[0], producers, proofs
 
 
 def _may_produce(dag: DagFacts, contract: Contract) -> bool:
@@ -150,7 +178,9 @@ def _no_producer(facts: Facts, contract: Contract) -> Fault:
     return Fault(_in_settings(facts, name), message, "correct the name, or remove the contract.", related)
 
 
-def _no_output(facts: Facts, contract: Contract, producers: list[DagFacts], proofs: list[Proof]) -> Fault:
+def _no_output(
+    facts: Facts, contract: Contract, as_written: str, producers: list[DagFacts], proofs: list[Proof]
+) -> Fault:
     written = {out.path: proof for proof in proofs for out in proof.outputs if not out.path.startswith(XCOM)}
     detail = [f"stubbed, so it wrote nothing: {task_id}" for proof in proofs for task_id in proof.stubbed]
     likeliest = producers[0]
@@ -165,7 +195,7 @@ def _no_output(facts: Facts, contract: Contract, producers: list[DagFacts], proo
         closest = get_close_matches(contract.name, written, _OUTPUTS_SHOWN, cutoff=0)
         detail = [*(f"written: {path}" for path in closest), *detail]
         likeliest = next((dag for dag in producers if closest and dag.dag_id == written[closest[0]].dag_id), likeliest)
-    at = _in_settings(facts, contract.xcom or contract.globs[0])
+    at = _in_settings(facts, as_written)
     dag_id = likeliest.dag_id if len(producers) == 1 else None
     return Fault(at, message, fix, likeliest.trace[:1] or (Place(likeliest.path, 1),), tuple(detail), dag_id)
 

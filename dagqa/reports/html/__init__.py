@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
+import re
 from collections import Counter
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from dagqa.findings import CHECKS
 from dagqa.reports import wording
@@ -25,7 +26,7 @@ def render(results: Results) -> str:
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
     environment.filters.update(
-        count=wording.count, thousands="{:,}".format, share=charts.share, duration=charts.duration
+        prose=_prose, count=wording.count, thousands="{:,}".format, share=charts.share, duration=charts.duration
     )
     style, script = (files(__name__).joinpath("page", name).read_text("utf-8") for name in ("page.css", "page.js"))
     return environment.get_template("page.html.j2").render(
@@ -39,3 +40,7 @@ def render(results: Results) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _prose(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(wording.printable(text)))))

@@ -62,16 +62,17 @@ class View:
         dags: dict[str, list[DagResult | None]] = defaultdict(list)
         for each in self._results.dags:
             dags[each.path].append(each)
-        findings = defaultdict(list)
+        of_dag, of_file = defaultdict(list), defaultdict(list)
         for number, finding in self.findings:
+            of_dag[finding.dag_id].append((number, finding))
             for path in finding.paths:
-                is_of_a_dag = (path, finding.dag_id) in self._dags
-                findings[path, finding.dag_id if is_of_a_dag else None].append((number, finding))
+                if (path, finding.dag_id) not in self._dags:
+                    of_file[path].append((number, finding))
         rows = []
         for file in self._results.files:
             for dag in dags[file.path] or [None]:
-                own = [*(findings[file.path, dag.dag_id] if dag else ()), *findings[file.path, None]]
-                rows.append(Row(file, dag, _outcomes(file, dag, own), own))
+                own = [*(of_dag[dag.dag_id] if dag else ()), *of_file[file.path]]
+                rows.append(Row(file, dag, self._outcomes(file, dag, [finding for _, finding in own]), own))
         return sorted(rows, key=lambda row: min(map(WORST_FIRST.index, row.statuses), default=0))
 
     @cached_property
@@ -112,11 +113,15 @@ class View:
         columns = {column.name: column for column in dataset.columns}
         return [(name, columns.get(name), verdicts.get(name, [])) for name in dict.fromkeys([*verdicts, *columns])]
 
-
-def _outcomes(file: FileResult, dag: DagResult | None, findings: list[tuple[int, Finding]]) -> dict[str, Outcome]:
-    """Checks are judged by file, but each DAG of a file has a rerun of its own."""
-    if not dag or "rerun" not in file.checks or any(finding.check == "rerun" for _, finding in findings):
-        return file.checks
-    own = {"idempotent": Outcome("passed"), "not-verified": Outcome("not-verified", dag.reason)}
-    is_alike = file.checks["rerun"].status == "passed" or dag.rerun not in own
-    return file.checks if is_alike else {**file.checks, "rerun": own[dag.rerun]}
+    def _outcomes(self, file: FileResult, dag: DagResult | None, findings: list[Finding]) -> dict[str, Outcome]:
+        """Checks are judged by file, but each DAG of a file has a rerun of its own."""
+        outcomes = dict(file.checks)
+        if dag and "rerun" in outcomes and outcomes["rerun"].status != "passed":
+            own = {"idempotent": Outcome("passed"), "not-verified": Outcome("not-verified", dag.reason)}
+            outcomes["rerun"] = own.get(dag.rerun, outcomes["rerun"])
+        for finding in findings:
+            if finding.check in outcomes and self._results.fails(finding):
+                outcomes[finding.check] = Outcome("failed")
+            elif outcomes.get(finding.check) == Outcome("passed"):
+                outcomes[finding.check] = Outcome("warned")
+        return outcomes
