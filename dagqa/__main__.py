@@ -1,7 +1,5 @@
 """`python -m dagqa`."""
 
-import sys
+from dagqa.cli import console
 
-from dagqa.cli import main
-
-sys.exit(main())
+console()

@@ -1,11 +1,13 @@
 """The `dagqa` command. It imports only the subcommand that was asked for."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from dagqa.errors import InternalError, UsageError
 
@@ -29,6 +31,14 @@ a first run:
 
 exit status: 0 passed, 1 findings, 2 bad usage or settings or nothing to check, 3 a fault of dagqa's own
 """
+
+
+def console() -> NoReturn:
+    """A run makes many objects and little garbage, so looking for it, during the run and at exit, is wasted."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

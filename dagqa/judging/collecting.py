@@ -29,7 +29,7 @@ class Collector:
         for rule in rules:
             try:
                 for fault in rule.find(facts):
-                    self._add(rule, fault, facts)
+                    self.add(rule, fault, facts)
             except (Exception, SystemExit) as error:
                 self.crashes.append(_crash(rule, error, facts))
 
@@ -41,7 +41,7 @@ class Collector:
     def ignored(self) -> list[Finding]:
         return [finding for key, finding in self._ignored.items() if key not in self._found]
 
-    def _add(self, rule: Rule, fault: Fault, facts: Facts) -> None:
+    def add(self, rule: Rule, fault: Fault, facts: Facts) -> None:
         trace = trace_of(fault)
         place = trace[-1]
         key = (rule.name, place, fault.message)

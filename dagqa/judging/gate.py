@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from dagqa.checks import rules_in
+from dagqa.checks.data.contracts import unverified_contracts
 from dagqa.config.loading import repository_top
 from dagqa.errors import UsageError
 from dagqa.facts import Facts
-from dagqa.findings import CHECKS, Finding
+from dagqa.findings import CHECKS, Fault, Finding, Place
 from dagqa.judging import upkeep
 from dagqa.judging.baseline import read_baseline, split
 from dagqa.judging.collecting import Collector
@@ -19,6 +20,8 @@ from dagqa.judging.selection import all_rules, selected_checks, selected_rules
 from dagqa.judging.texts import Texts
 from dagqa.options import Options
 from dagqa.results import FileResult, KnownFinding, Mode, Outcome, Results
+
+AT_LOAD = ("load", "cycles", "top-level", "catchup", "variables", "templates")
 
 
 def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Collection[Item] | None = None) -> Results:
@@ -41,6 +44,9 @@ class _Gate:
     def decide(self, notes: list[str]) -> Results:
         last = rules_in(upkeep)
         self.collector.run([rule for rule in self.rules if rule not in last], self.facts)
+        self._report_silent_failures()
+        if self.mode == "check" and "data" in selected_checks(self.rules):
+            notes += unverified_contracts(self.facts)
         coverage = Coverage(self.facts, self.collector.crashes)
         for rule in sorted(
             (rule for rule in self.rules if rule in last), key=lambda rule: rule is upkeep.unused_ignore
@@ -74,6 +80,20 @@ class _Gate:
             self._require_dags(results.findings)
         self._add_outcomes(results, coverage, masker)
         return results
+
+    def _report_silent_failures(self) -> None:
+        """Each rule leaves some failures to another. One that they all left must not pass."""
+        selected = {rule.name: rule for rule in self.rules}
+        if any(rule.default and rule.check in AT_LOAD and rule.name not in selected for rule in self.every_rule):
+            return
+        seen = [*self.collector.findings, *self.collector.ignored]
+        explained = {path for finding in seen if finding.check in AT_LOAD for path in finding.paths}
+        for path, file in self.facts.files.items():
+            if file.observed and file.failures and path not in explained:
+                failure = file.failures[0]
+                message = f"The file does not load: {failure.error or failure.kind}: {failure.message}"
+                fault = Fault(failure.trace or Place(path, 1), message, "mend what the error names.")
+                self.collector.add(selected["import-error"], fault, self.facts)
 
     def _add_outcomes(self, results: Results, coverage: Coverage, masker: Masker) -> None:
         files = self.facts.files

@@ -197,3 +197,11 @@ def test_an_unused_ignore_is_reported_only_by_a_run_that_could_have_used_it(tmp_
     assert places(judged(tmp_path, proofs, select=("unused-ignore",))) == []
     assert places(judged(tmp_path, proofs[1:], failing=["dags/a.py"])) == []
     assert places(lint(tmp_path)) == []
+
+
+def test_a_failure_that_every_rule_leaves_to_another_still_fails(tmp_path):
+    project = discover(write_project(tmp_path, {"dags/a.py": dag("a")}))
+    cycle_unseen = Failure("invalid", "AirflowDagCycleException", "Cycle detected.", (Place("dags/a.py", 2),))
+    files = {"dags/a.py": FileFacts("dags/a.py", True, failures=[cycle_unseen])}
+    results = judge(Facts(project, files, {"dags/a.py": SourceFacts("dags/a.py")}, (3, 0)), Options())
+    assert (results.passed, statuses(results, "load")) == (False, {"dags/a.py": "failed"})

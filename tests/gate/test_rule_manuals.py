@@ -72,7 +72,7 @@ def results(tmp_path_factory):
         worker_needs_settings = project.settings.limits != Settings().limits or any(
             each.http or each.stubs or each.logical_date or each.params for each in project.settings.dag.values()
         )
-        if worker_needs_settings or example.startswith(EXPLORED):
+        if worker_needs_settings:
             found[example] = engine.check(project, options_for(example))
         else:
             together[example] = moved_under(root, project)
@@ -87,7 +87,10 @@ def results(tmp_path_factory):
     )
     with engine.Engine(whole, Options(cache=False)) as running:
         facts = running.inspect()
-        proofs = running.prove([dag for dag in facts.dags if RULES[dag.path.partition("/")[0]].check in RUNS_TASKS])
+        to_run = [dag for dag in facts.dags if RULES[dag.path.partition("/")[0]].check in RUNS_TASKS]
+        proofs = running.prove([dag for dag in to_run if not dag.path.startswith(EXPLORED)])
+        running.options = options_for(EXPLORED)
+        proofs += running.prove([dag for dag in to_run if dag.path.startswith(EXPLORED)])
         for example, project in together.items():
             own = [path for path in facts.files if path.startswith(f"{example}/")]
             part = Facts(

@@ -40,5 +40,7 @@ def test_the_readme_shows_a_real_failure(flawed):
 
 
 def test_only_exploration_catches_the_month_end():
-    results = engine.check(discover(FLAWED), Options(frozenset(["month_end_close.py"]), ("rerun",), cache=False, explore=40))
+    results = engine.check(
+        discover(FLAWED), Options(frozenset(["month_end_close.py"]), ("rerun",), cache=False, explore=40)
+    )
     assert [(finding.path, finding.severity) for finding in results.findings] == [("month_end_close.py", "error")]
