@@ -18,10 +18,11 @@ def runs(dag: Any) -> st.SearchStrategy[RunSpec]:
     days = [first.date() + timedelta(days=ahead) for ahead in range(1, _DAYS_AHEAD)]
     if dag.end_date:
         days = [day for day in days if day <= dag.end_date.date()] or [first.date()]
-    kinds = [st.sampled_from(awkward) for awkward in _awkward_days(days, dag.timezone) if awkward]
+    kinds = [days, *filter(None, _awkward_days(days, dag.timezone))]
+    chosen = st.builds(_first_from, st.sampled_from(kinds), st.sampled_from(days))
     # Midnight finds a day's first run; the other hours matter only to a DAG that runs more often.
     hours = st.sampled_from([0, 0, 0, 1, 2, 3, 23]) if _runs_often(dag) else st.just(0)
-    moments = st.builds(datetime.combine, st.one_of(st.sampled_from(days), *kinds), hours.map(time))
+    moments = st.builds(datetime.combine, chosen, hours.map(time))
     return moments.map(lambda moment: scheduled_run(dag, max(moment, first)))
 
 
@@ -34,6 +35,10 @@ def params(dag: Any) -> st.SearchStrategy[dict[str, Any]]:
         if (values := _values(param.schema, param.value)) is not None
     }
     return st.fixed_dictionaries({}, optional=varied)
+
+
+def _first_from(days: list[date], earliest: date) -> date:
+    return next((day for day in days if day >= earliest), days[-1])
 
 
 def _awkward_days(days: list[date], zone: Any) -> Iterator[list[date]]:

@@ -104,7 +104,7 @@ def _cause(divergence: Divergence, code: str) -> str:
     if divergence.scenario == "later":
         return "clock"
     if divergence.scenario == "backfill":
-        return "deletes-others" if first.kind in ("shrank", "removed") else "overwrites-others"
+        return "deletes-others" if first.kind in ("shrank", "removed", "grew", "added") else "overwrites-others"
     if first.name.startswith("Variable "):
         return "watermark"
     is_append = re.search(r"""["']a[bt+]?["']|>>|append""", code)

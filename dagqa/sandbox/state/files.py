@@ -52,7 +52,7 @@ class Files(Holder):
         """What `tempfile` or a log handler made is not state, wherever it is. A killed process can still say so."""
         if not path.startswith(self._temporary):
             with self._incidental.open("ab") as listing:
-                listing.write(os.fsencode(os.path.realpath(path)) + b"\0")
+                listing.write(os.fsencode(self._workspace.actual(path)) + b"\0")
 
     def stamps(self) -> dict[str, Stamp]:
         stamps = {path: _stamp(path) for path in self._workspace.changed()}

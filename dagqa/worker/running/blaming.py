@@ -15,7 +15,7 @@ from dagqa.worker.running.records import Run, TryRecord
 from dagqa.worker.running.watching import Watch
 
 _MOST_DIFFERENCES_TRACED = 20
-_VERBS = {"grew": "insert|replace", "shrank": "delete|drop", "changed": "update|insert|replace"}
+_VERBS = {"grew": "insert|replace", "shrank": "delete|drop|truncate", "changed": "update|insert|replace"}
 _SOURCES: dict[Literal["clock", "random"], re.Pattern[str]] = {
     "clock": re.compile(r"\b(now|utcnow|today|yesterday|time_ns|time\.time|time\.strftime|days_ago)\("),
     "random": re.compile(r"\b(uuid[14]|sample|shuffle|choices?|token_\w+|default_rng|random\.(?!seed)\w+)\("),
@@ -44,19 +44,29 @@ def blame(project: Project, divergence: Divergence, comparison: Comparison, firs
     own.sort(key=lambda difference: not difference.name.startswith(VARIABLE))
     divergence.differences = [*own, *(other for other in divergence.differences if other not in own)]
     divergence.task_id, divergence.map_index = record.instance
-    divergence.trace = line_behind(own[0], record.watch)
+    divergence.trace = _line_behind(project, divergence, record.watch)
     if own[0].kind != "shrank":
         divergence.source_kind, divergence.source = next(_sources(project, record, first, again), (None, None))
 
 
-def line_behind(difference: Difference, watch: Watch) -> Trace:
+def _line_behind(project: Project, divergence: Divergence, watch: Watch) -> Trace:
+    """For a table, the statement that fits the difference, rather than the commit that made it show."""
+    difference = divergence.differences[0]
     if difference.part.startswith("table "):
         table = re.escape(difference.part.removeprefix("table ").rpartition(".")[2])
-        for verbs in (_VERBS.get(difference.kind, "create|drop|insert"), r"\w+"):
-            for statement, trace in watch.statements:
-                if trace and re.search(rf"\b({verbs})\b.*\b{table}\b", statement, re.I | re.S):
+        written = [(_text(project, trace[-1]), trace) for trace in watch.lines.values() if trace]
+        verbs = [_VERBS.get(difference.kind, _VERBS["changed"]), "|".join(_VERBS.values())]
+        if divergence.scenario == "backfill" and difference.counts[0] != difference.counts[1]:
+            verbs.insert(0, _VERBS["shrank"])  # Rows come back only because the neighbour deleted them.
+        for wanted in verbs:
+            for statement, trace in (*watch.statements, *written):
+                if trace and re.search(rf"\b({wanted})\b.*\b{table}\b", statement, re.I | re.S):
                     return trace
     return next((mark.trace for mark in watch.marks if difference.name in mark.names), ())
+
+
+def _text(project: Project, place: Place) -> str:
+    return linecache.getline(str(project.root / place.path), place.line)
 
 
 def _changed_by(record: TryRecord, differences: list[Difference], comparison: Comparison) -> list[Difference]:
@@ -83,7 +93,7 @@ def _sources(
     handing_on = [record for record in earlier if first.xcoms.get(record.instance) != again.xcoms[record.instance]]
     for record in (culprit, *handing_on):
         for place in record.watch.lines if record.watch else ():
-            text = linecache.getline(str(project.root / place.path), place.line)
+            text = _text(project, place)
             yield from (
                 (kind, place) for kind, call in _SOURCES.items() if call.search(text) and not _LOGGING.match(text)
             )

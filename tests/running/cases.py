@@ -1,0 +1,307 @@
+"""Small DAGs with the verdict that each must get. `# here` marks the line that a finding must name."""
+
+from textwrap import dedent, indent
+from typing import NamedTuple
+
+HEADER = """
+import json, logging, os, random, socket, sqlite3, subprocess, tarfile, tempfile, time, uuid, zipfile
+from contextlib import closing
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+try:
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
+    from airflow.providers.standard.sensors.python import PythonSensor
+    from airflow.providers.standard.sensors.time_delta import TimeDeltaSensor
+    from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+    from airflow.sdk import DAG, BaseOperator, Param, Variable, task
+except ImportError:
+    from airflow import DAG
+    from airflow.decorators import task
+    from airflow.models import BaseOperator, Param, Variable
+    from airflow.operators.bash import BashOperator
+    from airflow.sensors.external_task import ExternalTaskSensor
+    from airflow.sensors.python import PythonSensor
+    from airflow.sensors.time_delta import TimeDeltaSensor
+    from airflow.triggers.temporal import TimeDeltaTrigger
+
+with DAG("{name}", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False) as dag:
+"""
+
+
+class Case(NamedTuple):
+    expected: str
+    """A rule, "idempotent", or the words that the reason of a not-verified DAG must hold."""
+    body: str
+
+    def source(self, name):
+        return HEADER.lstrip().format(name=name) + indent(dedent(self.body).strip("\n"), "    ") + "\n"
+
+
+def python(expected, code):
+    body = indent(dedent(code).strip("\n"), "    ")
+    return Case(expected, f"@task\ndef work(ds=None, ti=None, run_id=None, logical_date=None):\n{body}\nwork()")
+
+
+def sql(expected, schema, *statements):
+    lines = "".join(f"\n    db.execute({statement}" for statement in statements)
+    opening = 'with closing(sqlite3.connect("shop.db")) as db, db:'
+    return python(expected, f'{opening}\n    db.execute("CREATE TABLE IF NOT EXISTS t ({schema})"){lines}')
+
+
+def bash(expected, command):
+    return Case(expected, f'BashOperator(\n    task_id="work",\n    cwd=".",\n    bash_command={command},  # here\n)')
+
+
+SAME = "idempotent"
+RERUN, LATER, RETRY = "rerun-changes-output", "output-follows-wall-clock", "retry-changes-output"
+BACKFILL, FAILS, FIELD = "backfill-changes-output", "rerun-fails", "wall-clock-field"
+DELETE_DAY = '"DELETE FROM t WHERE day = ?", (ds,))'
+
+FAULTY = {
+    "appends": python(RERUN, 'with open(f"{ds}.jsonl", "a") as out:  # here\n    out.write("{}\\n")'),
+    "appends_absolute": python(RERUN, 'print(ds, file=open("/tmp/dagqa-test-appends.txt", "a"))  # here'),
+    "inserts": sql(RERUN, "day", '"INSERT INTO t VALUES (?)", (ds,))  # here'),
+    "counts_up": python(RERUN, 'Variable.set("n", str(int(Variable.get("n", 0)) + 1))  # here'),
+    "draws": python(RERUN, 'Path(f"{ds}.txt").write_text(str(random.random()))  # here'),
+    "samples_ids": sql(
+        RERUN,
+        "id INTEGER PRIMARY KEY, day",
+        DELETE_DAY,
+        '"INSERT INTO t VALUES (?, ?), (?, ?)", (random.randrange(9**6), ds, random.randrange(9**6), ds))  # here',
+    ),
+    "names_by_uuid": python(RERUN, 'Path(f"part-{uuid.uuid4()}.csv").write_text("a")  # here'),
+    "names_by_try": python(RERUN, 'Path(f"{ds}.{ti.try_number}.txt").write_text("a")  # here'),
+    "grows_archive": python(
+        RERUN,
+        """
+        with zipfile.ZipFile(f"{ds}.zip", "a") as archive:  # here
+            archive.writestr(f"{len(archive.namelist())}.txt", ds)
+        """,
+    ),
+    "random_upstream": Case(
+        RERUN,
+        """
+        @task
+        def pick():
+            return random.sample(range(100), 5)
+        @task
+        def work(chosen, ds=None):
+            Path(f"{ds}.json").write_text(json.dumps(chosen))  # here
+        work(pick())
+        """,
+    ),
+    "duckdb_inserts": python(
+        RERUN,
+        """
+        import duckdb
+        with duckdb.connect("shop.duckdb") as db:
+            db.execute("CREATE TABLE IF NOT EXISTS t (day TEXT)")
+            db.execute("INSERT INTO t VALUES (?)", [ds])  # here
+        """,
+    ),
+    "shell_appends": bash(RERUN, '"echo {{ ds }} >> days.txt"'),
+    "today": python(LATER, 'Path(f"{date.today()}.txt").write_text("a")  # here'),
+    "today_at_import": Case(
+        LATER,
+        """
+        TODAY = date.today()
+        @task
+        def work():
+            Path(f"{TODAY}.txt").write_text("a")  # here
+        work()
+        """,
+    ),
+    "shell_date": bash(LATER, '"touch $(date -u +%F).txt", env={"ONLY": "this"}'),
+    "sql_now": sql(LATER, "day PRIMARY KEY", "\"INSERT OR REPLACE INTO t VALUES (date('now'))\")  # here"),
+    "marker_first": python(
+        RETRY,
+        """
+        if not Path(f"{ds}.done").exists():
+            Path(f"{ds}.done").touch()  # here
+            Path(f"{ds}.txt").write_text("a")
+        """,
+    ),
+    "relies_on_finally": python(
+        RETRY,
+        """
+        if not Path(f"{ds}.txt").exists():
+            out = open(f"{ds}.txt", "w")  # here
+            try:
+                out.write("a")
+            finally:
+                out.close()
+        """,
+    ),
+    "shell_marker_first": bash(RETRY, '"test -e {{ ds }}.done && exit; touch {{ ds }}.done; echo a > {{ ds }}.txt"'),
+    "cleared_only_upstream": Case(
+        RETRY,
+        """
+        @task
+        def clear(ds=None):
+            Path(f"{ds}.txt").write_text("")
+        @task
+        def work(ds=None):
+            with open(f"{ds}.txt", "a") as out:  # here
+                out.write("a")
+        clear() >> work()
+        """,
+    ),
+    "deletes_newer": sql(
+        BACKFILL, "day", '"DELETE FROM t WHERE day >= ?", (ds,))  # here', '"INSERT INTO t VALUES (?)", (ds,))'
+    ),
+    "deletes_older": sql(
+        BACKFILL, "day", '"DELETE FROM t WHERE day <= ?", (ds,))  # here', '"INSERT INTO t VALUES (?)", (ds,))'
+    ),
+    "makes_folder": python(FAILS, "os.mkdir(ds)  # here"),
+    "moves_input": python(FAILS, 'os.rename("input.csv", f"{ds}.csv")  # here'),
+    "stamps_rows": python(
+        FIELD, 'Path(f"{ds}.json").write_text(json.dumps([{"id": 1, "loaded_at": str(datetime.now())}]))  # here'
+    ),
+    "stamps_by_default": sql(
+        FIELD, "day, at DEFAULT CURRENT_TIMESTAMP", DELETE_DAY, '"INSERT INTO t (day) VALUES (?)", (ds,))  # here'
+    ),
+}
+
+CLEAN = {
+    "overwrites": python(SAME, 'Path(f"{ds}.txt").write_text(f"{ds} {run_id}")'),
+    "declared_volatile": FAULTY["stamps_rows"]._replace(expected=SAME),
+    "renumbers": sql(
+        SAME, "id INTEGER PRIMARY KEY AUTOINCREMENT, day", DELETE_DAY, '"INSERT INTO t (day) VALUES (?)", (ds,))'
+    ),
+    "seeded_at_import": Case(
+        SAME,
+        """
+        random.seed(7)
+        @task
+        def work(ds=None):
+            Path(f"{ds}.txt").write_text(str(random.random()))
+        work()
+        """,
+    ),
+    "collects_in_a_global": Case(
+        SAME,
+        """
+        ROWS = []
+        @task
+        def work(ds=None):
+            ROWS.append(ds)
+            Path(f"{ds}.json").write_text(json.dumps(ROWS))
+        work()
+        """,
+    ),
+    "draws_once": python(SAME, 'os.path.lexists("id") or os.symlink(str(uuid.uuid4()), "id")'),
+    "renames_into_place": python(
+        SAME,
+        """
+        with tempfile.NamedTemporaryFile("w", dir=".", prefix="next", delete=False) as out:
+            out.write(ds)
+        os.replace(out.name, f"{ds}.txt")
+        """,
+    ),
+    "archives": python(
+        SAME,
+        """
+        with zipfile.ZipFile(f"{ds}.zip", "w") as archive:
+            archive.writestr("a.txt", ds)
+        Path(f"{ds}.txt").write_text(ds)
+        with tarfile.open(f"{ds}.tar.gz", "w:gz") as archive:
+            archive.add(f"{ds}.txt")
+        """,
+    ),
+    "tables_in_any_order": python(
+        SAME,
+        """
+        import pyarrow, pyarrow.parquet
+        ids = random.sample(range(20), 20)
+        pyarrow.parquet.write_table(pyarrow.table({"id": ids}), f"{ds}.parquet")
+        Path(f"{ds}.csv").write_text("id\\n" + "\\n".join(map(str, ids)))
+        """,
+    ),
+    "duckdb_replaces": python(
+        SAME,
+        """
+        import duckdb
+        with duckdb.connect("shop.duckdb") as db:
+            db.execute("CREATE TABLE IF NOT EXISTS t (day TEXT)")
+            db.execute("DELETE FROM t WHERE day = ?", [ds])
+            db.execute("INSERT INTO t VALUES (?)", [ds])
+        """,
+    ),
+    "keeps_a_log": python(SAME, 'logging.FileHandler("audit.txt").emit(logging.makeLogRecord({"msg": "ran"}))'),
+    "sleeps": python(SAME, 'time.sleep(3600)\nsubprocess.run("sleep 3600", shell=True)'),
+    "retries_after_an_hour": Case(
+        SAME,
+        """
+        @task(retries=1, retry_delay=timedelta(hours=1))
+        def work(ti=None):
+            assert ti.try_number > 1
+        work()
+        """,
+    ),
+    "waits_for_the_time": Case(
+        SAME,
+        """
+        class Defers(BaseOperator):
+            def execute(self, context):
+                self.defer(trigger=TimeDeltaTrigger(timedelta(hours=2)), method_name="resume", kwargs={"n": 1})
+            def resume(self, context, n, event):
+                Path(f"{context['ds']}.txt").write_text(str(n))
+        poke = TimeDeltaSensor(task_id="poke", delta=timedelta(hours=1))
+        poke >> TimeDeltaSensor(task_id="again", delta=timedelta(hours=3), mode="reschedule") >> Defers(task_id="work")
+        """,
+    ),
+    "serves_itself": python(
+        SAME,
+        """
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            socket.create_connection(server.getsockname()).close()
+        """,
+    ),
+    "shell_overwrites": bash(SAME, '"set -u; echo a > {{ ds }}.txt; echo $_ >> {{ ds }}.txt; date"'),
+}
+
+UNVERIFIABLE = {
+    "calls_out": python(
+        "work (dags/calls_out.py:", 'try:\n    socket.create_connection(("127.0.0.1", PORT))\nexcept OSError:\n    pass'
+    ),
+    "shell_calls_out": bash("work tried to", '"(echo > /dev/tcp/127.0.0.1/PORT) || true"'),
+    "needs_variable": python("needs the Variable region", 'Variable.get("region")'),
+    "fails_at_once": python("ZeroDivisionError", "1 / 0"),
+    "lacks_program": bash("no-such-program: command not found", '"no-such-program"'),
+    "exits": python("ended its process with status 0", "os._exit(0)"),
+    "polls_for_ever": python("does not come", "while True:\n    time.sleep(600)"),
+    "sensor": Case("does not come", 'PythonSensor(task_id="work", python_callable=lambda: False, soft_fail=True)'),
+    "sensor_reschedules": Case(
+        "does not come", 'PythonSensor(task_id="work", python_callable=lambda: False, mode="reschedule")'
+    ),
+    "other_dag": Case("waits for another DAG", 'ExternalTaskSensor(task_id="work", external_dag_id="appends")'),
+    "all_skipped": Case(
+        "was skipped", "task.short_circuit(task_id='gate')(lambda: False)() >> task(task_id='w')(lambda: 1)()"
+    ),
+}
+
+EXPLORED = {
+    "leap_day": python(
+        "explored-run-fails", "datetime(logical_date.year - 1, logical_date.month, logical_date.day)  # here"
+    ),
+    "month_end": python(
+        RERUN,
+        """
+        if (logical_date + timedelta(days=1)).day == 1:
+            print(ds, file=open("months.txt", "a"))  # here
+        """,
+    ),
+    "by_param": Case(
+        RERUN,
+        """
+        dag.params["mode"] = Param("w", enum=["w", "a"])
+        @task
+        def work(ds=None, params=None):
+            print(ds, file=open(f"{ds}.txt", params["mode"]))  # here
+        work()
+        """,
+    ),
+    "sound": python(SAME, 'Path(f"{ds}.txt").write_text(ds)'),
+}

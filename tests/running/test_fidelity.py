@@ -1,0 +1,96 @@
+"""Task states and XComs equal those of `dag.test()`. DAGQA_THOROUGH=1 compares many more DAGs."""
+
+import itertools
+import os
+import shutil
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, assume, given, settings
+
+from dagqa.discovery import discover
+from dagqa.pool import Lost, Order, Pool
+from dagqa.pool.jobs import installed_airflow, observe
+from dagqa.worker.job import Call, Step
+from tests.running.graphs import NEWER_RULES, RULES, graphs
+
+pytestmark = pytest.mark.airflow
+
+THOROUGH = bool(os.environ.get("DAGQA_THOROUGH"))
+GRAPHS = 300 if THOROUGH else 12
+USUAL_EXAMPLES = {
+    "example_branch_labels",
+    "example_dynamic_task_mapping",
+    "example_nested_branch_dag",
+    "example_setup_teardown_taskflow",
+    "example_short_circuit_decorator",
+    "example_skip_dag",
+    "example_xcom_args",
+    "tutorial_taskflow_api",
+}
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def pool(tmp_path_factory):
+    root = tmp_path_factory.mktemp("fidelity")
+    shutil.copytree(Path(find_spec("airflow").origin).with_name("example_dags"), root / "dags" / "core")
+    if installed_airflow() >= (3,):
+        standard = Path(find_spec("airflow").origin).parent / "providers" / "standard" / "example_dags"
+        shutil.copytree(standard, root / "dags" / "standard", dirs_exist_ok=True)
+        shutil.rmtree(root / "dags" / "core" / "standard", ignore_errors=True)
+    for number in range(GRAPHS * 5):
+        (root / "dags" / f"graph_{number}.py").write_text("# airflow dag")
+    with closing(Pool(discover(root))) as pool:
+        pool.interpreter.call("dagqa.worker.running.warming:warm_up", [])
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def oracle(pool):
+    """A pool of its own keeps one worker warm: the first `dag.test()` of a process takes seconds."""
+    with closing(Pool(pool.project)) as oracle:
+        oracle.interpreter.call("airflow.utils.db:initdb")
+        yield oracle
+
+
+def outcome(pool, runner, path, dag_id):
+    call = Call(f"tests.running.oracle:{runner}", (path, dag_id))
+    result = pool.run(Order(call, pool.project.deployment_of(path), Step(runner, 180)))
+    assert not isinstance(result, Lost), result
+    return result
+
+
+def test_generated_graphs(pool, oracle):
+    @settings(
+        max_examples=GRAPHS,
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(graphs(RULES + (NEWER_RULES if installed_airflow() >= (3, 1) else [])))
+    def agrees(source):
+        name = f"graph_{next(numbers)}"
+        path = f"dags/{name}.py"
+        (pool.project.root / path).write_text(f"DAG_ID = {name!r}\n{source}")
+        assume(not next(observe(pool, [path], lambda: None)).failures)
+        assert outcome(pool, "by_dagqa", path, name) == outcome(oracle, "by_airflow", path, name)
+
+    agrees()
+
+
+def test_example_dags(pool, oracle):
+    paths = [path for path in pool.project.files if "graph_" not in path]
+    dags = [dag for file in observe(pool, paths, lambda: None) for dag in file.dags]
+    compared, different = [], {}
+    for dag in dags if THOROUGH else [dag for dag in dags if dag.dag_id in USUAL_EXAMPLES]:
+        ours = outcome(pool, "by_dagqa", dag.path, dag.dag_id)
+        if ours[0] is None:
+            compared.append(dag.dag_id)
+            if ours != (theirs := outcome(oracle, "by_airflow", dag.path, dag.dag_id)):
+                different[dag.dag_id] = ours, theirs
+    assert not different
+    assert set(compared) >= USUAL_EXAMPLES

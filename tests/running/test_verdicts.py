@@ -1,0 +1,108 @@
+import select
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE
+from tests.support.projects import check, findings_in
+
+pytestmark = pytest.mark.airflow
+
+SETTINGS = '[dag.declared_volatile]\nvolatile = ["loaded_at"]'
+
+
+def dag_files(cases, port=0):
+    return {f"dags/{name}.py": case.source(name).replace("PORT", str(port)) for name, case in cases.items()}
+
+
+def verdict(results, name):
+    [dag] = [dag for dag in results.dags if dag.dag_id == name]
+    return dag
+
+
+def only_finding(results, name, case):
+    [finding] = findings_in(results, f"dags/{name}.py")
+    marked = next(number for number, line in enumerate(case.source(name).splitlines(), 1) if "# here" in line)
+    assert (finding.rule, finding.task_id, finding.line) == (case.expected, "work", marked)
+    return finding
+
+
+@pytest.fixture(scope="module")
+def listener():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("verdicts")
+
+
+@pytest.fixture(scope="module")
+def results(root, listener):
+    files = dag_files(FAULTY | CLEAN | UNVERIFIABLE, listener.getsockname()[1])
+    return check(root, {**files, "dagqa.toml": SETTINGS, "input.csv": "a"}, select=("rerun",))
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_fault_is_found_on_its_line(results, name):
+    assert verdict(results, name).rerun == "not-idempotent", verdict(results, name).reason
+    only_finding(results, name, FAULTY[name])
+
+
+@pytest.mark.parametrize("name", CLEAN)
+def test_a_look_alike_is_idempotent(results, name):
+    assert findings_in(results, f"dags/{name}.py") == []
+    assert verdict(results, name).rerun == "idempotent", verdict(results, name).reason
+
+
+@pytest.mark.parametrize("name", UNVERIFIABLE)
+def test_what_cannot_run_says_why(results, name):
+    assert verdict(results, name).rerun == "not-verified"
+    assert UNVERIFIABLE[name].expected in verdict(results, name).reason
+
+
+def test_a_finding_gives_the_difference_the_remedy_and_the_command(results):
+    finding = only_finding(results, "appends", FAULTY["appends"])
+    assert finding.message == "Running 2025-01-02 again changed 2025-01-02.jsonl: 1 record became 2."
+    assert '"w"' in finding.fix
+    assert "dags/appends.py" in finding.again
+
+
+def test_a_wall_clock_field_is_a_warning_that_names_the_setting(results):
+    finding = only_finding(results, "stamps_rows", FAULTY["stamps_rows"])
+    assert finding.severity == "warning"
+    assert 'volatile = ["loaded_at"]' in finding.fix
+
+
+def test_the_upstream_line_that_drew_the_value_is_named(results):
+    finding = only_finding(results, "random_upstream", FAULTY["random_upstream"])
+    assert f"Chance comes in at dags/random_upstream.py:{finding.line - 3}." in finding.detail
+
+
+def test_nothing_real_was_touched(results, root, listener):
+    assert {path.name for path in root.iterdir()} == {".git", "dags", "dagqa.toml", "input.csv"}
+    assert not Path("/tmp/dagqa-test-appends.txt").exists()
+    assert not select.select([listener], [], [], 0)[0]
+
+
+@pytest.mark.smoke
+def test_each_scenario_works_on_this_airflow(tmp_path):
+    names = ["inserts", "shell_date", "marker_first", "deletes_newer"]
+    cases = {name: FAULTY[name] for name in names} | {"waits_for_the_time": CLEAN["waits_for_the_time"]}
+    results = check(tmp_path, dag_files(cases), select=("rerun",))
+    assert verdict(results, "waits_for_the_time").rerun == "idempotent", verdict(results, "waits_for_the_time").reason
+    for name in names:
+        only_finding(results, name, cases[name])
+
+
+def test_only_exploration_catches_a_fault_of_some_dates_or_params(tmp_path):
+    assert check(tmp_path, dag_files(EXPLORED), select=("rerun",)).findings == []
+    results = check(tmp_path, select=("rerun",), explore=25)
+    found = {name: only_finding(results, name, case) for name, case in EXPLORED.items() if name != "sound"}
+    assert verdict(results, "sound").rerun == "idempotent"
+    assert found["leap_day"].detail == ("Found by: run 2028-02-29.",)
+    assert found["month_end"].detail[0] == "Found by: run 2025-01-31, then clear 2025-01-31 and run it again."
+    assert '{"mode": "a"}' in found["by_param"].detail[0]
+    assert "explore 25" in found["by_param"].again
