@@ -28,6 +28,16 @@ class Effect(Struct, frozen=True):
     """The key, Connection id, host, path, command or module; the called function when that is not known."""
     trace: Trace
     seconds: float | None = None
+    minor: bool = False
+    """It costs little and changes nothing the second time, as when a folder is made."""
+
+
+class Cause(Struct, frozen=True):
+    """Why a file may fail under dagqa although it loads in production."""
+
+    kind: Literal["effect", "variable", "connection", "environment"]
+    """Work that was refused or cut short, a placeholder, or an environment variable that is not set."""
+    names: tuple[str, ...] = ()
 
 
 class Failure(Struct, frozen=True):
@@ -41,6 +51,7 @@ class Failure(Struct, frozen=True):
     subject: str | None = None
     """The module that is missing."""
     dag_id: str | None = None
+    cause: Cause | None = None
 
 
 class Argument(Struct, frozen=True):
@@ -65,6 +76,26 @@ class Edge(Struct, frozen=True):
     """False when it stands in a branch that the source alone cannot decide."""
 
 
+class TemplateError(Struct, frozen=True):
+    kind: Literal["syntax", "undefined", "missing-file", "exception"]
+    message: str
+    line: int | None = None
+    """Within the template."""
+    choices: tuple[str, ...] = ()
+    """The names, or the files, that do exist."""
+
+
+class Template(Struct, frozen=True):
+    """A text with braces in a template field, or a template file."""
+
+    field: str
+    text: str
+    """A file's content, or its name when it is missing."""
+    file: str | None = None
+    """From the project root."""
+    error: TemplateError | None = None
+
+
 class TaskFacts(Struct):
     task_id: str
     """With the prefixes of its groups."""
@@ -82,6 +113,15 @@ class TaskFacts(Struct):
     template_fields: tuple[str, ...] | None = None
     """None when not known."""
     mapped: bool = False
+    templates: list[Template] | None = None
+    """None when they were not really rendered."""
+    renders_itself: bool = False
+    """Its class, or its callable, renders further text while it runs."""
+    may_skip: bool = False
+    """Its own code can skip it."""
+    owner: str | None = None
+    retries: int | None = None
+    """Like `owner`, with every default applied. None when only the source was read."""
 
 
 class DagFacts(Struct):
@@ -102,6 +142,31 @@ class DagFacts(Struct):
     """A task id that is made twice is listed twice."""
     edges: list[Edge] = []
     """Between tasks; an edge to or from a group is given as the edges of its roots or leaves."""
+    data_intervals: bool | None = None
+    """Whether a scheduled run covers a span of time, not an instant. None when Airflow's settings decide."""
+    invalid_params: dict[str, str] = {}
+    """Why each default is refused by its own Param."""
+
+
+class Reshaping(Struct, frozen=True):
+    """Two parses gave other DAGs, tasks or edges."""
+
+    varies: Literal["clock", "random"]
+    trace: Trace
+
+
+class Inputs(Struct):
+    """All that a parse depended on, apart from installed packages and the deployment."""
+
+    files: list[str] = []
+    """Read, or probed with `stat`, whether or not they exist. From the root, or absolute outside it."""
+    folders: list[str] = []
+    """Listed, or searched for a module that was not found."""
+    env: list[str] = []
+    """Names looked up, set or not. `*` stands for the whole environment."""
+    clock: bool = False
+    untracked: bool = False
+    """It did something whose outcome may differ next time, such as starting a process."""
 
 
 class FileFacts(Struct):
@@ -112,3 +177,10 @@ class FileFacts(Struct):
     effects: list[Effect] = []
     failures: list[Failure] = []
     seconds: float | None = None
+    unregistered: list[DagFacts] = []
+    """DAGs that were built, but that Airflow does not pick up."""
+    reshaping: Reshaping | None = None
+    inputs: Inputs | None = None
+    """None when the parse did not come to an end."""
+    missing_variables: tuple[str, ...] = ()
+    """Keys read at parse time with neither a value nor a default."""

@@ -23,8 +23,8 @@ class Store:
     """Each is a URI, or the fields of Airflow's JSON form as a dict or as text."""
     placeholders: bool = False
     """Answer a lookup that has neither a value nor a default with a placeholder, in place of Airflow's error."""
-    on_access: Callable[[Access, str], None] | None = None
-    on_missing: Callable[[Access, str], None] | None = None
+    on_access: Callable[[Access, str], object] | None = None
+    on_missing: Callable[[Access, str], object] | None = None
 
     def read(self, key: str) -> str | None:
         self._notify("variable-read", key)
@@ -51,12 +51,12 @@ class Store:
     def forgives(self, kind: Access, key: str) -> bool:
         """Note a lookup with neither a value nor a default, and tell whether it gets a placeholder."""
         if self.on_missing:
-            self.on_missing(kind, key)
+            self.on_missing(kind, str(key))
         return self.placeholders
 
     def _notify(self, kind: Access, key: str) -> None:
         if self.on_access:
-            self.on_access(kind, key)
+            self.on_access(kind, str(key))
 
 
 _served: list[Store] = []

@@ -13,17 +13,18 @@ from dagqa.worker.host.version import AIRFLOW_3
 from dagqa.worker.patching import Patch
 
 if AIRFLOW_3:
-    from airflow.sdk import DAG
+    from airflow.sdk import DAG, BaseOperator
     from airflow.sdk.definitions._internal.contextmanager import DagContext, TaskGroupContext
 
     _OPEN_BLOCKS = [DagContext._context, TaskGroupContext._context]
 else:
+    from airflow.models.baseoperator import BaseOperator
     from airflow.models.dag import DAG, DagContext
     from airflow.utils.task_group import TaskGroupContext
 
     _OPEN_BLOCKS = [DagContext._context_managed_dags, TaskGroupContext._previous_context_managed_task_groups]
 
-__all__ = ["DAG", "folders", "place", "registering", "validate"]
+__all__ = ["DAG", "BaseOperator", "folders", "place", "registering", "validate"]
 
 
 def folders(deployment: Deployment) -> list[Patch]:

@@ -30,6 +30,8 @@ class Parsed:
     failures: list[Failure] = field(default_factory=list)
     rejected: list[Any] = field(default_factory=list)
     """Those that were built, but are not valid."""
+    errors: list[BaseException] = field(default_factory=list)
+    """What importing raised."""
 
 
 @contextmanager
@@ -58,6 +60,7 @@ def load(project: Project, path: str) -> Parsed:
             raise
         except BaseException as error:
             result.failures.append(failure_of(project, error, (Place(path, 1),)))
+            result.errors.append(error)
             continue
         found = [*(value for value in vars(module).values() if isinstance(value, definitions.DAG)), *registered]
         for dag in sorted({id(dag): dag for dag in found}.values(), key=lambda dag: dag.dag_id):
@@ -76,6 +79,8 @@ def failure_of(project: Project, error: BaseException, fallback: Trace) -> Failu
         kind, subject = "import", error.name if isinstance(error, ModuleNotFoundError) else None
     elif isinstance(error, SystemExit):
         kind = "exit"
+    elif error.__cause__ and str(error.__cause__) not in message:
+        message = f"{message} ({error.__cause__})"
     return Failure(kind, type(error).__name__, message, trace or fallback, subject)
 
 

@@ -8,27 +8,29 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
-from dagqa.project import Deployment, Project
+from dagqa.project import Deployment, Project, is_safe_airflow_setting
 from dagqa.worker.host import definitions
 from dagqa.worker.parsing.frames import is_project_file
 from dagqa.worker.patching import patched
-
-# These point at the project's own services, or hold a key that only its real database needs.
-_NOT_APPLIED = ("AIRFLOW__DATABASE__", "AIRFLOW__CORE__SQL_ALCHEMY", "AIRFLOW__CORE__FERNET_KEY", "AIRFLOW__SECRETS__")
 
 _compiled: dict[str, tuple[bytes, CodeType]] = {}
 _get_code = SourceFileLoader.get_code
 
 
 @contextlib.contextmanager
-def surroundings(project: Project, deployment: Deployment) -> Iterator[None]:
+def surroundings(project: Project, deployment: Deployment, env: dict[str, str] | None = None) -> Iterator[None]:
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         return _compile(loader) if is_project_file(project, loader.path) else _get_code(loader, name)
 
     # Airflow appends its folders, so a DAG file named `email.py` hides nothing.
     paths = [*sys.path, *(str(path) for path in deployment.import_paths)]
     patches = [(sys, "path", paths), (SourceFileLoader, "get_code", get_code), *definitions.folders(deployment)]
-    with patched(patches), _environment(deployment), contextlib.chdir(deployment.home), _fresh_modules(project):
+    with (
+        patched(patches),
+        _environment(deployment, env or {}),
+        contextlib.chdir(deployment.home),
+        _fresh_modules(project),
+    ):
         yield
 
 
@@ -41,12 +43,12 @@ def _compile(loader: SourceFileLoader) -> CodeType:
 
 
 @contextlib.contextmanager
-def _environment(deployment: Deployment) -> Iterator[None]:
+def _environment(deployment: Deployment, extra: dict[str, str]) -> Iterator[None]:
     # Comparing the encoded table costs a hundredth of copying `os.environ`.
     raw: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
     before = raw.copy()
-    os.environ.update({name: value for name, value in deployment.env.items() if not name.startswith(_NOT_APPLIED)})
-    os.environ.update(AIRFLOW_HOME=str(deployment.home), AIRFLOW__CORE__DAGS_FOLDER=str(deployment.dags))
+    os.environ.update({name: value for name, value in deployment.env.items() if is_safe_airflow_setting(name)})
+    os.environ.update(extra, AIRFLOW_HOME=str(deployment.home), AIRFLOW__CORE__DAGS_FOLDER=str(deployment.dags))
     try:
         yield
     finally:
@@ -64,11 +66,11 @@ def _fresh_modules(project: Project) -> Iterator[None]:
         yield
     finally:
         added = sys.modules.keys() - before.keys()
-        for name in [name for name in added if _belongs(project, sys.modules[name])]:
+        for name in [name for name in added if is_project_module(project, sys.modules[name])]:
             del sys.modules[name]
 
 
-def _belongs(project: Project, module: Any) -> bool:
+def is_project_module(project: Project, module: Any) -> bool:
     attributes = getattr(module, "__dict__", {})  # A lazy module would load on any other access.
     if file := attributes.get("__file__"):
         return is_project_file(project, str(file))

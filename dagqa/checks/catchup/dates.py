@@ -1,0 +1,154 @@
+"""Start and end dates that keep the schedule from doing what it says."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from dagqa.checks.catchup.schedules import date_argument, is_timed, moment_of, schedule_of, start_of, zone_of
+from dagqa.checks.load.failures import failures_of
+from dagqa.checks.reading import at_argument, at_default, extended
+from dagqa.facts import Facts
+from dagqa.facts.parsing import Argument, DagFacts
+from dagqa.findings import Fault, Trace
+from dagqa.rules import rule
+
+_CONSEQUENCES = {
+    "start_date": "so runs are put off, skipped or never started",
+    "end_date": "so the schedule has no fixed end",
+}
+
+
+@rule("catchup")
+def moving_start_date(facts: Facts) -> Iterator[Fault]:
+    """`start_date` or `end_date` is worked out from the present time.
+
+    It moves on at every parse, so an interval that begins there may never end, missed runs fall out of reach, and
+    Airflow stores a new DAG each time. On a DAG that the clock does not start, it is a warning.
+
+    Bad:
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("reminders", schedule="@hourly", start_date=datetime.now(), catchup=False):
+        EmptyOperator(task_id="remind")
+    ```
+
+    Good:
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("reminders", schedule="@hourly", start_date=datetime(2025, 1, 1), catchup=False):
+        EmptyOperator(task_id="remind")
+    ```
+    """
+    for dag in facts.dags:
+        seen = set()
+        for name, argument, trace in _moving(facts, dag):
+            at = extended(trace, argument.origin) if argument.origin else trace
+            if at[-1] not in seen:
+                seen.add(at[-1])
+                yield Fault(
+                    at,
+                    f"`{name}` moves each time Airflow parses the file, {_CONSEQUENCES[name]}.",
+                    "use a fixed date, with catchup=False if past runs are not wanted.",
+                    related=trace[-1:],
+                    dag_id=dag.dag_id,
+                    severity="warning" if is_timed(facts, dag) is False and not dag.assets else None,
+                )
+
+
+@rule("catchup")
+def never_scheduled(facts: Facts) -> Iterator[Fault]:
+    """The schedule can never start a run.
+
+    Its `end_date` comes before its `start_date` or its first run, or its cron expression names a day that does not
+    exist. Airflow loads the DAG without complaint.
+
+    Bad:
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("promo", schedule="@daily", start_date=datetime(2025, 11, 20), end_date=datetime(2025, 1, 6)):
+        EmptyOperator(task_id="refresh")
+    ```
+
+    Good:
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("promo", schedule="@daily", start_date=datetime(2025, 11, 20), end_date=datetime(2026, 1, 6)):
+        EmptyOperator(task_id="refresh")
+    ```
+    """
+    for dag in facts.dags:
+        start, end = start_of(dag), moment_of(dag, date_argument(dag, "end_date"))
+        schedule = schedule_of(facts, dag)
+        if schedule and schedule.never_fires:
+            message = f"The schedule {schedule.cadence!r} names a day that never comes."
+            yield Fault(at_argument(facts, dag, "schedule"), message, "mend its day or month.", dag_id=dag.dag_id)
+        elif start and end and end < (first := (schedule and schedule.first(start)) or start):
+            what = "start_date" if end < start else "the first run"
+            shown = _shown(dag, end), _shown(dag, start if end < start else first)
+            message = f"end_date ({shown[0]}) is before {what} ({shown[1]}), so no run is ever started."
+            yield Fault(_at_date(facts, dag, "end_date"), message, "mend or remove end_date.", dag_id=dag.dag_id)
+
+
+@rule("catchup")
+def missing_start_date(facts: Facts) -> Iterator[Fault]:
+    """The DAG needs a `start_date` and has none.
+
+    Airflow refuses a DAG that catches up, and on Airflow 2 any scheduled DAG, without a date to start from.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("history", schedule="@daily", catchup=True, max_active_runs=1):
+        EmptyOperator(task_id="snapshot")
+    ```
+
+    Good:
+    ```python
+    from datetime import datetime
+
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("history", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=True, max_active_runs=1):
+        EmptyOperator(task_id="snapshot")
+    ```
+    """
+    for failure in failures_of(facts, "start-date"):
+        message = f"Airflow refuses the DAG: {failure.message.rstrip('.')}."
+        yield Fault(failure.trace, message, "give it a fixed start_date.", dag_id=failure.dag_id)
+
+
+def _moving(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, Argument, Trace]]:
+    for name in _CONSEQUENCES:
+        if (argument := dag.arguments.get(name)) and argument.varies:
+            yield name, argument, at_argument(facts, dag, name)
+        if (argument := dag.default_args.get(name)) and argument.varies:
+            yield name, argument, at_default(facts, dag, name)
+        elif not (date_argument(dag, name) or Argument()).varies:
+            moving = (task for task in dag.tasks if name in task.arguments and task.arguments[name].varies)
+            yield from ((name, task.arguments[name], at_argument(facts, task, name)) for task in moving)
+
+
+def _at_date(facts: Facts, dag: DagFacts, name: str) -> Trace:
+    return at_argument(facts, dag, name) if name in dag.arguments else at_default(facts, dag, name)
+
+
+def _shown(dag: DagFacts, moment: datetime) -> str:
+    return moment.astimezone(zone_of(dag)).strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")

@@ -1,0 +1,133 @@
+"""A DAG's schedule as the scheduler would follow it."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from dagqa.checks.catchup import cron
+from dagqa.checks.reading import value_of
+from dagqa.facts import Facts
+from dagqa.facts.parsing import Argument, DagFacts
+
+_DEFAULT_ACTIVE_RUNS = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    cadence: str | timedelta
+    zone: tzinfo
+    intervals: bool | None
+    """Whether a run waits for the end of a data interval. None when Airflow's version is not known."""
+
+    @property
+    def never_fires(self) -> bool:
+        return isinstance(self.cadence, str) and cron.never_fires(self.cadence)
+
+    def first(self, start: datetime) -> datetime | None:
+        return start if isinstance(self.cadence, timedelta) else self.after(start - timedelta(microseconds=1))
+
+    def after(self, moment: datetime) -> datetime | None:
+        if isinstance(self.cadence, timedelta):
+            return moment + self.cadence
+        return cron.after(self.cadence, moment.astimezone(self.zone))
+
+    def runs(self, start: datetime, end: datetime | None, now: datetime) -> int:
+        """How many runs are due by now."""
+        if self.never_fires:
+            return 0
+        due = self._ticks(start, now) - bool(self.intervals)
+        return max(min(due, self._ticks(start, end)) if end and end < now else due, 0)
+
+    def first_run(self, start: datetime) -> str:
+        first = self.first(start)
+        second = first and self.after(first)
+        if first and second and self.intervals:
+            since, until = self._shown(first), self._shown(second)
+            return f"The first run is due at {until} and covers {since} to {until}."
+        return f"The first run is due at {self._shown(first)}, and is for that moment." if first else ""
+
+    def _ticks(self, start: datetime, end: datetime) -> int:
+        if isinstance(self.cadence, timedelta):
+            return (end - start) // self.cadence + 1
+        return cron.count(self.cadence, start.astimezone(self.zone), end.astimezone(self.zone))
+
+    def _shown(self, moment: datetime) -> str:
+        return moment.astimezone(self.zone).strftime("%Y-%m-%d %H:%M %Z")
+
+
+def schedule_of(facts: Facts, dag: DagFacts) -> Schedule | None:
+    """None unless the DAG is known to repeat on a valid cron expression or a period."""
+    version = facts.airflow_version(dag.path)
+    unset_on_2 = "schedule" not in dag.arguments and version and version < (3,)
+    cadence = timedelta(days=1) if unset_on_2 else value_of(dag.arguments, "schedule")
+    periodic = isinstance(cadence, timedelta) and cadence > timedelta(0)
+    if not periodic and not (isinstance(cadence, str) and cadence not in cron.NOT_CRON and not cron.mistake(cadence)):
+        return None
+    intervals = dag.data_intervals
+    if intervals is None and version:
+        intervals = version < (3,) or bool(_switch(facts, dag, "SCHEDULER__CREATE_CRON_DATA_INTERVALS"))
+    return Schedule(cadence, zone_of(dag), intervals)
+
+
+def is_timed(facts: Facts, dag: DagFacts) -> bool | None:
+    """Whether the clock starts its runs. None when that is not known."""
+    schedule, version = dag.arguments.get("schedule"), facts.airflow_version(dag.path)
+    if schedule is None:
+        return version < (3,) if version else None
+    if isinstance(schedule.value, list):
+        return False
+    return schedule.value is not None if schedule.known else None
+
+
+def catches_up(facts: Facts, dag: DagFacts) -> bool | None:
+    """By the DAG's own argument, else by the project's Airflow settings, else by the version's default."""
+    if given := dag.arguments.get("catchup"):
+        return bool(given.value) if given.known else None
+    version = facts.airflow_version(dag.path)
+    setting = _switch(facts, dag, "SCHEDULER__CATCHUP_BY_DEFAULT")
+    return setting if setting is not None or not version else version < (3,)
+
+
+def active_runs(facts: Facts, dag: DagFacts) -> tuple[int, bool]:
+    """How many runs may be active together, and whether someone chose that number."""
+    setting = facts.project.deployment_of(dag.path).env.get("AIRFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG", "")
+    usual = int(setting) if setting.isdecimal() else _DEFAULT_ACTIVE_RUNS
+    own = value_of(dag.arguments, "max_active_runs")
+    return own if isinstance(own, int) else usual, "max_active_runs" in dag.arguments or usual < _DEFAULT_ACTIVE_RUNS
+
+
+def date_argument(dag: DagFacts, name: str) -> Argument | None:
+    """The DAG's own `start_date` or `end_date`, or else the one in `default_args`."""
+    given = (each[name] for each in (dag.arguments, dag.default_args) if name in each)
+    return next((each for each in given if each.value is not None or not each.known), None)
+
+
+def moment_of(dag: DagFacts, argument: Argument | None) -> datetime | None:
+    """None when it is not known, or moves."""
+    value = argument.value if argument and not argument.varies else None
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            return None
+    if not isinstance(value, datetime):
+        return None
+    return value if value.tzinfo else value.replace(tzinfo=zone_of(dag))
+
+
+def start_of(dag: DagFacts) -> datetime | None:
+    if argument := date_argument(dag, "start_date"):
+        return moment_of(dag, argument)
+    return min(filter(None, (moment_of(dag, task.arguments.get("start_date")) for task in dag.tasks)), default=None)
+
+
+def zone_of(dag: DagFacts) -> tzinfo:
+    try:
+        return ZoneInfo(dag.timezone) if dag.timezone else UTC
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return UTC
+
+
+def _switch(facts: Facts, dag: DagFacts, name: str) -> bool | None:
+    text = facts.project.deployment_of(dag.path).env.get(f"AIRFLOW__{name}")
+    return None if text is None else text.strip().lower() in ("true", "t", "1")

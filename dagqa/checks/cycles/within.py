@@ -1,0 +1,119 @@
+"""Loops inside one DAG."""
+
+from collections.abc import Iterator
+
+from dagqa.checks.cycles.graph import loops, tangles
+from dagqa.checks.cycles.wording import Link, loop_fault
+from dagqa.facts import Facts
+from dagqa.facts.parsing import DagFacts, Edge
+from dagqa.findings import Fault, Severity
+from dagqa.rules import rule
+
+
+@rule("cycles")
+def task_cycle(facts: Facts) -> Iterator[Fault]:
+    """Tasks depend on each other in a loop.
+
+    Airflow refuses the DAG, and names one task only. dagqa gives the whole loop and the line of each edge. Passing one
+    task's result to another makes an edge too.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("returns"):
+        receive, inspect, refund = (EmptyOperator(task_id=name) for name in ("receive", "inspect", "refund"))
+        receive >> inspect >> refund
+        receive << refund
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("returns"):
+        receive, inspect, refund = (EmptyOperator(task_id=name) for name in ("receive", "inspect", "refund"))
+        receive >> inspect >> refund
+    ```
+    """
+    for dag in facts.dags:
+        edges = _certain_edges(dag)
+        for loop in loops(edges):
+            links = [Link(up, f"{up} → {down}", edges[up, down].trace) for up, down in loop]
+            fix = "remove one of these edges. If a step must happen twice, make it two tasks."
+            yield loop_fault(links, "These tasks form a loop", fix, dag.dag_id, [up for up, _ in loop])
+
+
+@rule("cycles", "warning")
+def task_group_cycle(facts: Facts) -> Iterator[Fault]:
+    """Task groups depend on each other in a loop, although their tasks do not.
+
+    The groups cannot be put in order. Airflow 3.4 warns of it, and says that 3.5 will refuse the DAG; from 3.4 on, a
+    task that stands outside a group and between two of its tasks counts too.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG, TaskGroup
+
+    with DAG("profiles"):
+        with TaskGroup("web"):
+            web_ids, web_merge = EmptyOperator(task_id="ids"), EmptyOperator(task_id="merge")
+        with TaskGroup("shop"):
+            shop_ids, shop_merge = EmptyOperator(task_id="ids"), EmptyOperator(task_id="merge")
+        web_ids >> shop_merge
+        shop_ids >> web_merge
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG, TaskGroup
+
+    with DAG("profiles"):
+        with TaskGroup("ids"):
+            web_ids, shop_ids = EmptyOperator(task_id="web"), EmptyOperator(task_id="shop")
+        with TaskGroup("merge"):
+            web_merge, shop_merge = EmptyOperator(task_id="web"), EmptyOperator(task_id="shop")
+        web_ids >> shop_merge
+        shop_ids >> web_merge
+    ```
+    """
+    for dag in facts.dags:
+        groups = {group for task in dag.tasks for group in task.groups}
+        if not groups or any(tangles(_certain_edges(dag))):
+            continue
+        version = facts.airflow_version(dag.path) or ()
+        edges = _between_siblings(dag)
+        for loop in loops(edges):
+            if version >= (3, 4) or sum(up in groups for up, _ in loop) > 1:
+                real = [edges[pair] for pair in loop]
+                links = [
+                    Link(up, f"{edge.upstream} → {edge.downstream}", edge.trace)
+                    for (up, _), edge in zip(loop, real, strict=True)
+                ]
+                tasks = [task for edge in real for task in (edge.upstream, edge.downstream)]
+                fix = "regroup the tasks so that the edges between groups all run one way."
+                severity: Severity = "error" if version >= (3, 5) else "warning"
+                yield loop_fault(links, "These groups form a loop", fix, dag.dag_id, tasks, severity)
+
+
+def _certain_edges(dag: DagFacts) -> dict[tuple[str, str], Edge]:
+    edges: dict[tuple[str, str], Edge] = {}
+    for edge in dag.edges:
+        if edge.certain:
+            edges.setdefault((edge.upstream, edge.downstream), edge)
+    return edges
+
+
+def _between_siblings(dag: DagFacts) -> dict[tuple[str, str], Edge]:
+    """Each edge, lifted to the two children of the innermost group that holds both its ends."""
+    paths = {task.task_id: (*task.groups, task.task_id) for task in dag.tasks}
+    lifted: dict[tuple[str, str], Edge] = {}
+    for (up, down), edge in _certain_edges(dag).items():
+        pairs = zip(paths.get(up, ()), paths.get(down, ()), strict=False)
+        if pair := next((pair for pair in pairs if pair[0] != pair[1]), None):
+            lifted.setdefault(pair, edge)
+    return lifted

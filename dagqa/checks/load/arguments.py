@@ -1,0 +1,83 @@
+"""Schedules and Params that are not valid."""
+
+from collections.abc import Iterator
+
+from dagqa.checks.catchup import cron
+from dagqa.checks.load.failures import failures_of, said
+from dagqa.checks.reading import at_argument, extended, value_of
+from dagqa.facts import Facts
+from dagqa.findings import Fault
+from dagqa.rules import rule
+from dagqa.source.locate import keyword_line
+
+_CRON_FIX = "write five fields (minute, hour, day, month, weekday), a preset such as @daily, or None without quotes."
+_ZONE_FIX = "use a name from the IANA database, such as Europe/Lisbon."
+
+
+@rule("load")
+def invalid_schedule(facts: Facts) -> Iterator[Fault]:
+    """The cron expression or the time zone is not valid.
+
+    The DAG object can be made, so a test that only imports the file may pass, but Airflow refuses it.
+
+    Bad:
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import DAG
+
+    dag = DAG("vat", schedule="6 30 1 * *", start_date=datetime(2025, 1, 1))
+    ```
+
+    Good:
+    ```python
+    from datetime import datetime
+
+    from airflow.sdk import DAG
+
+    dag = DAG("vat", schedule="30 6 1 * *", start_date=datetime(2025, 1, 1))
+    ```
+    """
+    explained = set()
+    for dag in facts.dags:
+        schedule = value_of(dag.arguments, "schedule")
+        if isinstance(schedule, str) and (mistake := cron.mistake(schedule)):
+            explained.add(dag.dag_id)
+            message = f"The schedule {schedule!r} is not valid: {mistake.rstrip('.')}."
+            yield Fault(at_argument(facts, dag, "schedule"), message, _CRON_FIX, dag_id=dag.dag_id)
+    for failure in failures_of(facts, "schedule"):
+        if failure.dag_id not in explained:
+            fix = _ZONE_FIX if "zone" in said(failure).lower() else _CRON_FIX
+            yield Fault(failure.trace, f"The schedule is not valid: {said(failure)}.", fix, dag_id=failure.dag_id)
+
+
+@rule("load")
+def invalid_param(facts: Facts) -> Iterator[Fault]:
+    """A Param's default breaks its own schema, or a scheduled DAG has a Param with no default.
+
+    Nobody is there to give a value to a scheduled run, so Airflow refuses the DAG. On a DAG that is triggered by
+    hand, a bad default fails every run that keeps it.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, Param
+
+    dag = DAG("batches", params={"size": Param("100", type="integer")})
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, Param
+
+    dag = DAG("batches", params={"size": Param(100, type="integer")})
+    ```
+    """
+    fix = "give the Param a default that its type and limits allow."
+    for dag in facts.dags:
+        for name, reason in dag.invalid_params.items():
+            params = at_argument(facts, dag, "params")
+            at = extended(params, keyword_line(facts.project.root, params[-1], name))
+            yield Fault(at, f"The default of the Param {name} is not valid: {reason}.", fix, dag_id=dag.dag_id)
+    for failure in failures_of(facts, "params"):
+        at = extended(failure.trace, keyword_line(facts.project.root, failure.trace[-1], "params"))
+        yield Fault(at, f"Airflow refuses the DAG's Params: {said(failure)}.", fix, dag_id=failure.dag_id)

@@ -1,0 +1,225 @@
+"""Files that cannot be imported."""
+
+import re
+from collections.abc import Iterator
+
+from dagqa.checks.load.failures import failures_of, said
+from dagqa.checks.load.packages import remedy
+from dagqa.checks.reading import line_at, listed
+from dagqa.facts import Facts
+from dagqa.findings import Fault
+from dagqa.rules import rule
+
+_HINTS = {
+    "must be callable": "pass the function itself, without calling it: python_callable=f.",
+    "unexpected keyword argument '(schedule_interval|timetable)'": "Airflow 3 calls this argument `schedule`.",
+    "unexpected keyword|Invalid arguments were passed": "remove or rename the argument that is not known.",
+    "for >>: 'list' and 'list'": "use cross_downstream(a, b) or chain(a, b) between two lists.",
+    "attempted relative import": "import it by its full name: Airflow does not load a DAG file as part of a package.",
+    "No such file or directory": "build the path from `__file__`, or map a container's folder with the `paths` setting.",
+}
+_EXITS = {
+    "exit": "raise an exception, or move the check into a task: exiting takes the parsing process down.",
+    "crash": "move this call into a task, or mend the library that crashes.",
+    "timeout": "move the slow work into a task. The `limits.parse-seconds` setting gives more time.",
+}
+_SUPPLY = {
+    "environment": ("the environment variable {} is not set", "set it, or give it under [tool.dagqa.env] or in .env."),
+    "variable": (
+        "dagqa has only a placeholder for the Variable {}",
+        "give its value under [tool.dagqa.variables], or name an exported file with the `variables` setting.",
+    ),
+    "connection": (
+        "dagqa has only a placeholder for the Connection {}",
+        "give its URI under [tool.dagqa.connections], or name an exported file with the `connections` setting.",
+    ),
+}
+
+
+@rule("load")
+def syntax_error(facts: Facts) -> Iterator[Fault]:
+    """The file, or a module that it imports, is not valid Python.
+
+    Airflow shows an import error, and none of the file's DAGs.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG
+
+    dag = DAG(dag_id="footfall" schedule=None)
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG
+
+    dag = DAG(dag_id="footfall", schedule=None)
+    ```
+    """
+    for failure in failures_of(facts, "syntax"):
+        yield Fault(failure.trace, f"This is not valid Python: {failure.message.rstrip('.')}.", "mend the syntax.")
+
+
+@rule("load")
+def missing_module(facts: Facts) -> Iterator[Fault]:
+    """The file imports a module that is not there.
+
+    It may be in a provider or a library that is not installed, or belong to another version of Airflow. The finding
+    names the package, or the module's new place.
+
+    Bad:
+    ```python
+    from airflow.operators.dummy import DummyOperator
+    from airflow.sdk import DAG
+
+    with DAG("invoices"):
+        DummyOperator(task_id="start")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("invoices"):
+        EmptyOperator(task_id="start")
+    ```
+    """
+    for failure in failures_of(facts, "package"):
+        missing = failure.subject or ""
+        # Python names only the first missing part, and a provider's package is told by the rest.
+        whole = re.search(rf"\b{re.escape(missing)}\b[\w.]*", line_at(facts, failure.trace[-1]))
+        version = facts.installed_airflow or facts.project.deployments[0].airflow_version
+        fix = remedy(whole[0] if whole else missing, version)
+        yield Fault(failure.trace, f"The file does not load: {said(failure)}.", fix)
+
+
+@rule("load")
+def import_error(facts: Facts) -> Iterator[Fault]:
+    """Importing the file raises an exception, or Airflow refuses one of its DAGs.
+
+    Airflow shows an import error, and stops scheduling the file's DAGs.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("cleanup"):
+        BashOperator(task_id="clean", command="echo clean")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("cleanup"):
+        BashOperator(task_id="clean", bash_command="echo clean")
+    ```
+    """
+    for failure in failures_of(facts, "other"):
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, failure.message))
+        yield Fault(
+            failure.trace,
+            f"{'Airflow refuses the DAG' if failure.dag_id else 'The file does not load'}: {said(failure)}.",
+            next(hints, "mend what the error names."),
+            detail=tuple(failure.message.strip().splitlines()[1:4]),
+            dag_id=failure.dag_id,
+        )
+
+
+@rule("load")
+def parse_does_not_finish(facts: Facts) -> Iterator[Fault]:
+    """The file exits, crashes or hangs while it is parsed.
+
+    None of its DAGs load, and Airflow may not even show an import error.
+
+    Bad:
+    ```python
+    import sys
+
+    from airflow.sdk import DAG
+
+    dag = DAG("payroll")
+    sys.exit(0)
+    ```
+
+    Good:
+    ```python
+    import sys
+
+    from airflow.sdk import DAG
+
+    dag = DAG("payroll")
+    if __name__ == "__main__":
+        sys.exit(0)
+    ```
+    """
+    for failure in failures_of(facts, "exit"):
+        message = f"The file exits while it is parsed ({said(failure)})." if failure.error else failure.message
+        yield Fault(failure.trace, message, _EXITS[failure.kind])
+
+
+@rule("load")
+def missing_value(facts: Facts) -> Iterator[Fault]:
+    """The file does not load without a value that dagqa was not given.
+
+    This need not be the DAG's fault: production may well have the environment variable, Variable or Connection. Until
+    dagqa has it too, the file cannot be checked.
+
+    Bad:
+    ```python
+    import os
+
+    from airflow.sdk import DAG
+
+    dag = DAG(f"payroll_{os.environ['PAYROLL_REGION']}")
+    ```
+
+    Good:
+    ```python
+    import os
+
+    from airflow.sdk import DAG
+
+    dag = DAG(f"payroll_{os.environ['PAYROLL_REGION']}")
+    ```
+    ```toml
+    env = { PAYROLL_REGION = "north" }
+    ```
+    """
+    for failure in failures_of(facts, "value"):
+        if cause := failure.cause:
+            reason, fix = _SUPPLY[cause.kind]
+            message = f"The file cannot be checked, since {reason.format(listed(cause.names))}."
+            yield Fault(failure.trace, message, fix, detail=(said(failure),), dag_id=failure.dag_id)
+
+
+@rule("load")
+def serialization_error(facts: Facts) -> Iterator[Fault]:
+    """The DAG imports, but Airflow cannot serialize it.
+
+    The scheduler and the UI only see a DAG's serialized form, so the DAG never appears. A `DagBag` test passes.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG
+
+    dag = DAG("orders", is_paused_upon_creation="no")
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG
+
+    dag = DAG("orders", is_paused_upon_creation=False)
+    ```
+    """
+    for failure in failures_of(facts, "serialization"):
+        unregistered = "not registered" in failure.message
+        fix = (
+            "register the class in a plugin." if unregistered else "give the argument a value of the type it asks for."
+        )
+        message = f"Airflow cannot serialize the DAG: {said(failure)}."
+        yield Fault(failure.trace, message, fix, dag_id=failure.dag_id)

@@ -1,0 +1,94 @@
+"""What the load-time rules share: reading arguments, finding their lines, and wording."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dagqa.facts import Facts
+from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
+from dagqa.findings import Place, Trace
+from dagqa.source.files import read_bytes
+from dagqa.source.locate import keyword_line, text_line
+
+_SPELLINGS = {"schedule": ("schedule", "schedule_interval", "timetable")}
+_MOST_LISTED = 4
+
+
+def value_of(arguments: dict[str, Argument], name: str) -> Any:
+    """None when it is absent or not known."""
+    return arguments[name].value if name in arguments and arguments[name].known else None
+
+
+def is_a(task: TaskFacts, *classes: str) -> bool:
+    return task.operator in classes or any(base in classes for base in task.bases)
+
+
+def dags_by_deployment(facts: Facts) -> Iterable[list[DagFacts]]:
+    """The DAGs that Airflow would hold together, and that can therefore refer to each other."""
+    groups: defaultdict[int, list[DagFacts]] = defaultdict(list)
+    for dag in facts.dags:
+        if dag.id_known and dag.path in facts.project.files:
+            groups[id(facts.project.files[dag.path])].append(dag)
+    return groups.values()
+
+
+def tasks_of(facts: Facts) -> Iterator[tuple[DagFacts, TaskFacts]]:
+    return ((dag, task) for dag in facts.dags for task in dag.tasks)
+
+
+def at_argument(facts: Facts, owner: DagFacts | TaskFacts, name: str) -> Trace:
+    argument = owner.arguments.get(name)
+    if argument and argument.place:
+        return extended(owner.trace, argument.place)
+    places = (keyword_line(facts.project.root, owner.trace[-1], each) for each in _SPELLINGS.get(name, (name,)))
+    return extended(owner.trace, max(places))
+
+
+def at_default(facts: Facts, dag: DagFacts, name: str) -> Trace:
+    """The line of a key of `default_args`."""
+    place = dag.default_args[name].place or _search(facts, dag.trace, (f'"{name}":', f"'{name}':"))
+    return extended(dag.trace, place) if place else at_argument(facts, dag, "default_args")
+
+
+def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
+    """The line on which a part of an argument is written: in the call, or else in a constant of the same files."""
+    place = text_line(facts.project.root, task.trace[-1], text)
+    if text and text in line_at(facts, place):
+        return extended(task.trace, place)
+    found = _search(facts, task.trace, (text,), only=True) if text else None
+    return extended(task.trace, found) if found else at_argument(facts, task, field)
+
+
+def extended(trace: Trace, place: Place) -> Trace:
+    return trace if trace[-1] == place else (*trace, place)
+
+
+def lines_of(facts: Facts, path: str) -> list[str]:
+    content = read_bytes(str(facts.project.root / path)) or b""
+    return [line.decode(errors="replace") for line in content.splitlines()]
+
+
+def line_at(facts: Facts, place: Place) -> str:
+    return "".join(lines_of(facts, place.path)[place.line - 1 : place.line])
+
+
+def nearest(name: str, choices: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name, sorted(choices), n=1, cutoff=0.7)), None)
+
+
+def listed(names: Iterable[str]) -> str:
+    """`a, b and c`, cut short when there are many."""
+    words = list(dict.fromkeys(names))
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _search(facts: Facts, trace: Trace, texts: tuple[str, ...], only: bool = False) -> Place | None:
+    for path in dict.fromkeys(place.path for place in reversed(trace)):
+        lines = enumerate(lines_of(facts, path), 1)
+        found = [Place(path, number) for number, line in lines if any(text in line for text in texts)]
+        if len(found) == 1 or (found and not only):
+            return found[0]
+    return None

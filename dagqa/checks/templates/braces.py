@@ -1,0 +1,133 @@
+"""Braces that were meant for Jinja, and never reach it."""
+
+import re
+from collections.abc import Iterator
+
+from dagqa.checks.reading import at_text, lines_of, listed, tasks_of
+from dagqa.checks.templates import names
+from dagqa.checks.templates.texts import strings_in, template_fault, templates_of, without_verbatim
+from dagqa.facts import Facts
+from dagqa.facts.parsing import TaskFacts
+from dagqa.findings import Fault
+from dagqa.rules import rule
+
+_NAME = "|".join(sorted(names.ALL))
+_DOUBLE = re.compile(rf"\{{\{{-?\s*\(?(?:{_NAME})\b[^{{}}]*\}}\}}")
+_SINGLE = re.compile(rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}")
+# Prose, or rendered by other means than `template_fields`.
+_EXEMPT = re.compile(r"doc(_\w+)?|description|map_index_template|default_args|\w*_callback|\w*trigger_args")
+
+
+@rule("templates")
+def template_in_plain_field(facts: Facts) -> Iterator[Fault]:
+    """A template is given to an argument that Airflow does not render.
+
+    Only the operator's `template_fields` are rendered. Any other argument, and any value in `params`, reaches the
+    task with its braces.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, BaseOperator
+
+
+    class ExportOperator(BaseOperator):
+        def __init__(self, target, **kwargs):
+            super().__init__(**kwargs)
+            self.target = target
+
+        def execute(self, context):
+            print(self.target)
+
+
+    with DAG("prices"):
+        ExportOperator(task_id="export", target="prices_{{ ds }}.csv")
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, BaseOperator
+
+
+    class ExportOperator(BaseOperator):
+        template_fields = ("target",)
+
+        def __init__(self, target, **kwargs):
+            super().__init__(**kwargs)
+            self.target = target
+
+        def execute(self, context):
+            print(self.target)
+
+
+    with DAG("prices"):
+        ExportOperator(task_id="export", target="prices_{{ ds }}.csv")
+    ```
+    """
+    for dag, task in tasks_of(facts):
+        if task.template_fields is None or task.renders_itself or (task.templates is None and task.retries is not None):
+            continue
+        rendered = "\n".join(template.text for template in task.templates or ())
+        for field, argument in task.arguments.items():
+            if field in (task.template_fields or ()) or _EXEMPT.fullmatch(field) or (task.mapped and field != "params"):
+                continue
+            found = next(filter(None, map(_DOUBLE.search, strings_in(argument.value))), None)
+            if found and (field == "params" or not _reaches(found.string, rendered, task)):
+                message = f"`{field}` is not a template field of {task.operator}, so {found[0]} stays as it is."
+                at = at_text(facts, task, field, found.string.strip().partition("\n")[0])
+                yield Fault(at, message, _remedy(task, field), dag_id=dag.dag_id, task_id=task.task_id)
+
+
+@rule("templates")
+def single_braces_in_template(facts: Facts) -> Iterator[Fault]:
+    """A template has `{ ds }` where `{{ ds }}` was meant.
+
+    An f-string or `str.format` turns two braces into one, and Jinja leaves single braces alone. Nothing fails: every
+    run just uses the same literal text.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    SITE = "shop"
+
+    with DAG("logs"):
+        BashOperator(task_id="compress", bash_command=f"echo {SITE}/{{ ds }}.log")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    SITE = "shop"
+
+    with DAG("logs"):
+        BashOperator(task_id="compress", bash_command=f"echo {SITE}/{{{{ ds }}}}.log")
+    ```
+    """
+    for dag, task, template in templates_of(facts):
+        for found in _SINGLE.finditer(without_verbatim(template.text)):
+            doubled = f"{{{found[0]}}}"
+            files = {place.path for place in task.trace}
+            eaten = not template.file and any(doubled in line for path in files for line in lines_of(facts, path))
+            # `{ds}` may be meant for the task's own `str.format`, and `{ task }` for jq or awk.
+            if template.field.startswith("op_") and not found["space"]:
+                continue
+            if eaten or (found["space"] and (found["name"] in names.DATED or (found["rest"] or "").startswith("."))):
+                message = f"Jinja leaves {found[0]} as it is{': the f-string took one pair of braces' * eaten}."
+                fix = "write {{" + doubled + "}} in an f-string, and " + doubled + " in a plain one."
+                yield template_fault(facts, dag, task, template, found[0], message, fix)
+
+
+def _reaches(text: str, rendered: str, task: TaskFacts) -> bool:
+    """Whether the operator has moved the argument into a template field."""
+    given = [argument.value for field, argument in task.arguments.items() if field in (task.template_fields or ())]
+    return rendered.count(text) > sum(each.count(text) for each in strings_in(given))
+
+
+def _remedy(task: TaskFacts, field: str) -> str:
+    if field == "params":
+        return "write the expression in the template that uses the Param."
+    others = f", or use one that is: {listed(task.template_fields)}" if task.template_fields else ""
+    return f"add `{field}` to the operator's `template_fields`{others}."

@@ -1,0 +1,187 @@
+"""Templates that fail when they are rendered."""
+
+import re
+from collections.abc import Iterator
+
+from dagqa.checks.reading import nearest, value_of
+from dagqa.checks.templates import names
+from dagqa.checks.templates.texts import template_fault, templates_of
+from dagqa.checks.templates.unrendered import examined
+from dagqa.checks.variables.in_templates import indexes_into_text
+from dagqa.facts import Facts
+from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
+from dagqa.findings import Fault, Severity
+from dagqa.rules import rule
+
+_UNDEFINED = re.compile(r"'(?P<name>\w+)' is undefined|(?P<owner>.+) has no attribute '(?P<attribute>.+)'")
+
+
+@rule("templates")
+def template_syntax_error(facts: Facts) -> Iterator[Fault]:
+    """A template is not valid Jinja.
+
+    Airflow compiles a template only when its task runs, so the DAG loads and every try fails.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("stock"):
+        BashOperator(task_id="list", bash_command="echo {{ ds }")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("stock"):
+        BashOperator(task_id="list", bash_command="echo {{ ds }}")
+    ```
+    """
+    for dag, task, template, error in _errors(facts, "syntax"):
+        message = f"`{template.field}` is not a valid template: {error.message.rstrip('.')}."
+        fix = "mend it. Put braces that are not meant for Jinja between {% raw %} and {% endraw %}."
+        yield template_fault(facts, dag, task, template, _line(template, error), message, fix)
+
+
+@rule("templates")
+def undefined_in_template(facts: Facts) -> Iterator[Fault]:
+    """A template uses a name that this DAG's runs do not have.
+
+    The name may be misspelt, gone in Airflow 3, a Param that is not declared, or a date in a run that an Asset starts.
+    The DAG loads and the task fails. It is a warning when whoever triggers the DAG could still give the value.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("sales"):
+        BashOperator(task_id="sum", bash_command="echo {{ ds_no_dash }}")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("sales"):
+        BashOperator(task_id="sum", bash_command="echo {{ ds_nodash }}")
+    ```
+    """
+    for dag, task, template, error in _errors(facts, "undefined"):
+        found = _UNDEFINED.match(error.message)
+        name = (found["name"] or found["attribute"]) if found else ""
+        if any(name in (each["part"], each["item"]) for each in indexes_into_text(template.text)):
+            continue
+        severity: Severity | None = None
+        if found and found["name"]:
+            message, fix = _about_name(dag, name, error)
+        elif name and re.search(rf"""\bparams(\.|\[['"]){re.escape(name)}\b""", template.text):
+            guess = nearest(name, error.choices)
+            message = f"The template uses params.{name}, which neither the DAG nor the task declares."
+            fix = f"use params.{guess}, or declare it in `params`." if guess else "declare it in `params`."
+            by_hand = not dag.assets and value_of(dag.arguments, "schedule") is None
+            severity = "warning" if by_hand and not guess else None
+        elif name and re.search(rf"""\bconf(\.|\[['"]){re.escape(name)}\b""", template.text):
+            message = f"The template uses `{name}` from dag_run.conf, which is empty in a run that Airflow starts."
+            fix = f"give it a default, as in dag_run.conf.get('{name}', ...), or make it a Param."
+        else:
+            message, fix = f"`{template.field}` cannot be rendered: {error.message}.", "mend the expression."
+        part = name if name and not error.line else _line(template, error)
+        yield template_fault(facts, dag, task, template, part, message, fix, severity)
+
+
+@rule("templates")
+def template_file_missing(facts: Facts) -> Iterator[Fault]:
+    """A template file is not where Airflow looks for it.
+
+    A value that ends in one of the operator's template extensions, such as `.sql` or `.sh`, is taken for a file's
+    name, and is looked for beside the DAG file and on `template_searchpath`. The DAG loads and the task fails.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("release"):
+        BashOperator(task_id="release", bash_command="echo release.sh")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("release"):
+        BashOperator(task_id="release", bash_command="echo release.sh ")
+    ```
+    """
+    for dag, task, template, error in _errors(facts, "missing-file"):
+        name = error.message.strip().splitlines()[-1]
+        message = f"There is no template file {name} beside the DAG file or on template_searchpath."
+        alike = [choice for choice in error.choices if choice.endswith(f"/{name.rpartition('/')[2]}")]
+        if " " in error.message or (name.startswith(("/", "$")) and name.endswith((".sh", ".bash"))):
+            message = (
+                f"The command ends in .{name.rpartition('.')[2]}, so Airflow looks for a template file of that name."
+            )
+            fix = "add a space at the end, so that it is run as it stands."
+        elif guess := next(iter(alike), None) or nearest(name, error.choices):
+            fix = f"add the file, or use {guess} if that is the one."
+        else:
+            fix = "add the file, or add its folder to the DAG's `template_searchpath`."
+        yield template_fault(facts, dag, task, template, name, message, fix)
+
+
+@rule("templates")
+def template_raises(facts: Facts) -> Iterator[Fault]:
+    """Rendering a template raises an exception.
+
+    The DAG loads and the task fails. The commonest cause is a date treated as text, or text treated as a date.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("window"):
+        BashOperator(task_id="show", bash_command="echo {{ ds - macros.timedelta(days=7) }}")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("window"):
+        BashOperator(task_id="show", bash_command="echo {{ macros.ds_add(ds, -7) }}")
+    ```
+    """
+    for dag, task, template, error in _errors(facts, "exception"):
+        message = f"Rendering `{template.field}` raises {error.message.rstrip('.')}."
+        fix = "mend the expression. `ds` and `ts` are text; `logical_date` and the interval's ends are dates."
+        yield template_fault(facts, dag, task, template, _line(template, error), message, fix)
+
+
+def _errors(facts: Facts, kind: str) -> Iterator[tuple[DagFacts, TaskFacts, Template, TemplateError]]:
+    for dag, task, written in templates_of(facts):
+        template = examined(facts, dag, task, written)
+        if template.error and template.error.kind == kind:
+            yield dag, task, template, template.error
+
+
+def _line(template: Template, error: TemplateError) -> str:
+    return "".join(template.text.split("\n")[(error.line or 1) - 1 :][:1]).strip()
+
+
+def _about_name(dag: DagFacts, name: str, error: TemplateError) -> tuple[str, str]:
+    if name in names.DATED and dag.assets:
+        message = f"A run that an Asset starts has no logical date, so `{name}` is undefined."
+        return message, "use {{ dag_run.run_after | ds }}, or take the date from `triggering_asset_events`."
+    if name in names.REMOVED_IN_3:
+        return f"`{name}` is not in Airflow 3's template context.", f"use {{{{ {names.REMOVED_IN_3[name]} }}}}."
+    guess = nearest(name, error.choices)
+    fix = f"use `{guess}`." if guess else "pass it in `params` or `user_defined_macros`, or wrap it in {% raw %}."
+    return f"`{name}` is not in the template context.", fix

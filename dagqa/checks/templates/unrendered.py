@@ -1,0 +1,107 @@
+"""What is wrong with a template that was not really rendered, as far as its text shows."""
+
+import re
+from pathlib import Path
+
+from dagqa.checks.reading import value_of
+from dagqa.checks.templates import names
+from dagqa.checks.templates.texts import expressions, is_file_name, strings_in
+from dagqa.facts import Facts
+from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
+
+_JINJA = re.compile(r"\{[{%#]")
+_PARAM = re.compile(r"\{\{\s*params\.(\w+)\s*\}\}")
+_GUARDED = re.compile(r"\b(default|d|defined|undefined|if)\b")
+_JINJA_NAMES = {"loop", "caller", "varargs", "kwargs", "self", "super"}
+
+
+def examined(facts: Facts, dag: DagFacts, task: TaskFacts, template: Template) -> Template:
+    """The template with its error, and with a file's content in place of its name."""
+    if task.templates is not None or "jinja_environment_kwargs" in dag.arguments:
+        return template
+    if is_file_name(task, template.field, template.text):
+        folders = _search_path(facts, dag)
+        found = next((file for folder in folders or () if _is_file(file := folder / template.text.lstrip("/"))), None)
+        if not found:
+            missing = TemplateError("missing-file", template.text) if folders else None
+            return Template(template.field, template.text, error=missing)
+        path = found.relative_to(facts.project.root).as_posix() if found.is_relative_to(facts.project.root) else None
+        template = Template(template.field, found.read_text("utf-8", "replace"), path)
+    return Template(template.field, template.text, template.file, _error(facts, dag, task, template.text))
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return ".." not in path.parts and path.is_file()
+    except OSError:  # A whole script can be too long for a file's name.
+        return False
+
+
+def _search_path(facts: Facts, dag: DagFacts) -> list[Path] | None:
+    """None when the source does not tell it, or a part of it is not in the project."""
+    root, deployment = facts.project.root, facts.project.deployment_of(dag.path)
+    given = dag.arguments.get("template_searchpath")
+    if (given and not given.known) or not dag.path.endswith(".py"):
+        return None
+    folders = [(root / dag.path).parent]
+    for name in strings_in(given.value if given else None):
+        folder = deployment.home / name
+        for mount, target in deployment.mounts.items():
+            folder = target / folder.relative_to(mount) if folder.is_relative_to(mount) else folder
+        if not folder.is_relative_to(root) or not folder.is_dir():
+            return None
+        folders.append(folder.resolve())
+    return folders
+
+
+def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateError | None:
+    if not _JINJA.search(text):
+        return None
+    import jinja2
+    from jinja2 import nodes
+
+    environment = jinja2.Environment(extensions=["jinja2.ext.do"])
+    try:
+        tree = environment.parse(text)
+    except jinja2.TemplateSyntaxError as error:
+        return TemplateError("syntax", error.message or "", error.lineno)
+    context = _context(facts, dag)
+    borrows = any(tree.find_all((nodes.Import, nodes.FromImport, nodes.Extends)))
+    if context is None or borrows or "template_undefined" in dag.arguments or _GUARDED.search(expressions(text)):
+        return None
+    used = list(tree.find_all(nodes.Name))
+    own = {name.name for name in used if name.ctx != "load"} | {macro.name for macro in tree.find_all(nodes.Macro)}
+    for name in used:
+        if name.name not in context | own | environment.globals.keys() | _JINJA_NAMES:
+            return TemplateError("undefined", f"'{name.name}' is undefined", name.lineno, tuple(sorted(context)))
+    params = _params(dag, task)
+    for key in _PARAM.findall(expressions(text)) if params is not None else ():
+        if key not in (params or ()):
+            return TemplateError("undefined", f"'dict object' has no attribute '{key}'", None, tuple(params or ()))
+    return None
+
+
+def _context(facts: Facts, dag: DagFacts) -> set[str] | None:
+    macros = dag.arguments.get("user_defined_macros")
+    if macros and not macros.known and not isinstance(macros.value, dict):
+        return None
+    version = facts.airflow_version(dag.path)
+    known = set(names.CURRENT if version and version >= (3,) else names.ALL)
+    if version and version >= (3,) and dag.assets and only_assets_schedule(dag):
+        known -= names.DATED
+    return known | set((macros and macros.value) or ())
+
+
+def only_assets_schedule(dag: DagFacts) -> bool:
+    """A list of Assets does. Any other object may be a timetable that has times as well."""
+    return "schedule" in dag.arguments and isinstance(dag.arguments["schedule"].value, list)
+
+
+def _params(dag: DagFacts, task: TaskFacts) -> set[str] | None:
+    """None when some are not known."""
+    given = [each["params"] for each in (dag.arguments, dag.default_args, task.arguments) if "params" in each]
+    if task.groups or task.mapped or "default_args" in task.arguments or value_of(dag.arguments, "schedule") is None:
+        return None
+    if not all(isinstance(each.value, dict) for each in given):
+        return None
+    return {key for each in given for key in each.value}

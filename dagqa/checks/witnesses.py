@@ -1,0 +1,52 @@
+"""Two accounts of one parse, made into one.
+
+Observation is sure of what ran. The source adds the branches that were not taken, what lay beyond a failure, and the
+lines on which arguments stand.
+"""
+
+from msgspec.structs import replace
+
+from dagqa.facts.parsing import Argument, DagFacts, Effect, FileFacts
+
+_MEASURED = ("heavy-import", "computation")
+_SAME_STATEMENT = 3
+"""For a call that spans lines, Python and the syntax tree may name different ones."""
+
+
+def merge(read: FileFacts, observed: FileFacts | None) -> FileFacts:
+    if observed is None:
+        return read
+    stopped = any(failure.dag_id is None for failure in observed.failures)
+    seen = {(effect.kind, effect.trace): effect for effect in observed.effects}.values()
+    unseen = [
+        effect
+        for effect in read.effects
+        if (stopped or effect.kind not in _MEASURED) and not any(_same(effect, each) for each in seen)
+    ]
+    written = {dag.dag_id: dag for dag in read.dags if dag.id_known}
+    dags = [_with_places(dag, written[dag.dag_id]) if dag.dag_id in written else dag for dag in observed.dags]
+    return replace(observed, dags=read.dags if stopped and not dags else dags, effects=[*observed.effects, *unseen])
+
+
+def _same(read: Effect, seen: Effect) -> bool:
+    if read.kind.startswith("variable") != seen.kind.startswith("variable"):
+        return False
+    here, there = read.trace[-1], seen.trace[-1]
+    near = here.path == there.path and abs(here.line - there.line) <= _SAME_STATEMENT
+    return here in seen.trace or (near and read.kind == seen.kind)
+
+
+def _with_places(observed: DagFacts, read: DagFacts) -> DagFacts:
+    written = {task.task_id: task.arguments for task in read.tasks}
+    return replace(
+        observed,
+        arguments=_placed(observed.arguments, read.arguments),
+        default_args=_placed(observed.default_args, read.default_args),
+        tasks=[
+            replace(task, arguments=_placed(task.arguments, written.get(task.task_id, {}))) for task in observed.tasks
+        ],
+    )
+
+
+def _placed(observed: dict[str, Argument], read: dict[str, Argument]) -> dict[str, Argument]:
+    return {name: replace(each, place=read[name].place) if name in read else each for name, each in observed.items()}

@@ -1,0 +1,34 @@
+"""Serializing a DAG as the DAG processor does, with the project's plugins when it needs them."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from airflow import settings
+from airflow.serialization import serialized_objects
+
+from dagqa.project import Deployment
+from dagqa.worker.host.version import AIRFLOW_3
+
+_Serializer = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
+
+
+def serialize(dag: Any) -> None:
+    _Serializer.to_dict(dag)
+
+
+def plugins_folder(deployment: Deployment) -> Path | None:
+    folders = (*deployment.import_paths, deployment.home / "plugins")
+    return next((folder for folder in folders if folder.name == "plugins" and folder.is_dir()), None)
+
+
+def load_plugins(folder: Path) -> None:
+    """Register the project's timetables and macros. It cannot be undone, so the process must not be used again."""
+    settings.PLUGINS_FOLDER = str(folder)
+    for name in (
+        ("airflow.plugins_manager", "airflow.sdk.plugins_manager") if AIRFLOW_3 else ("airflow.plugins_manager",)
+    ):
+        if name in sys.modules:
+            importlib.reload(sys.modules[name])  # Each version remembers in its own way that it has looked already.
+    importlib.import_module("airflow.plugins_manager").integrate_macros_plugins()

@@ -1,0 +1,60 @@
+"""One watched parse."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from dagqa.facts.parsing import Effect
+from dagqa.worker.host.recording import Recording
+from dagqa.worker.job import Job
+from dagqa.worker.parsing.computation import profiling
+from dagqa.worker.parsing.effects import Watch, watching
+from dagqa.worker.parsing.importing import Parsed, load
+from dagqa.worker.parsing.inputs import InputLog
+from dagqa.worker.parsing.libraries import ImportLog
+from dagqa.worker.parsing.surroundings import surroundings
+from dagqa.worker.parsing.timeline import Timeline, following
+from dagqa.worker.patching import patched
+from dagqa.worker.store import Access, Store, serving
+
+
+@dataclass
+class Attempt:
+    parsed: Parsed
+    recording: Recording
+    effects: list[Effect]
+    placeholders: list[tuple[Access, str]]
+    """Those handed out so far: the list grows while templates are rendered."""
+    timeline: Timeline
+    imports: ImportLog
+    watch: Watch
+    seconds: float
+
+
+@contextmanager
+def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None = None) -> Iterator[Attempt]:
+    """Parse the file. Within the block its modules are alive and the guard stands, so more of its code can be run."""
+    project, scratch = job.project, str(job.workspace.scratch)
+    deployment = project.deployment_of(path)
+    job.step("parsing", project.settings.limits.parse_seconds)
+    watch = Watch(project, job.confined, scratch, InputLog(project, scratch))
+    imports, recording = ImportLog(project), Recording(project)
+    placeholders: list[tuple[Access, str]] = []
+    store = Store(dict(deployment.variables), deployment.connections, placeholders=True)
+    store.on_access = watch.record
+    store.on_missing = lambda kind, key: placeholders.append((kind, key))
+    with ExitStack() as stack:
+        stack.enter_context(surroundings(project, deployment, env))
+        stack.enter_context(serving(store))
+        stack.enter_context(watching(watch))
+        stack.enter_context(patched([*watch.inputs.patches(), *imports.patches()]))
+        began = time.perf_counter()
+        with patched(recording.patches()), following(timeline), profiling(project) as profile:
+            parsed = load(project, path)
+            seconds = time.perf_counter() - began
+            if imports.left_patches():
+                job.retire()
+        watch.inputs.folders.update(imports.searched_in_vain())
+        effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]
+        yield Attempt(parsed, recording, effects, placeholders, timeline, imports, watch, seconds)

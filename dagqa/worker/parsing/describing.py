@@ -1,0 +1,115 @@
+"""From Airflow's objects to plain facts."""
+
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from dagqa.facts.parsing import Argument, DagFacts, Edge, TaskFacts
+from dagqa.findings import Place, Trace
+from dagqa.worker.host import schedules
+from dagqa.worker.host.recording import Made, Recording
+from dagqa.worker.parsing.values import argument, plain
+
+SCHEDULE_NAMES = ("schedule_interval", "timetable")
+WIRING = ("dag", "task_group")
+_RENDERING = {"render_template", "render_template_fields", "from_string", "get_template_env", "Template"}
+_SKIPPING = {"AirflowSkipException", "skip", "skip_all_except"}
+
+
+def describe_dag(recording: Recording, dag: Any, path: str) -> DagFacts:
+    made = recording.dags.get(id(dag)) or Made(dag, (), {})
+    trace = made.trace or (Place(path, 1),)
+    arguments = {name: argument(value) for name, value in dag_arguments(made).items()}
+    if "schedule" in arguments and not arguments["schedule"].known and (cadence := schedules.cadence(dag.timetable)):
+        arguments["schedule"] = argument(cadence)
+    if "params" in arguments:
+        arguments["params"] = Argument(dict.fromkeys(map(str, dag.params)))
+    tasks = [_task(recording.tasks.get(id(task)) or Made(task, (), {}), trace) for task in dag.tasks]
+    return DagFacts(
+        dag_id=str.__str__(dag.dag_id),
+        path=path,
+        trace=trace,
+        arguments=arguments,
+        default_args={str(name): argument(value) for name, value in dag.default_args.items()},
+        timezone=getattr(dag.timezone, "name", None),
+        assets=schedules.scheduling_assets(dag),
+        tasks=tasks,
+        edges=_edges(recording, dag, trace),
+        data_intervals=schedules.covers_intervals(dag.timetable),
+        invalid_params=dict(_invalid_params(dag)),
+    )
+
+
+def dag_arguments(made: Made) -> dict[str, Any]:
+    given = made.final_arguments()
+    return {"schedule" if name in SCHEDULE_NAMES else name: given[name] for name in given if name != "default_args"}
+
+
+def _task(made: Made, fallback: Trace) -> TaskFacts:
+    task = made.thing
+    mapped = hasattr(task, "partial_kwargs")
+    kind: Any = task.operator_class if mapped else type(task)
+    code_names = _names_used(kind) | _names_in(getattr(made.arguments.get("python_callable"), "__code__", None))
+    return TaskFacts(
+        task_id=str.__str__(task.task_id),
+        operator=kind.__name__,
+        trace=made.trace or fallback,
+        bases=tuple(base.__name__ for base in kind.__mro__[1:-1]),
+        groups=tuple(reversed(list(_groups(task)))),
+        arguments={name: argument(value) for name, value in made.arguments.items() if name not in WIRING},
+        outlets=tuple(name for outlet in task.outlets or () for name in schedules.asset_names(outlet)),
+        template_fields=tuple(map(str, task.template_fields)),
+        mapped=mapped,
+        renders_itself=not _RENDERING.isdisjoint(code_names),
+        may_skip=not _SKIPPING.isdisjoint(code_names) or bool(getattr(task, "_pre_execute_hook", None)),
+        owner=plain(task.owner),
+        retries=task.retries if type(task.retries) is int else 0,
+    )
+
+
+def _groups(task: Any) -> Iterator[str]:
+    group = task.task_group
+    while group and group.group_id:
+        yield str.__str__(group.group_id)
+        group = group.parent_group
+
+
+@functools.lru_cache(maxsize=256)
+def _names_used(kind: type) -> frozenset[str]:
+    """The names in the methods of an operator's class, leaving out Airflow's own."""
+    own = (base for base in kind.__mro__ if not base.__module__.startswith("airflow."))
+    methods = (getattr(value, "__wrapped__", value) for base in own for value in vars(base).values())
+    return frozenset().union(*(_names_in(getattr(method, "__code__", None)) for method in methods))
+
+
+def _names_in(code: CodeType | None) -> frozenset[str]:
+    if not isinstance(code, CodeType):
+        return frozenset()
+    return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _edges(recording: Recording, dag: Any, fallback: Trace) -> list[Edge]:
+    tasks = dag.task_dict
+    pairs = [(up, tasks[down]) for up in tasks.values() for down in sorted(up.downstream_task_ids) if down in tasks]
+    return [
+        Edge(str.__str__(up.task_id), str.__str__(down.task_id), recording.edges.get((id(up), id(down))) or fallback)
+        for up, down in pairs
+    ]
+
+
+def _invalid_params(dag: Any) -> Iterator[tuple[str, str]]:
+    for name in dag.params:
+        param = dag.params.get_param(name)
+        if param.has_value and (refusal := refusal_of(param)):
+            yield str(name), refusal
+
+
+def refusal_of(param: Any) -> str | None:
+    """Why a Param has no valid value of its own."""
+    try:
+        if param.schema:
+            param.resolve()
+    except Exception as error:
+        return str(error).partition("\n")[0]
+    return None

@@ -1,0 +1,168 @@
+"""Seeing the work that a parse does, and refusing what must not happen.
+
+Under a kernel sandbox, files and processes are left alone, since nothing outlives it. Without one, this is the guard.
+"""
+
+import errno
+import os
+import socket
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from dagqa.facts.parsing import Effect, EffectKind
+from dagqa.findings import Trace
+from dagqa.project import Project
+from dagqa.worker.parsing.callers import responsible
+from dagqa.worker.parsing.inputs import InputLog
+
+METADATA_DATABASE = "Airflow's metadata database"
+REFUSED = "dagqa does not allow this while a DAG file is parsed"
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/", "/proc/self/fd/")
+
+
+@dataclass
+class Watch:
+    project: Project
+    confined: bool
+    scratch: str
+    """dagqa's own folder. It holds Airflow's files, and what `tempfile` makes."""
+    inputs: InputLog
+    effects: dict[tuple[EffectKind, str, Trace], Effect] = field(default_factory=dict)
+    refusals: int = 0
+
+    def record(self, kind: EffectKind, subject: str, seconds: float | None = None, *, minor: bool = False) -> bool:
+        trace = responsible(self.project, sys._getframe(1))
+        if trace:
+            self.effects.setdefault((kind, subject, trace), Effect(kind, subject, trace, seconds, minor))
+        return bool(trace)
+
+    def refuse(self, kind: EffectKind, subject: str, error: Exception) -> None:
+        self.refusals += self.record(kind, subject)
+        raise error
+
+    def confine(self, kind: EffectKind, subject: str, *, minor: bool = False) -> None:
+        """Record it, and let it happen only where it can do no harm."""
+        recorded = self.record(kind, subject, minor=minor)
+        if not self.confined:
+            self.refusals += recorded
+            raise PermissionError(errno.EPERM, REFUSED, subject)
+
+
+_watches: list[Watch] = []
+_hooked = False
+
+
+def current() -> Watch | None:
+    return _watches[-1] if _watches else None
+
+
+@contextmanager
+def watching(watch: Watch) -> Iterator[Watch]:
+    global _hooked
+    if not _hooked:
+        _hooked = True
+        sys.addaudithook(_audit)  # It cannot be removed, so it does nothing outside this block.
+    _watches.append(watch)
+    try:
+        yield watch
+    finally:
+        _watches.pop()
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if _watches and event in _HANDLERS:
+        _HANDLERS[event](_watches[-1], *arguments)
+
+
+def _open(watch: Watch, path: Any, mode: Any, flags: int) -> None:
+    if flags & _WRITING:
+        _change(watch, path)
+    else:
+        watch.inputs.file(path)
+
+
+def _change(watch: Watch, path: Any, *_: Any, minor: bool = False) -> None:
+    if isinstance(path, int):
+        return
+    name = os.path.abspath(os.fsdecode(path))
+    if name.startswith(f"{watch.scratch}/") and not name.startswith(f"{watch.project.root}/"):
+        watch.record("file-write", "a temporary file", minor=minor)
+    elif not name.startswith(_NOT_FILES):
+        watch.confine("file-write", name.removeprefix(f"{watch.project.root}/"), minor=minor)
+
+
+def _change_both(watch: Watch, source: Any, target: Any, *_: Any) -> None:
+    _change(watch, target)
+    _change(watch, source)
+
+
+def _make_folder(watch: Watch, path: Any, *_: Any) -> None:
+    if not os.path.isdir(path):
+        _change(watch, path, minor=True)
+
+
+def _connect(watch: Watch, _: Any, address: Any) -> None:
+    if address is not None:
+        subject = ":".join(map(str, address[:2])) if isinstance(address, tuple) else os.fsdecode(address)
+        watch.refuse("network", subject, ConnectionRefusedError(errno.ECONNREFUSED, REFUSED))
+
+
+def _look_up(watch: Watch, host: Any, port: Any = None, *_: Any) -> None:
+    if host:
+        name = host.decode(errors="replace") if isinstance(host, bytes) else str(host)
+        watch.refuse("network", f"{name}:{port}" if port else name, socket.gaierror(socket.EAI_FAIL, REFUSED))
+
+
+def _start(watch: Watch, command: Any, *_: Any) -> None:
+    """Only the program is named, since its arguments may hold a secret."""
+    watch.inputs.untracked = True
+    watch.confine("subprocess", os.path.basename(next(iter(os.fsdecode(command).split()), "")))
+
+
+def _popen(watch: Watch, executable: Any, arguments: Any, *_: Any) -> None:
+    through_shell = isinstance(arguments, list) and arguments[:2] == ["/bin/sh", "-c"]
+    _start(watch, arguments[2] if through_shell else executable)
+
+
+def _signal(watch: Watch, process: int, number: int) -> None:
+    if not watch.confined and number and process != os.getpid():
+        raise PermissionError(errno.EPERM, REFUSED)
+
+
+def _sqlite(watch: Watch, database: Any) -> None:
+    name = os.fsdecode(database)
+    if name in ("", ":memory:") or name.startswith("file::memory:") or "mode=memory" in name:
+        return
+    if name.startswith(watch.scratch) and name.endswith("/airflow.db"):
+        watch.refuse("database", METADATA_DATABASE, sqlite3.OperationalError(REFUSED))
+    watch.inputs.untracked = True
+    subject = name.removeprefix("file:").partition("?")[0].removeprefix(f"{watch.project.root}/")
+    if not watch.confined:
+        watch.refuse("database", subject, sqlite3.OperationalError(REFUSED))
+    watch.record("database", subject)
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _open,
+    "os.listdir": lambda watch, path: watch.inputs.folder(path),
+    "os.scandir": lambda watch, path: watch.inputs.folder(path),
+    "os.mkdir": _make_folder,
+    "os.rename": _change_both,
+    "os.link": _change_both,
+    "os.symlink": lambda watch, source, target, *_: _change(watch, target),
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "os.chmod", "os.chown", "os.utime"), _change),
+    **dict.fromkeys(("os.setxattr", "os.removexattr", "shutil.rmtree"), _change),
+    **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), _connect),
+    **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"), _look_up),
+    **dict.fromkeys(("os.system", "os.exec", "os.posix_spawn"), _start),
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda watch: _start(watch, "fork")),
+    **dict.fromkeys(("os.kill", "os.killpg"), _signal),
+    "subprocess.Popen": _popen,
+    "sqlite3.connect": _sqlite,
+}

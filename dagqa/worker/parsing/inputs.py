@@ -1,0 +1,83 @@
+"""What a parse looks at, so that its result can be reused until one of those things changes."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dagqa.facts.parsing import Inputs
+from dagqa.project import Project
+from dagqa.worker.parsing.callers import libraries_between, package_of
+from dagqa.worker.patching import Patch
+
+_Environ: Any = type(os.environ)
+
+
+@dataclass
+class InputLog:
+    project: Project
+    scratch: str
+    files: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)
+    env: set[str] = field(default_factory=set)
+    unset: dict[str, None] = field(default_factory=dict)
+    """Environment variables that the project's code asked for in vain, in order."""
+    untracked: bool = False
+
+    def file(self, path: Any) -> None:
+        if isinstance(path, str | bytes | os.PathLike):
+            self.files.add(os.path.abspath(os.fsdecode(path)))
+
+    def folder(self, path: Any) -> None:
+        # The import system lists folders only when its cache is cold.
+        if not isinstance(path, int) and not sys._getframe(3).f_code.co_filename.startswith("<frozen importlib"):
+            self.folders.add(os.path.abspath(os.fsdecode(path or ".")))
+
+    def patches(self) -> Iterator[Patch]:
+        for name in ("stat", "lstat", "access"):
+            yield os, name, self._probe(getattr(os, name))
+        get, iterate = _Environ.__getitem__, _Environ.__iter__
+
+        def getitem(environ: Any, name: Any) -> Any:
+            if not isinstance(name, str) or name.startswith("AIRFLOW__"):
+                return get(environ, name)
+            self.env.add(name)
+            try:
+                return get(environ, name)
+            except KeyError:
+                if self._asked_by_project():
+                    self.unset[name] = None
+                raise
+
+        def names(environ: Any) -> Any:
+            if self._asked_by_project():
+                self.env.add("*")
+            return iterate(environ)
+
+        yield _Environ, "__getitem__", getitem
+        yield _Environ, "__iter__", names
+
+    def summary(self, clock: bool) -> Inputs:
+        return Inputs(self._shown(self.files), self._shown(self.folders), sorted(self.env), clock, self.untracked)
+
+    def _probe(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def probe(path: Any, *args: Any, **kwargs: Any) -> Any:
+            self.file(path)
+            return original(path, *args, **kwargs)
+
+        return probe
+
+    def _asked_by_project(self) -> bool:
+        between = libraries_between(self.project, sys._getframe(2))
+        return between is not None and all(package_of(frame) in ("os", "collections") for frame in between)
+
+    def _shown(self, paths: set[str]) -> list[str]:
+        root = f"{self.project.root}/"
+        foreign = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", f"{self.scratch}/", "/proc/", "/sys/", "/dev/")
+        own = (path for path in paths if "/site-packages" not in path and "/dagqa/worker/" not in path)
+        return sorted(
+            f"{path}/".removeprefix(root).rstrip("/") or "."
+            for path in own
+            if path.startswith(root) or not path.startswith(foreign)
+        )

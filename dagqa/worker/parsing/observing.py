@@ -1,0 +1,114 @@
+"""The load job: parse a file under watch, then serialize, render and parse it again."""
+
+import contextlib
+import threading
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from dagqa.facts.parsing import DagFacts, Failure, FileFacts
+from dagqa.worker import store
+from dagqa.worker.host import serializing
+from dagqa.worker.host.context import template_context
+from dagqa.worker.host.definitions import DAG, BaseOperator
+from dagqa.worker.host.runs import scheduled_run
+from dagqa.worker.job import Job
+from dagqa.worker.parsing import libraries, variation
+from dagqa.worker.parsing.attempt import Attempt, attempt
+from dagqa.worker.parsing.blame import with_cause
+from dagqa.worker.parsing.describing import describe_dag
+from dagqa.worker.parsing.rendering import Renderer
+from dagqa.worker.parsing.timeline import Timeline
+
+
+def warm_up() -> None:
+    """Airflow imports much on first use, so use it once here and not once in each worker."""
+    store.redirections()
+    # A project's Airflow settings can break this; its own files will then show how.
+    with contextlib.suppress(Exception):
+        dag = DAG("warm_up", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
+        task = BaseOperator(task_id="warm_up", dag=dag)
+        serializing.serialize(dag)
+        template_context(task, scheduled_run(dag))
+    libraries.note_preloaded()
+
+
+def observe(job: Job, path: str) -> FileFacts:
+    threads = threading.active_count()
+    with attempt(job, path, Timeline(job.project, time.time())) as first:
+        facts = _describe(first, path)
+        before = variation.snapshot(first) if facts.dags and variation.may_vary(first) else None
+        asked = len(first.placeholders)
+        job.step("rendering templates", job.project.settings.limits.parse_seconds)
+        for dag, described in zip(variation.found_dags(first), facts.dags, strict=True):
+            if any(dag is valid for valid in first.parsed.dags):
+                facts.failures += _examine(job, first, dag, described)
+        del first.placeholders[asked:]
+        facts.inputs = first.watch.inputs.summary(clock=bool(first.timeline.readers))
+    if before:
+        variation.mark_variations(job, facts, first, before)
+    facts.failures = [with_cause(job, path, failure, first) for failure in facts.failures]
+    if threading.active_count() > threads:
+        job.retire()
+    return facts
+
+
+def _describe(first: Attempt, path: str) -> FileFacts:
+    found = variation.found_dags(first)
+    dags = [describe_dag(first.recording, dag, path) for dag in found]
+    traces = {dag.dag_id: dag.trace for dag in dags}
+    failures = [replace(each, trace=traces[each.dag_id]) if each.dag_id else each for each in first.parsed.failures]
+    registered = {id(dag) for dag in found}
+    made = (
+        []
+        if first.parsed.errors
+        else [each.thing for key, each in first.recording.dags.items() if key not in registered]
+    )
+    return FileFacts(
+        path,
+        observed=True,
+        dags=dags,
+        effects=first.effects,
+        failures=failures,
+        seconds=first.seconds,
+        missing_variables=tuple(key for kind, key in first.placeholders if kind == "variable-read"),
+        unregistered=[describe_dag(first.recording, dag, path) for dag in made if dag.task_dict and dag.auto_register],
+    )
+
+
+def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Failure]:
+    """Plugins are slow to load and cannot be unloaded, so they are loaded only for a DAG that fails without them."""
+    failure = _serialize_and_render(first, dag, described)
+    templates = (template for task in described.tasks for template in task.templates or ())
+    may_need_plugins = failure or any(template.error and "macros" in template.text for template in templates)
+    if may_need_plugins and (folder := serializing.plugins_folder(job.project.deployment_of(described.path))):
+        job.retire()
+        serializing.load_plugins(folder)
+        failure = _serialize_and_render(first, dag, described)
+    return [failure] if failure else []
+
+
+def _serialize_and_render(first: Attempt, dag: Any, described: DagFacts) -> Failure | None:
+    try:
+        serializing.serialize(dag)
+    except Exception as error:
+        return Failure(
+            "serialization", type(error).__name__, _explained(error), described.trace, dag_id=described.dag_id
+        )
+    try:
+        run = scheduled_run(dag)
+    except Exception as error:
+        return Failure("invalid", "AirflowTimetableInvalid", str(error), described.trace, dag_id=described.dag_id)
+    renderer = Renderer(first, dag, run)
+    for task, facts in zip(dag.tasks, described.tasks, strict=True):
+        facts.templates = list(renderer.templates(task))
+    return None
+
+
+def _explained(error: Exception) -> str:
+    """A schema error prints the whole schema, and says where only in an attribute."""
+    if path := getattr(error, "absolute_path", None):
+        return f"{path[-1]}: {getattr(error, 'message', '')}"
+    return str(error)

@@ -1,0 +1,165 @@
+"""Rendering every template of a DAG with the context that its runs would have."""
+
+import re
+import traceback
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from dagqa.facts.parsing import Template, TemplateError
+from dagqa.worker.host.context import template_context
+from dagqa.worker.host.execution import Unknown
+from dagqa.worker.host.runs import RunSpec
+from dagqa.worker.parsing.attempt import Attempt
+from dagqa.worker.parsing.describing import refusal_of
+from dagqa.worker.parsing.effects import REFUSED
+from dagqa.worker.parsing.frames import project_paths
+from dagqa.worker.placeholders import PREFIX, Extras, Json, text_for
+
+_JINJA = re.compile(r"\{[{%#]")
+_BARE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+# What only earlier runs, other tasks or the person who triggers the run can tell.
+_UNKNOWABLE = re.compile(r"xcom_pull|\bprev_\w+_success|_events\b|\bconf\b|\bmap_index\b|\bparams\b|get_\w+\(")
+# No stand-in is a dict or a module, so these are the template's own faults whatever else it uses.
+_CERTAIN = re.compile(r"'\w+' is undefined|'(dict|module|[\w.]+\.(MacrosAccessor|ParamsDict)) object' has no attribute")
+_DEEPEST = 20
+_MOST_CHOICES = 200
+
+
+class _StandIn:
+    """An object with some attributes replaced."""
+
+    def __init__(self, real: Any, **replaced: Any) -> None:
+        self.__dict__.update(replaced, _real=real)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
+class Renderer:
+    def __init__(self, parse: Attempt, dag: Any, run: RunSpec) -> None:
+        self.parse, self.dag, self.run = parse, dag, run
+        self._names: set[str] | None = None
+        self._latest: tuple[Any, Any] = None, None
+
+    @cached_property
+    def environment(self) -> Any:
+        return self.dag.get_template_env()
+
+    def templates(self, task: Any) -> Iterator[Template]:
+        endings = tuple(task.template_ext or ())
+        for field, value in _fields(task):
+            for text in _texts(value, set()):
+                if text.endswith(endings):
+                    if PREFIX not in text:
+                        yield self._file(task, field, text)
+                elif "{" in text:
+                    yield Template(field, text, error=self._error(task, text, text))
+
+    def _file(self, task: Any, field: str, name: str) -> Template:
+        try:
+            content, filename, _ = self.environment.loader.get_source(self.environment, name)
+        except jinja2.TemplateNotFound:
+            return Template(field, name, error=TemplateError("missing-file", name, choices=self._files_like(name)))
+        except UnicodeError as error:
+            return Template(field, name, error=TemplateError("exception", f"{name} is not UTF-8: {error}"))
+        path = filename and project_paths(self.parse.watch.project)[filename]
+        return Template(field, content, path, self._error(task, content, name))
+
+    def _files_like(self, name: str) -> tuple[str, ...]:
+        folders = [Path(folder) for folder in getattr(self.environment.loader, "searchpath", ())]
+        found = (file.relative_to(folder) for folder in folders for file in folder.rglob(f"*{Path(name).suffix}"))
+        return tuple(sorted(file.as_posix() for file in islice(found, _MOST_CHOICES)))
+
+    def _error(self, task: Any, source: str, value: str) -> TemplateError | None:
+        if self._is_plainly_right(task, source):
+            return None
+        context = self._context(task)
+        used = len(self.parse.placeholders), self.parse.watch.refusals
+        try:
+            if isinstance(result := task.render_template(value, context, self.environment), jinja2.Undefined):
+                str(result)  # A native environment hands an undefined value on.
+        except jinja2.TemplateSyntaxError as error:
+            return TemplateError("syntax", error.message or "", error.lineno if error.name in (None, value) else None)
+        except jinja2.TemplateNotFound as error:
+            return TemplateError("missing-file", str(error.name), _line(error), self._files_like(str(error.name)))
+        except Unknown:
+            return None
+        except Exception as error:
+            stood_in = used != (len(self.parse.placeholders), self.parse.watch.refusals) or REFUSED in str(error)
+            if (stood_in or _UNKNOWABLE.search(source)) and not _CERTAIN.match(str(error)):
+                return None
+            if isinstance(error, jinja2.UndefinedError):
+                return TemplateError("undefined", str(error), _line(error), self._choices(context, source, str(error)))
+            return TemplateError("exception", f"{type(error).__name__}: {error}", _line(error))
+        return None
+
+    def _is_plainly_right(self, task: Any, source: str) -> bool:
+        """Most templates only name keys of the context, which needs no compiling to see."""
+        if self.dag.jinja_environment_kwargs or _JINJA.search(_BARE_NAME.sub("", source)) or "{{{" in source:
+            return False
+        names = _BARE_NAME.findall(source)
+        if names and self._names is None:
+            self._names = {*self._context(task), *self.environment.globals}
+        return not names or (self._names or set()).issuperset(names)
+
+    def _choices(self, context: Any, source: str, message: str) -> tuple[str, ...]:
+        if message.endswith("is undefined"):
+            return tuple(sorted({*context, *self.environment.globals}))
+        return tuple(sorted(map(str, context["params"]))) if "params" in source else ()
+
+    def _context(self, task: Any) -> Any:
+        if self._latest[0] is not task:
+            by_hand = self.run.kind == "manual"
+            _fill_params(self.dag.params, by_hand)
+            _fill_params(task.params, by_hand)
+            context = template_context(task, self.run)
+            instance = _StandIn(context["ti"], xcom_pull=lambda *_, **__: Json(text_for("xcom")))
+            context.update(ti=instance, task_instance=instance)
+            if by_hand:
+                context["dag_run"] = _StandIn(context["dag_run"], conf=Extras())
+            self._latest = task, context
+        return self._latest[1]
+
+
+def _fill_params(params: Any, by_hand: bool) -> None:
+    """Stand in for the Params that whoever triggers the run has to give."""
+    for name in list(params) if hasattr(params, "get_param") else ():
+        param = params.get_param(name)
+        if (by_hand and not param.has_value) or refusal_of(param):
+            params[name] = type(param)(Json(text_for(name)))
+
+
+def _fields(task: Any) -> Iterable[tuple[str, Any]]:
+    if not hasattr(task, "partial_kwargs"):
+        return [(field, getattr(task, field, None)) for field in task.template_fields]
+    expanded = task.expand_input.value if isinstance(task.expand_input.value, dict) else {}
+    given = task.partial_kwargs | {name: values for name, values in expanded.items() if isinstance(values, list)}
+    return [(field, given.get(field)) for field in task.template_fields]
+
+
+def _texts(value: Any, seen: set[int], depth: int = 0) -> Iterator[str]:
+    """The strings that Airflow would render, wherever they are nested."""
+    if isinstance(value, str):
+        yield str.__str__(value)
+    elif value is not None and id(value) not in seen and depth < _DEEPEST:
+        seen.add(id(value))
+        if isinstance(value, dict | list | tuple | set):
+            parts: Iterable[Any] = value.values() if isinstance(value, dict) else value
+        elif hasattr(type(value), "resolve"):
+            parts = ()  # An XCom, a Param or `literal(...)`.
+        else:
+            nested = getattr(value, "template_fields", ())
+            parts = [getattr(value, field, None) for field in nested] if isinstance(nested, list | tuple) else ()
+        for part in parts:
+            yield from _texts(part, seen, depth + 1)
+
+
+def _line(error: Exception) -> int | None:
+    """Jinja puts the template's line into the traceback."""
+    steps = traceback.walk_tb(error.__traceback__)
+    return next((line for frame, line in steps if "__jinja_exception__" in frame.f_globals), None)
