@@ -88,9 +88,9 @@ def _validate(project: Project, names: Sequence[str], arguments: Namespace) -> l
     progress = Progress(sys.stderr)
     datasets = []
     try:
-        for done, (name, terms) in enumerate(plan, 1):
-            datasets.append(Validator(terms, project.root, progress).validate(name, project.root / name))
+        for done, (name, terms) in enumerate(plan):
             progress("Validating data", done, len(plan))
+            datasets.append(Validator(terms, project.root, progress).validate(name, project.root / name))
     finally:
         progress.clear()
     gc.freeze()  # Or Python spends a third of a second at exit on collecting Great Expectations' classes.

@@ -40,12 +40,12 @@ def validate_outputs(
     contracts = [(contract, Validator(contract, project.root, progress)) for contract in contracts_of(project)]
     uncovered = Validator(None, project.root, progress)
     datasets = []
-    for done, (dag_id, output) in enumerate(outputs, 1):
+    for done, (dag_id, output) in enumerate(outputs):
+        if progress:
+            progress("Validating data", done, len(outputs))
         validators = [validator for contract, validator in contracts if contract.covers(dag_id, output.path)]
         for validator in validators or ([] if output.path.startswith(XCOM) else [uncovered]):
             dataset = validator.validate(output.path, Path(output.copy))
             dataset.dag_id, dataset.task_id, dataset.trace = dag_id, output.task_id or None, output.trace
             datasets.append(dataset)
-        if progress:
-            progress("Validating data", done, len(outputs))
     return datasets
