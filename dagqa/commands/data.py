@@ -59,7 +59,6 @@ def run(arguments: Namespace) -> int:
     facts = Facts(project, files={}, source={}, datasets=_validate(project, names, arguments))
     notes = ["No contract was applied: the files were only checked for being well-formed."] if arguments.profile else []
     results = judge(facts, Options(select=("data",)), notes)
-    results.mode = "data"
     write_reports(results, arguments.report)
     print_results(results, arguments.verbose)
     return results.exit_status
