@@ -26,6 +26,10 @@ _READING = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _WRITING = fs_for_abi(LATEST_ABI) & ~_READING & ~AccessFS.IOCTL_DEV
 
 
+def is_available() -> bool:
+    return landlockpy.supported() and landlockpy.abi_version() >= _OLDEST_ABI
+
+
 class LandlockInPlace(Workspace):
     """The project itself, read-only. A job that tries to write to it is run again in a copy."""
 
@@ -33,7 +37,7 @@ class LandlockInPlace(Workspace):
 
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         super().__init__(project, deployment, scratch, private)
-        if not landlockpy.supported() or landlockpy.abi_version() < _OLDEST_ABI:
+        if not is_available():
             raise OSError("it needs Linux 5.19 or later, with Landlock enabled and allowed")
         self._supervisor = Supervisor(self, shares_machine=True)
         self._writable = [str(scratch)]
@@ -42,7 +46,7 @@ class LandlockInPlace(Workspace):
 
     @classmethod
     def prepare(cls) -> None:
-        landlockpy.supported()
+        is_available()
         calls.compiled_filter()
 
     def restrict(self) -> None:

@@ -39,6 +39,8 @@ class Namespaces(Workspace):
         writable = [project.root, deployment.home, *above, *map(Path, usual)]
         self._overlay = Overlay(private, writable, project.settings.limits.disk_mb, privileged=self._privileged)
         self._overlay.enter(aliases, copied=project.root)
+        if not self._privileged and project.settings.sandbox == "auto":
+            _yield_to_landlock_without_attributes(private)
         self._supervisor = Supervisor(self, shares_machine=False)
         self._failures: int | None = None
 
@@ -118,6 +120,17 @@ def _unshare() -> bool:
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     return Path("/proc/self/uid_map").read_text().split() == _EVERY_USER
+
+
+def _yield_to_landlock_without_attributes(folder: Path) -> None:
+    """Overlayfs marks a folder that was removed and made again with an attribute, which tmpfs long lacked."""
+    try:
+        os.setxattr(folder, "user.dagqa", b"")
+    except OSError:
+        from dagqa.sandbox import landlock
+
+        if landlock.is_available():
+            raise OSError("before Linux 6.6 it cannot replace a folder for an ordinary user") from None
 
 
 def _become_first_process() -> None:

@@ -1,7 +1,6 @@
 """What every sandbox offers to the process inside it."""
 
 import os
-import resource
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -41,6 +40,8 @@ class Workspace:
 
     def restrict(self) -> None:
         """Give up what checked code must not have. Called in the worker, before any job."""
+        import resource  # Windows lacks it, and must get as far as saying that it is not supported.
+
         _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         largest = self._most_bytes if hard == resource.RLIM_INFINITY else min(hard, self._most_bytes)
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))

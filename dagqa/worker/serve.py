@@ -57,7 +57,7 @@ def _detach() -> None:
     """Leave the keeper's process group, so that `kill 0` stays inside, and its standard error, which has no limit."""
     os.setsid()
     keeper.end_with_parent()
-    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
+    os.dup2(1, 2)
 
 
 def _serve(workspace: Workspace, outbox: int, channel: Connection) -> None:

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import socket
+import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -164,3 +166,8 @@ def test_windows_gets_one_message(root, monkeypatch):
     monkeypatch.setattr("sys.platform", "win32")
     with pytest.raises(UsageError, match="Use WSL 2"):
         Pool(project_at(root))
+
+
+def test_the_pool_can_be_imported_without_the_modules_that_windows_lacks():
+    missing = dict.fromkeys(("resource", "fcntl", "pwd", "landlockpy", "seccompy"))
+    subprocess.run([sys.executable, "-c", f"import sys; sys.modules.update({missing}); import dagqa.pool"], check=True)

@@ -1,5 +1,6 @@
 """What is particular to the first sandbox."""
 
+import json
 import os
 import socket
 import tempfile
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.machines import Machine, new_site
+from tests.sandbox.machines import Machine, new_site, require
 
 
 def test_a_project_with_many_mounts_in_it_is_writable_throughout():
@@ -39,3 +40,12 @@ def test_without_a_supervisor_the_kernels_counters_show_a_connection():
         jobs = {"quiet": "sh('true')", "loud": f"sh('echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}')"}
         results = Machine("namespaces").run(site, {"root": root, "refused": ["seccomp"], "jobs": jobs})
     assert (results["quiet"]["refusals"], results["loud"]["refusals"]) == ([], ["reach the network"])
+
+
+def test_landlock_is_preferred_where_the_overlay_cannot_keep_attributes():
+    require("landlock")
+    with new_site() as (site, root):
+        plan = {"root": root, "refused": ["setxattr"], "jobs": {}}
+        results = json.loads(Machine("namespaces", "ordinary").start(site, plan).communicate()[0])
+    assert results["sandbox"] == "landlock"
+    assert "Linux 6.6" in results["refused"]["namespaces"]
