@@ -36,5 +36,12 @@ def staged_removals(root: Path) -> list[Path]:
     return [top / name for name in names.split("\0") if name]
 
 
+def is_ignored(path: Path) -> bool:
+    try:
+        return bool(_git(path.parent, "check-ignore", "--", path.name))
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return False
+
+
 def _git(folder: Path, *arguments: str) -> str:
     return os.fsdecode(subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout)

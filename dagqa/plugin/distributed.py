@@ -14,9 +14,9 @@ from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Proof
 from dagqa.judging import judge, selected_rules
 from dagqa.judging.scope import Item
-from dagqa.plugin.items import Answers, CheckItem, Collecting
+from dagqa.plugin.items import NEED_TASKS, Answers, CheckItem, Collecting
 from dagqa.plugin.request import Request, as_pytest_errors
-from dagqa.plugin.run import NEED_TASKS, LocalRun
+from dagqa.plugin.run import LocalRun
 from dagqa.results import Results
 
 

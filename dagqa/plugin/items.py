@@ -2,11 +2,12 @@
 
 import os
 import shlex
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pytest
 from msgspec.structs import replace
@@ -17,6 +18,21 @@ from dagqa.plugin.request import Request, as_pytest_errors
 from dagqa.reports.terminal import Style, format_findings
 from dagqa.reports.wording import one_line
 from dagqa.results import Outcome, Results
+
+NEED_TASKS = ("rerun", "data")
+
+
+def log_item(config: pytest.Config, node_id: str, location: tuple[str, int | None, str], failure: str | None) -> None:
+    """Report an item whose result is known already, as if pytest had run it."""
+    hook, now = config.hook, time.time()
+    hook.pytest_runtest_logstart(nodeid=node_id, location=location)
+    phases: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
+    for when in phases:
+        text = failure if when == "call" else None
+        report = pytest.TestReport(node_id, location, {"dagqa": 1}, "failed" if text else "passed", text, when)
+        report.start = report.stop = now
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=node_id, location=location)
 
 
 class Answers:
@@ -127,6 +143,17 @@ class Collecting(ABC):
         if isinstance(collector, pytest.Session) and report.passed:
             report.result[:0] = self._files(collector)
         return report
+
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        """Most items pass and have nothing to run. Setting up capture and logging for each would double the time."""
+        if not (isinstance(item, CheckItem) and isinstance(nextitem, CheckItem)) or item.name in NEED_TASKS:
+            return None
+        marked = any(marker.name != "dagqa" for marker in item.iter_markers())
+        if marked or self.answers_for(item.key).of(item.key)[0].status not in ("passed", "warned"):
+            return None
+        log_item(self.config, item.nodeid, item.location, None)
+        item.session._setupstate.teardown_exact(nextitem)
+        return True
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -13,14 +13,12 @@ from dagqa.facts import Facts
 from dagqa.findings import Finding
 from dagqa.judging import judge
 from dagqa.judging.scope import Item
-from dagqa.plugin.items import Answers, CheckItem, Collecting
+from dagqa.plugin.items import NEED_TASKS, Answers, CheckItem, Collecting, log_item
 from dagqa.plugin.request import as_pytest_errors
 from dagqa.reports import check_writable, github, write_reports
 from dagqa.reports.progress import Progress
 from dagqa.reports.terminal import Style, format_findings, format_summary
 from dagqa.results import Results
-
-NEED_TASKS = ("rerun", "data")
 
 
 class LocalRun(Collecting):
@@ -111,16 +109,8 @@ class LocalRun(Collecting):
                 self.shown.add(finding)
         session.testscollected += len(rest)
         for (path, check), findings in rest.items():
-            node_id, location = f"{self.node_id(path)}::{check}", (self.node_id(path), 0, f"{path}::{check}")
-            text = format_findings(findings, Style(), in_full=True)
-            self.config.hook.pytest_runtest_logstart(nodeid=node_id, location=location)
-            for report in (
-                pytest.TestReport(node_id, location, {}, "passed", None, "setup"),
-                pytest.TestReport(node_id, location, {}, "failed", text, "call"),
-                pytest.TestReport(node_id, location, {}, "passed", None, "teardown"),
-            ):
-                self.config.hook.pytest_runtest_logreport(report=report)
-            self.config.hook.pytest_runtest_logfinish(nodeid=node_id, location=location)
+            file, text = self.node_id(path), format_findings(findings, Style(), in_full=True)
+            log_item(self.config, f"{file}::{check}", (file, 0, f"{path}::{check}"), text)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.final is None:
@@ -136,6 +126,7 @@ class LocalRun(Collecting):
             return
         results = self.final.results
         style = Style(terminalreporter.hasmarkup)
+        terminalreporter.ensure_newline()
         terminalreporter.section("dagqa")
         if warnings := [finding for finding in results.findings if finding not in self.shown]:
             terminalreporter.write_line(format_findings(warnings, style, self.config.option.verbose > 0) + "\n")

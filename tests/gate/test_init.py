@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from pre_commit.clientlib import load_config
 
-from tests.support.gate import ci_job_errors, dag
+from tests.support.gate import ci_job_errors, commit_all, dag
 from tests.support.projects import write_project
 
 OTHER = "- repo: meta\n{0}  hooks:\n{0}  - id: identity  # Keep me.\n"
@@ -83,3 +83,9 @@ def test_the_ci_job_meets_its_hosts_schema(project, cli, host, schema):
     job = re.search(r"^# (Save as|Add to).*(?=^Next:)", cli.out, re.M | re.S)[0]
     assert ci_job_errors(job, schema) == []
     assert "-r requirements.txt apache-airflow==2.10.5" in job
+
+
+def test_a_variables_file_that_git_ignores_is_not_named(project, cli):
+    commit_all(write_project(project, {".gitignore": "variables.json"}))
+    assert cli("init") == 0
+    assert "variables" not in (project / "dagqa.toml").read_text()

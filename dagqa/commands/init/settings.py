@@ -3,9 +3,12 @@
 import json
 import os
 import tomllib
+from pathlib import Path
 
+from dagqa.commands.git import is_ignored
 from dagqa.commands.init.appending import append, read_exactly
 from dagqa.config.loading import OWN_FILE, PYPROJECT
+from dagqa.discovery.values import usual_files
 from dagqa.project import Project
 
 
@@ -20,17 +23,21 @@ def add_settings(project: Project) -> str:
 
 def _found(project: Project) -> dict[str, object]:
     deployments = project.deployments
-    found: dict[str, object] = {
-        "dags": [os.path.relpath(each.dags, project.root).replace(os.sep, "/") for each in deployments]
-    }
+    found: dict[str, object] = {"dags": [_from_root(project, each.dags) for each in deployments]}
     # These apply to every DAG folder, so they are written only when the folders agree.
     versions = {each.airflow_version for each in deployments}
     if len(versions) == 1 and (version := versions.pop()):
         found["airflow-version"] = ".".join(map(str, version))
-    files = {each.variables_file for each in deployments}
-    if len(files) == 1 and (file := files.pop()):
-        found["variables"] = file
+    for kind in ("variables", "connections"):
+        files = {path for each in deployments for path in usual_files(kind, [each.dags, each.home, project.root])}
+        # A file that git ignores would be missing in CI. Unnamed, it is still used where it exists.
+        if len(deployments) == len(files) == 1 and not is_ignored(file := files.pop()):
+            found[kind] = _from_root(project, file)
     return found
+
+
+def _from_root(project: Project, path: Path) -> str:
+    return Path(os.path.relpath(path, project.root)).as_posix()
 
 
 def _pyproject_takes_a_table(project: Project) -> bool:
