@@ -113,6 +113,8 @@ class TaskFacts(Struct):
     template_fields: tuple[str, ...] | None = None
     """None when not known."""
     mapped: bool = False
+    observed: bool = False
+    """True when the real operator was seen, so that the fields below are filled in."""
     templates: list[Template] | None = None
     """None when they were not really rendered."""
     renders_itself: bool = False
@@ -120,8 +122,8 @@ class TaskFacts(Struct):
     may_skip: bool = False
     """Its own code can skip it."""
     owner: str | None = None
-    retries: int | None = None
-    """Like `owner`, with every default applied. None when only the source was read."""
+    retries: int = 0
+    """Like `owner`, with every default applied."""
 
 
 class DagFacts(Struct):

@@ -3,7 +3,7 @@
 from datetime import date, datetime, time, timedelta
 from functools import cache
 
-NOT_CRON = ("@once", "@continuous")
+_NOT_CRON = ("@once", "@continuous")
 _PRESETS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -17,7 +17,7 @@ _PRESETS = {
 @cache
 def mistake(expression: str) -> str | None:
     """Why Airflow refuses it."""
-    if expression in _PRESETS or expression in NOT_CRON:
+    if expression in _PRESETS or expression in _NOT_CRON:
         return None
     from croniter import croniter
 
@@ -26,6 +26,10 @@ def mistake(expression: str) -> str | None:
     except ValueError as error:
         return str(error)
     return None
+
+
+def is_valid(expression: str) -> bool:
+    return expression not in _NOT_CRON and not mistake(expression)
 
 
 @cache

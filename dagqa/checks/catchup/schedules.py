@@ -61,7 +61,7 @@ def schedule_of(facts: Facts, dag: DagFacts) -> Schedule | None:
     unset_on_2 = "schedule" not in dag.arguments and version and version < (3,)
     cadence = timedelta(days=1) if unset_on_2 else value_of(dag.arguments, "schedule")
     periodic = isinstance(cadence, timedelta) and cadence > timedelta(0)
-    if not periodic and not (isinstance(cadence, str) and cadence not in cron.NOT_CRON and not cron.mistake(cadence)):
+    if not periodic and not (isinstance(cadence, str) and cron.is_valid(cadence)):
         return None
     intervals = dag.data_intervals
     if intervals is None and version:

@@ -13,6 +13,7 @@ from dagqa.rules import rule
 
 _DECIDING = ("Branch", "ShortCircuit", "LatestOnly", "Sensor", "SkipMixin", "HITL", "Approval")
 _ALWAYS_RUN = (None, "all_success", "all_done", "none_failed", "none_failed_min_one_success", "always", "one_success")
+_WITHOUT_OWN_CODE = ("BashOperator", "DummyOperator", "EmptyOperator", "TriggerDagRunOperator")
 
 Starts = dict[tuple[str, str], tuple[TaskFacts, str, str]]
 """For a DAG and one that it starts: the task, its argument, and what it does in words."""
@@ -94,7 +95,8 @@ def _may_not_run(dag: DagFacts, task: TaskFacts) -> bool:
     skips = any(value_of(given, name) for name in ("skip_on_exit_code", "skip_when_already_exists", "soft_fail"))
     exits_99 = "exit 99" in str(value_of(given, "bash_command"))
     odd_rule = rule_unknown or value_of(given, "trigger_rule") not in _ALWAYS_RUN
-    return task.may_skip or task.mapped or skips or exits_99 or odd_rule
+    runs_unseen_code = not task.observed and task.operator not in _WITHOUT_OWN_CODE
+    return task.may_skip or runs_unseen_code or task.mapped or skips or exits_99 or odd_rule
 
 
 def _starts(dags: list[DagFacts], starters: dict[str, list[TaskFacts]]) -> Starts:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from dagqa.checks.catchup import cron
 from dagqa.checks.reading import value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Failure, FileFacts
@@ -42,11 +43,15 @@ def _topic(file: FileFacts, failure: Failure) -> Topic:
     if failure.error == "DuplicateTaskIdFound":
         return "duplicate-task"
     if failure.error in _SCHEDULE_ERRORS:
-        return "schedule"
+        return "elsewhere" if any(_never_fires(value_of(dag.arguments, "schedule")) for dag in dags) else "schedule"
     if failure.kind == "import" and failure.subject:
         return "package"
     by_message = (topic for topic, pattern in _BY_MESSAGE.items() if pattern.search(failure.message))
     return _BY_KIND.get(failure.kind) or next(by_message, "other")
+
+
+def _never_fires(schedule: object) -> bool:
+    return isinstance(schedule, str) and cron.is_valid(schedule) and cron.never_fires(schedule)
 
 
 def said(failure: Failure) -> str:

@@ -16,7 +16,7 @@ _HINTS = {
     "unexpected keyword|Invalid arguments were passed": "remove or rename the argument that is not known.",
     "for >>: 'list' and 'list'": "use cross_downstream(a, b) or chain(a, b) between two lists.",
     "attempted relative import": "import it by its full name: Airflow does not load a DAG file as part of a package.",
-    "No such file or directory": "build the path from `__file__`, or map a container's folder with the `paths` setting.",
+    "No such file or directory": "build the path from `__file__`, or map a container's folder under `paths`.",
 }
 _EXITS = {
     "exit": "raise an exception, or move the check into a task: exiting takes the parsing process down.",

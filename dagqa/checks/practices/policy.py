@@ -169,7 +169,7 @@ def policy_dag_id(facts: Facts) -> Iterator[Fault]:
 def _settings(dag: DagFacts, name: str) -> Iterator[tuple[str, Any]]:
     """Each task's `owner` or `retries`, where it is known."""
     for task in dag.tasks:
-        if task.retries is not None:
+        if task.observed:
             yield task.task_id, getattr(task, name)
         elif (given := _given(dag, task, name)).known:
             yield task.task_id, given.value

@@ -64,7 +64,7 @@ def template_in_plain_field(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for dag, task in tasks_of(facts):
-        if task.template_fields is None or task.renders_itself or (task.templates is None and task.retries is not None):
+        if task.renders_itself or not _fields_are_known(task):
             continue
         rendered = "\n".join(template.text for template in task.templates or ())
         for field, argument in task.arguments.items():
@@ -118,6 +118,13 @@ def single_braces_in_template(facts: Facts) -> Iterator[Fault]:
                 message = f"Jinja leaves {found[0]} as it is{': the f-string took one pair of braces' * eaten}."
                 fix = "write {{" + doubled + "}} in an f-string, and " + doubled + " in a plain one."
                 yield template_fault(facts, dag, task, template, found[0], message, fix)
+
+
+def _fields_are_known(task: TaskFacts) -> bool:
+    if task.observed:
+        return task.templates is not None
+    # A subclass may hand its own argument to a template field of its parent.
+    return task.template_fields is not None and not {"BashOperator", "PythonOperator"} & {*task.bases}
 
 
 def _reaches(text: str, rendered: str, task: TaskFacts) -> bool:

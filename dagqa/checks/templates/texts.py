@@ -10,6 +10,7 @@ from dagqa.facts.parsing import DagFacts, TaskFacts, Template
 from dagqa.findings import Fault, Place, Severity
 
 _VERBATIM = re.compile(r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{#.*?#\}", re.DOTALL)
+_SQL_OPERATOR = re.compile(r"(SQL(ExecuteQuery|Check|ValueCheck)|Postgres|MySql|MsSql|Sqlite|Snowflake)Operator")
 _EXPRESSION = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 
 
@@ -64,7 +65,7 @@ def template_fault(
 
 
 def _as_written(task: TaskFacts) -> Iterator[Template]:
-    for field in task.template_fields or ():
+    for field in task.template_fields or (("sql",) if _SQL_OPERATOR.fullmatch(task.operator) else ()):
         for text in strings_in(task.arguments[field].value) if field in task.arguments else ():
             if "{" in text or is_file_name(task, field, text):
                 yield Template(field, text)

@@ -6,6 +6,7 @@ from dagqa.facts.parsing import Cause, Failure
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.attempt import Attempt, attempt
 from dagqa.worker.parsing.timeline import Timeline
+from dagqa.worker.parsing.values import fingerprint
 from dagqa.worker.placeholders import PREFIX, text_for
 from dagqa.worker.store import Access
 
@@ -72,7 +73,9 @@ def _named_placeholder(failure: Failure, first: Attempt) -> Cause | None:
 
 
 def _any_placeholder(failure: Failure, first: Attempt) -> Cause | None:
-    return _cause(first.placeholders) if failure.kind in ("exception", "exit") else None
+    refused = (made for made in first.recording.dags.values() if made.thing.dag_id == failure.dag_id)
+    holds_one = any(PREFIX in str(fingerprint(made.arguments)) for made in refused)
+    return _cause(first.placeholders) if holds_one or failure.kind in ("exception", "exit") else None
 
 
 def _cause(lookups: list[tuple[Access, str]]) -> Cause | None:

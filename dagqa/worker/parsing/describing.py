@@ -61,6 +61,7 @@ def _task(made: Made, fallback: Trace) -> TaskFacts:
         outlets=tuple(name for outlet in task.outlets or () for name in schedules.asset_names(outlet)),
         template_fields=tuple(map(str, task.template_fields)),
         mapped=mapped,
+        observed=True,
         renders_itself=not _RENDERING.isdisjoint(code_names),
         may_skip=not _SKIPPING.isdisjoint(code_names) or bool(getattr(task, "_pre_execute_hook", None)),
         owner=plain(task.owner),

@@ -23,7 +23,7 @@ from dagqa.worker.placeholders import PREFIX, Extras, Json, text_for
 _JINJA = re.compile(r"\{[{%#]")
 _BARE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 # What only earlier runs, other tasks or the person who triggers the run can tell.
-_UNKNOWABLE = re.compile(r"xcom_pull|\bprev_\w+_success|_events\b|\bconf\b|\bmap_index\b|\bparams\b|get_\w+\(")
+_UNKNOWABLE = re.compile(r"xcom_pull|\bprev_\w+_success|_events\b|\bconf\b|\bmap_index\b|get_\w+\(")
 # No stand-in is a dict or a module, so these are the template's own faults whatever else it uses.
 _CERTAIN = re.compile(r"'\w+' is undefined|'(dict|module|[\w.]+\.(MacrosAccessor|ParamsDict)) object' has no attribute")
 _DEEPEST = 20
@@ -91,6 +91,7 @@ class Renderer:
             return None
         except Exception as error:
             stood_in = used != (len(self.parse.placeholders), self.parse.watch.refusals) or REFUSED in str(error)
+            stood_in |= self.run.kind == "manual" and "params" in source
             if (stood_in or _UNKNOWABLE.search(source)) and not _CERTAIN.match(str(error)):
                 return None
             if isinstance(error, jinja2.UndefinedError):
