@@ -1,7 +1,7 @@
 """Plans the work, runs the workers, and hands what they saw to the checks."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Self
@@ -11,11 +11,12 @@ from dagqa.facts import Facts
 from dagqa.facts.data import Dataset
 from dagqa.facts.parsing import DagFacts, FileFacts
 from dagqa.facts.runs import Proof
+from dagqa.facts.source import SourceFacts
 from dagqa.judging import judge, selected_rules
 from dagqa.options import Options
 from dagqa.project import Project
 from dagqa.results import Results
-from dagqa.source import read_project
+from dagqa.source import read_around, read_project
 
 if TYPE_CHECKING:
     from dagqa.pool import Pool
@@ -24,7 +25,7 @@ Progress = Callable[[str, int, int], None]
 
 
 def lint(project: Project, options: Options) -> Results:
-    read, source = read_project(project)
+    read, source = read_project(project) if options.files is None else read_around(project, options.files)
     return judge(Facts(project, {path: merge(facts, None) for path, facts in read.items()}, source), options)
 
 
@@ -34,6 +35,12 @@ def check(project: Project, options: Options, progress: Progress | None = None) 
         facts.proofs = engine.prove([dag for dag in facts.dags if options.files is None or dag.path in options.files])
         facts.datasets = engine.validate(facts.proofs)
         return judge(facts, options, notes=engine.notes)
+
+
+def installed_airflow() -> tuple[int, ...]:
+    from importlib.metadata import version
+
+    return tuple(int(part) for part in re.findall(r"\d+", version("apache-airflow"))[:3])
 
 
 class Engine:
@@ -61,15 +68,21 @@ class Engine:
 
     def inspect(self) -> Facts:
         """Both witnesses, for every file: duplicates and loops between DAGs need them all."""
-        from dagqa.pool.jobs import installed_airflow
+        from dagqa.cache import Cache
 
-        background = ThreadPoolExecutor(1)
-        observing = background.submit(self._observe, self.pool, list(self.project.files))
-        background.shutdown(wait=False)
-        read, source = read_project(self.project)
-        observed = observing.result()
-        files = {path: merge(read.get(path) or FileFacts(path), observed.get(path)) for path in read | observed}
-        return Facts(self.project, files, source, installed_airflow())
+        cache = Cache(self.project) if self.options.cache else None
+        known = {path: (entry.facts, entry.source) for path, entry in cache.entries.items()} if cache else {}
+        if paths := [path for path in (*self.project.files, *self.project.skipped) if path not in known]:
+            for path, read, source, observed in self._witness(paths):
+                facts = merge(read or FileFacts(path), observed) if read or observed else None
+                known[path] = facts, source
+                if cache:
+                    cache.add(path, facts, source, observed)
+            if cache:
+                cache.save()
+        files = {path: facts for path, (facts, _) in sorted(known.items()) if facts}
+        sources = {path: source for path, (_, source) in sorted(known.items()) if source}
+        return Facts(self.project, files, sources, installed_airflow())
 
     def prove(self, dags: Sequence[DagFacts]) -> list[Proof]:
         """Run the DAGs, as far as the selected rules need them run."""
@@ -95,10 +108,22 @@ class Engine:
     def _checks(self) -> set[str]:
         return {rule.check for rule in selected_rules(self.project, self.options)}
 
-    def _observe(self, pool: "Pool", paths: list[str]) -> dict[str, FileFacts]:
+    def _witness(
+        self, paths: list[str]
+    ) -> Iterator[tuple[str, FileFacts | None, SourceFacts | None, FileFacts | None]]:
+        """The source is read here while the workers import Airflow and parse."""
+        from concurrent.futures import ThreadPoolExecutor
+
         from dagqa.pool.jobs import observe
 
-        return dict(zip(paths, observe(pool, paths, self._counter("loading", len(paths))), strict=True))
+        loadable = [path for path in paths if path in self.project.files]
+        results = observe(self.pool, loadable, self._counter("loading", len(loadable))) if loadable else iter(())
+        background = ThreadPoolExecutor(1)
+        observing = background.submit(lambda: dict(zip(loadable, results, strict=True)))
+        background.shutdown(wait=False)
+        read, source = read_project(self.project, paths)
+        observed = observing.result()
+        return ((path, read.get(path), source.get(path), observed.get(path)) for path in paths)
 
     def _counter(self, label: str, total: int) -> Callable[[], None]:
         done = count(1)

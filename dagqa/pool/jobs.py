@@ -3,9 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from importlib.metadata import version
-
-from packaging.version import Version
 
 from dagqa.facts.parsing import Failure, FileFacts
 from dagqa.facts.runs import Proof
@@ -17,10 +14,6 @@ from dagqa.worker.job import Call, ProofRequest, Step
 
 # Slow to import, and safe to fork after.
 _SHAREABLE = re.compile(rb"^\s*(?:import|from) (pandas|numpy|requests|httpx|boto3)\b", re.MULTILINE)
-
-
-def installed_airflow() -> tuple[int, ...]:
-    return Version(version("apache-airflow")).release
 
 
 def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:

@@ -11,8 +11,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 
 from dagqa.discovery import discover
+from dagqa.engine import installed_airflow
 from dagqa.pool import Lost, Order, Pool
-from dagqa.pool.jobs import installed_airflow, observe
+from dagqa.pool.jobs import observe
 from dagqa.worker.job import Call, Step
 from tests.running.graphs import NEWER_RULES, RULES, graphs
 

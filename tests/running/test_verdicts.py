@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE
+from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE, Case
 from tests.support.projects import check, findings_in
 
 pytestmark = pytest.mark.airflow
@@ -42,6 +42,8 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def results(root, listener):
     files = dag_files(FAULTY | CLEAN | UNVERIFIABLE, listener.getsockname()[1])
+    files["dags/helper.py"] = 'def add(ds):\n    print(ds, file=open("days.txt", "a"))'
+    files["dags/through_helper.py"] = Case("", "import helper\ntask(helper.add)('a')").source("through_helper")
     return check(root, {**files, "dagqa.toml": SETTINGS, "input.csv": "a"}, select=("rerun",))
 
 
@@ -79,6 +81,13 @@ def test_a_wall_clock_field_is_a_warning_that_names_the_setting(results):
 def test_the_upstream_line_that_drew_the_value_is_named(results):
     finding = only_finding(results, "random_upstream", FAULTY["random_upstream"])
     assert f"Chance comes in at dags/random_upstream.py:{finding.line - 3}." in finding.detail
+
+
+def test_a_task_in_a_helper_fails_its_dag_file(results):
+    [finding] = findings_in(results, "dags/through_helper.py")
+    assert (finding.path, finding.line) == ("dags/helper.py", 2)
+    [file] = [file for file in results.files if file.path == "dags/through_helper.py"]
+    assert file.checks["rerun"].status == "failed"
 
 
 def test_nothing_real_was_touched(results, root, listener):

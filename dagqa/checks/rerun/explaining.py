@@ -49,12 +49,14 @@ def changed_state_in(scenario: str) -> Callable[[Divergence], bool]:
 
 def _where(facts: Facts, proof: Proof, divergence: Divergence) -> Trace:
     """A shell command or a provider's operator has no line of its own, so the argument that holds it is given."""
-    if divergence.trace:
-        return divergence.trace
     dag = next(dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id)
     task = next((task for task in dag.tasks if task.task_id == divergence.task_id), None)
+    defined = (task.trace if task else ()) or dag.trace or (Place(proof.path, 1),)
+    if divergence.trace:
+        # A task that lives in a helper still belongs to its DAG file.
+        return divergence.trace if divergence.trace[0].path == proof.path else (defined[0], *divergence.trace)
     if task is None or not task.trace:
-        return dag.trace or (Place(proof.path, 1),)
+        return defined
     root, call = facts.project.root, task.trace[-1]
     names = [PurePosixPath(difference.name).name for difference in divergence.differences[:1]]
     texts = {"later": ["$(date", "`date"], "backfill": ["rm "]}.get(divergence.scenario, [">>"])

@@ -34,6 +34,8 @@ def export_outputs(lab: Lab, run: Run) -> Iterator[Output]:
                     yield Output(name, export(lab, content), *writers.get(name, ("", ())))
     for task_id, value in returned_values(run).items():
         if covered(name := f"xcom://{lab.dag_id}/{task_id}"):
+            if isinstance(value, list) and all(isinstance(page, list) for page in value):
+                value = [record for page in value for record in page]  # Mapped instances that each give a page.
             yield Output(name, export(lab, BytesIO(json.dumps(value).encode())), task_id, ())
 
 
