@@ -1,7 +1,8 @@
 """The Variables and Connections that a project supplies."""
 
 import json
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from dagqa.errors import UsageError
 Value = TypeVar("Value")
 Connection = str | dict[str, Any]
 
+_ASTRO_SETTINGS = "airflow_settings.yaml"
 _USUAL_FOLDERS = ("", "config", "include", "dags", "variables")
 
 
@@ -37,15 +39,12 @@ def _gather(
 ) -> dict[str, Value]:
     """Settings win over the environment, and that over files found by name. `env` loses what the settings replace."""
     found: dict[str, Value] = {}
-    for document in _usual_documents(kind, homes) if not isinstance(setting, str) else ():
-        try:
-            found |= convert(document)
-        except ValueError:
-            continue  # A file of that name need not be an export.
+    for path in usual_files(kind, homes) if not isinstance(setting, str) else ():
+        found |= convert(_read_export(kind, path))
     in_env = {name.removeprefix(prefix).lower(): value for name, value in env.items() if name.startswith(prefix)}
     found = {key: value for key, value in found.items() if key.lower() not in in_env} | convert(in_env)
     try:
-        given = convert(read_document(root / setting) if isinstance(setting, str) else setting or {})
+        given = convert(_read_export(kind, root / setting) if isinstance(setting, str) else setting or {})
     except ValueError as error:
         raise UsageError(f"The {kind} in {setting if isinstance(setting, str) else 'the settings'}: {error}.") from None
     for key in given:
@@ -54,16 +53,27 @@ def _gather(
     return found | given
 
 
-def _usual_documents(kind: str, homes: list[Path]) -> Iterator[Any]:
+def usual_files(kind: str, homes: list[Path]) -> list[Path]:
+    """The exports of "variables" or "connections" that are found by name, the one that wins last."""
     names = [f"{start}{kind}.{end}" for start in ("", "airflow_") for end in ("json", "yaml", "yml")]
-    for home in reversed(homes):
-        for path in [home / "airflow_settings.yaml", *(home / sub / name for sub in _USUAL_FOLDERS for name in names)]:
-            try:
-                if path.is_file():
-                    document = read_document(path)
-                    yield document["airflow"][kind] if path.stem == "airflow_settings" else document
-            except (ValueError, KeyError, TypeError):
-                continue
+    relative = [_ASTRO_SETTINGS, *(os.path.join(folder, name) for folder in _USUAL_FOLDERS for name in names)]
+    paths = dict.fromkeys(os.path.join(home, name) for home in reversed(homes) for name in relative)
+    return [Path(path) for path in paths if os.path.isfile(path) and _is_export(kind, Path(path))]
+
+
+def _is_export(kind: str, path: Path) -> bool:
+    try:
+        (_as_variables if kind == "variables" else _as_connections)(_read_export(kind, path))
+    except ValueError:
+        return False
+    return True
+
+
+def _read_export(kind: str, path: Path) -> Any:
+    document = read_document(path)
+    if path.name == _ASTRO_SETTINGS and isinstance(document, dict) and isinstance(document.get("airflow"), dict):
+        return document["airflow"].get(kind) or []
+    return document
 
 
 def _keyed(document: Any, *id_fields: str) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def declared_version(folders: Iterable[Path], images: list[str]) -> Version | No
         if match := re.search(r"astro-runtime:(\d+)\.", text):
             return _ASTRO_RUNTIME.get(int(match[1]), (2,))
         for pattern in _PINS + _RANGES:
-            if match := re.search(pattern, text):
+            if match := re.search(pattern, text, re.IGNORECASE):
                 return parse_version(match[1])
     return None
 

@@ -91,4 +91,6 @@ class SourceFacts(Struct):
     uncalled: list[UncalledDag] = []
     stopped: Place | None = None
     """Where reading was given up, at one of its limits."""
+    crash: str | None = None
+    """The error, when a fault of dagqa's own ended the reading."""
     ruff: list[RuffHit] = []

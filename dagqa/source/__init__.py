@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.source import SourceFacts
+from dagqa.findings import Place
 from dagqa.project import Project
 from dagqa.source.shelf import Shelf
 
@@ -33,12 +34,15 @@ class Reader:
         shelf = self._shelves[id(deployment)]
         file = os.path.normpath(os.path.join(self.project.root, path))
         facts, source = FileFacts(path), SourceFacts(path)
-        if path.endswith(".zip"):
-            for member in sorted(name for name in shelf.listing(file) if name.endswith(".py")):
-                read_module(shelf, os.path.join(file, member), facts, source, [file, *shelf.search])
-        else:
-            read_module(shelf, file, facts, source, list(shelf.search))
-            shelf.forget(file)
+        try:
+            if path.endswith(".zip"):
+                for member in sorted(name for name in shelf.listing(file) if name.endswith(".py")):
+                    read_module(shelf, os.path.join(file, member), facts, source, [file, *shelf.search])
+            else:
+                read_module(shelf, file, facts, source, list(shelf.search))
+        except Exception as error:  # It fails this file, and the others are still read.
+            source.stopped, source.crash = Place(path, 1), f"{type(error).__name__}: {error}"
+        shelf.forget(file)
         return facts, source
 
     def add_ruff(self, sources: list[SourceFacts]) -> None:
@@ -50,7 +54,11 @@ class Reader:
             source.ruff = [hit for path in (source.path, *source.depends_on) for hit in hits.get(path, ())]
 
     def collect(self, read: dict[str, tuple[FileFacts, SourceFacts]]) -> Read:
-        kept = {path: pair for path, pair in sorted(read.items()) if path in self.project.files or pair[0].dags}
+        kept = {
+            path: pair
+            for path, pair in sorted(read.items())
+            if path in self.project.files or pair[0].dags or pair[1].crash
+        }
         self.add_ruff([source for _, source in kept.values()])
         return {path: pair[0] for path, pair in kept.items()}, {path: pair[1] for path, pair in kept.items()}
 

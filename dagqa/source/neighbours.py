@@ -30,6 +30,11 @@ def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[
     linked = any(_has_links(facts) for facts, _ in found.values())
     words = {dag.dag_id.encode() for facts, _ in found.values() for dag in facts.dags}
     words |= {PurePosixPath(path).stem.encode() for path, (_, source) in found.items() if source.uncalled}
+    if any(deployment.variables_file for deployment in project.deployments):
+        # Another DAG may be the one that sets a Variable.
+        tasks = (task for _, source in found.values() for task in source.tasks)
+        supplied = {key for deployment in project.deployments for key in deployment.variables}
+        words |= {use.key.encode() for task in tasks for use in task.variables if use.key not in supplied}
     for path, content in others.items():
         # Only a file that spells out the id of each of its DAGs can be judged by its text.
         stated = len(_STATES_ITS_ID.findall(content)) == len(_MAKES_A_DAG.findall(content)) > 0

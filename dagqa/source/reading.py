@@ -1,10 +1,13 @@
 """Reads one DAG file."""
 
 import os
+import sys
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from dagqa.facts.parsing import Effect, FileFacts
+from msgspec.structs import replace
+
+from dagqa.facts.parsing import Effect, Failure, FileFacts
 from dagqa.facts.source import SourceFacts, UncalledDag
 from dagqa.findings import Place
 from dagqa.source.authoring.describing import describe
@@ -17,6 +20,7 @@ from dagqa.source.python.machine import Exhausted, Machine
 from dagqa.source.python.modules import Importer, Module
 from dagqa.source.python.objects import Function, Instance
 from dagqa.source.python.values import parts
+from dagqa.source.ruff import is_newer_python
 from dagqa.source.shelf import Location, Shelf
 from dagqa.source.tasks.running import TaskReader
 
@@ -45,7 +49,7 @@ def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, 
         dag.facts.complete &= module.finished
     facts.dags += [describe(dag, facts.path) for dag in dags]
     facts.effects += [*machine.effects, *(_heavy_imports(machine) if module.finished else ())]
-    facts.failures += machine.failures[:1]
+    facts.failures += [_explained(shelf, failure) for failure in machine.failures[:1]]
     source.uncalled += _uncalled(workshop, module) if module.finished else ()
 
     reader = TaskReader(machine, module)
@@ -57,6 +61,14 @@ def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, 
             source.scripts[text] = (shelf.relative(script), shelf.once(read_text, script))
     needed = map(shelf.relative, dependencies(importer, file, texts, folders))
     source.depends_on = tuple(sorted({*source.depends_on, *needed}))
+
+
+def _explained(shelf: Shelf, failure: Failure) -> Failure:
+    path = failure.trace[-1].path
+    if failure.kind == "syntax" and ".zip/" not in path and is_newer_python(Path(shelf.root), path):
+        here = f"Python 3.{sys.version_info.minor}"
+        return replace(failure, message=f"{failure.message} (dagqa runs on {here}, and this needs a later one)")
+    return failure
 
 
 def _found_dags(workshop: Workshop, module: Module) -> list[Dag]:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from dagqa.findings import Place
 # AIR003 and AIR304 see one file at a time what dagqa's own rules follow through helpers.
 _OPTIONS = ("check", "--isolated", "--no-cache", "--preview", "--exit-zero", "--output-format=json", "--select=AIR")
 _OURS = ("AIR003", "AIR304")
+_LATEST = "py314"
 _FILES_PER_CALL = 500
 
 
@@ -57,3 +59,18 @@ def airflow_hits(root: Path, paths: Sequence[str]) -> dict[str, list[RuffHit]]:
                 advice = found.fix.message if found.fix else None
                 hits.setdefault(place.path, []).append(RuffHit(found.code, found.message, advice, place))
     return hits
+
+
+def is_newer_python(root: Path, path: str) -> bool:
+    """Whether a file that this interpreter refuses is valid for a later one. ruff reports syntax errors always."""
+    if sys.version_info >= (3, 14):
+        return False
+    errors = [
+        [
+            found.message
+            for found in _ruff(root, [path], f"--target-version={target}")
+            if not (found.code or "").startswith("AIR")
+        ]
+        for target in (f"py3{sys.version_info.minor}", _LATEST)
+    ]
+    return bool(errors[0]) and not errors[1]

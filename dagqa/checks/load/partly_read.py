@@ -36,7 +36,10 @@ def partly_read(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for source in facts.source.values():
-        if source.stopped:
+        if source.stopped and source.crash:
+            message = f"dagqa's source reader crashed on this file: {source.crash}"
+            yield Fault(source.stopped, message, "report this as a bug in dagqa.", severity="error")
+        elif source.stopped:
             yield Fault(
                 source.stopped,
                 "This line runs too much code to follow, so the source was read no further.",

@@ -17,8 +17,9 @@ def _faults(facts: Facts, wanted: Callable[[str, bool], bool]) -> Iterator[Fault
         if file is None or file.failures:
             continue
         on_3 = (facts.airflow_version(path) or (2,))[0] >= 3
+        ours = {use.trace[-1].path for task in source.tasks for use in task.variables if "default_var" in use.keywords}
         for hit in source.ruff:
-            if wanted(hit.code, on_3):
+            if wanted(hit.code, on_3) and not (on_3 and "`default_var`" in hit.message and hit.place.path in ours):
                 advice = hit.advice or f"see `ruff rule {hit.code}`"
                 yield Fault(
                     hit.place,

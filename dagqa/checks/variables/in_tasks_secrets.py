@@ -26,6 +26,7 @@ _MASKED_WHOLE_IN_3 = (
     "oauth",
     "routing_key",
     "write_key",
+    "thumbprint",
 )
 _SECRET = re.compile(
     r"(?:^|_)(?:pwd?|pass|passw(?:or)?d|passcode|passphrase|pin|pat|secret|token|jwt|bearer|auth|creds?|credentials?|dsn"

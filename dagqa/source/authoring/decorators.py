@@ -130,7 +130,7 @@ class DagDecorator(Decorated):
 
     def applied(self, machine: Machine, options: Call, function: Any) -> Any:
         factory = DagDecorator(self.kind, options, function)
-        if not machine.recovering and not machine.task:
+        if not machine.muted and not machine.task:
             machine.workshop.factories.append(factory)
         return factory
 

@@ -250,7 +250,7 @@ def link(machine: Machine, before: Any, after: Any) -> None:
     firsts = [task for node in ups for task in node.leaves()]
     seconds = [task for node in downs for task in node.roots()]
     dag = next((task.dag for task in (*firsts, *seconds) if task.dag), None)
-    if dag is None or machine.task or machine.recovering:
+    if dag is None or machine.task or machine.muted:
         return machine.workshop.lose_track(machine)
     machine.spend(len(firsts) * len(seconds) // 4)
     if len(dag.facts.edges) + len(firsts) * len(seconds) > _MAX_EDGES:

@@ -112,7 +112,7 @@ class Workshop:
             if keyword in call.kwargs:
                 _fail_at_keyword(machine, call, keyword)
         dag = Dag(machine, DagFacts(_shown(dag_id), "", machine.trace, id_known=sure, complete=not call.open), call)
-        if not machine.recovering:
+        if not machine.muted:
             self.dags.append(dag)
         return dag
 
@@ -144,7 +144,7 @@ class Workshop:
         task.id_known = known
         if isinstance(subdag := call.kwargs.get("subdag"), Dag):
             subdag.nested = True
-        if machine.recovering:
+        if machine.muted:
             self.lose_track(machine)
             return task
         if group:

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.source.library import builtins, clock, containers, disk, strings
+from dagqa.source.library import builtins, clock, containers, disk, reflection, strings
 from dagqa.source.library.effects import note_effect
 from dagqa.source.library.registry import MODELS
 from dagqa.source.python.access import attribute, field_of
@@ -14,7 +14,7 @@ from dagqa.source.python.values import MISSING, NO_MARKS, Call, Unknown, derived
 from dagqa.source.tasks.actions import note_action
 from dagqa.source.tasks.variables import note_logging, use_variable
 
-__all__ = ["builtins", "call_foreign", "call_method"]
+__all__ = ["builtins", "call_foreign", "call_method", "reflection"]  # Importing the two modules registers their models.
 
 # What these give depends only on what they are given, so it varies when that does.
 _PURE = re.compile(
@@ -30,7 +30,7 @@ def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = 
         return result
     if machine.task is None:
         note_effect(machine, name, call, receiver)
-    elif not machine.recovering:
+    elif not machine.muted:
         note_action(machine, name, call, receiver)
         note_logging(machine, name, call)
     result = MODELS[name](machine, call) if name in MODELS else MISSING

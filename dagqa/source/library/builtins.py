@@ -8,10 +8,9 @@ from typing import Any
 
 from dagqa.source.library import containers
 from dagqa.source.library.registry import MODELS, models
-from dagqa.source.python.access import attribute, blur, elements, is_key
-from dagqa.source.python.machine import Machine, Raised
-from dagqa.source.python.modules import import_module
-from dagqa.source.python.objects import Class, Function, Instance, Partial, Super, invoke
+from dagqa.source.python.access import blur, elements, is_key
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.objects import invoke
 from dagqa.source.python.operators import REFUSALS, formatted
 from dagqa.source.python.values import (
     CONTAINERS,
@@ -19,7 +18,6 @@ from dagqa.source.python.values import (
     MISSING,
     SCALARS,
     Call,
-    Entries,
     Thing,
     Unknown,
     from_text,
@@ -30,8 +28,6 @@ from dagqa.source.python.values import (
     text_of,
     truth,
 )
-
-_TYPES = {f"builtins.{kind.__name__}": kind for kind in (str, int, float, bool, list, tuple, dict, set, bytes)}
 
 
 def _listed(machine: Machine, value: Any) -> Any:
@@ -186,77 +182,6 @@ def _cast(machine: Machine, call: Call) -> Any:
     return call.get(1)
 
 
-@models("builtins", "isinstance")
-def _is_instance(machine: Machine, call: Call) -> Any:
-    value, kinds = call.get(0), call.get(1)
-    answers = {_is_of(value, kind) for kind in (kinds if isinstance(kinds, tuple) else (kinds,))}
-    return True if True in answers else Unknown() if None in answers else False
-
-
-def _is_of(value: Any, kind: Any) -> bool | None:
-    if isinstance(kind, Class) and isinstance(value, (Instance, *SCALARS, *CONTAINERS)):
-        return isinstance(value, Instance) and kind in value.cls.lineage
-    builtin = _TYPES.get(kind.name) if isinstance(kind, Unknown) else None
-    # A tuple or a set of unknown members is kept as a vague list.
-    if builtin and isinstance(value, SCALARS + CONTAINERS) and not (is_vague(value) and isinstance(value, list)):
-        return isinstance(value, builtin)
-    return None
-
-
-@models("builtins", "getattr")
-def _getattr(machine: Machine, call: Call) -> Any:
-    owner, name = call.get(0), call.get(1)
-    return (
-        attribute(machine, owner, name) if isinstance(name, str) and isinstance(owner, Thing | Unknown) else Unknown()
-    )
-
-
-@models("builtins", "setattr")
-def _setattr(machine: Machine, call: Call) -> Any:
-    owner, name = call.get(0), call.get(1)
-    if isinstance(owner, Thing) and isinstance(name, str):
-        owner.assign(machine, name, call.get(2))
-    else:
-        machine.frame.scope.module.scope.names.vague = True
-        release(call.args)
-        blur(owner.names if isinstance(owner, Instance) else None)
-
-
-@models("builtins", "globals")
-def _globals(machine: Machine, call: Call) -> Entries:
-    return machine.frame.scope.module.scope.names
-
-
-@models("builtins", "locals vars")
-def _locals(machine: Machine, call: Call) -> Any:
-    return Unknown() if call.args else machine.frame.scope.names
-
-
-@models("builtins", "exec eval")
-def _execute(machine: Machine, call: Call) -> Any:
-    machine.frame.scope.module.scope.names.vague = True
-    machine.workshop.lose_track(machine)
-    return Unknown()
-
-
-@models("builtins", "super")
-def _super(machine: Machine, call: Call) -> Any:
-    frame = machine.frame
-    return Super(frame.subject, frame.owner) if isinstance(frame.subject, Instance) and frame.owner else Unknown()
-
-
-@models("functools", "partial")
-def _partial(machine: Machine, call: Call) -> Any:
-    return Partial(call.args.pop(0), call) if call.args else MISSING
-
-
-@models("builtins", "staticmethod")
-def _static(machine: Machine, call: Call) -> Any:
-    if isinstance(function := call.get(0), Function):
-        function.kind = "staticmethod"
-    return function
-
-
 @models("copy", "copy deepcopy")
 def _copy(machine: Machine, call: Call) -> Any:
     def deep(value: Any) -> Any:
@@ -279,20 +204,6 @@ def _field(machine: Machine, call: Call) -> Any:
 @models("random", "shuffle")
 def _shuffle(machine: Machine, call: Call) -> None:
     blur(call.get(0))
-
-
-@models("importlib", "import_module")
-def _import(machine: Machine, call: Call) -> Any:
-    name = call.get(0, "name")
-    return import_module(machine, name) if isinstance(name, str) and name[:1].isalpha() else Unknown()
-
-
-@models("os", "_exit")
-@models("sys", "exit")
-@models("builtins", "exit quit")
-def _exit(machine: Machine, call: Call) -> Any:
-    machine.fail("SystemExit", text_of(call.get(0, default="")) if is_plain(call.args) else "")
-    raise Raised("SystemExit")
 
 
 @models("google.cloud.bigquery", "LoadJobConfig job.LoadJobConfig")

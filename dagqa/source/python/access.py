@@ -48,9 +48,8 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
 
 def is_key(value: Any) -> bool:
     """Whether looking it up gives the answer that Python would."""
-    if isinstance(value, tuple):
-        return all(map(is_key, value))
-    return isinstance(value, SCALARS) and not isinstance(value, slice)
+    members = value if isinstance(value, tuple) else (value,)
+    return all(isinstance(member, SCALARS) and not isinstance(member, slice) for member in members)
 
 
 def lookup(entries: dict[Any, Any], key: Any, default: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from dagqa.findings import Place
 from dagqa.source.library import call_method
 from dagqa.source.python.access import assign, attribute, blur, elements, is_key, item
-from dagqa.source.python.control import repeat
+from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine, Scope, handles
 from dagqa.source.python.objects import Function, invoke
 from dagqa.source.python.operators import formatted

@@ -71,7 +71,19 @@ class Scope:
 
 
 class Frame:
-    __slots__ = ("closure", "definition", "left", "line", "owner", "path", "returned", "scope", "subject", "yielded")
+    __slots__ = (
+        "closure",
+        "definition",
+        "jumps",
+        "left",
+        "line",
+        "owner",
+        "path",
+        "returned",
+        "scope",
+        "subject",
+        "yielded",
+    )
 
     def __init__(self, scope: Scope, line: int = 1) -> None:
         self.scope = scope
@@ -81,6 +93,8 @@ class Frame:
         self.line = line
         self.left: set[Flow] = set()
         """The ways in which it may have been left already."""
+        self.jumps: list[tuple[Flow, dict[str, Any]]] = []
+        """The names as they were on each path that left the current pass of a loop."""
         self.returned: list[Any] = []
         self.yielded: Items | None = None
         self.definition: ast.AST | None = None
@@ -106,8 +120,8 @@ class Machine:
         """How many undecided branches are around the current line."""
         self.guards = 0
         """How many `try` blocks are."""
-        self.recovering = 0
-        """How many `except` blocks are. They seldom run, so nothing in them is reported."""
+        self.muted = 0
+        """Above 0 in code that is run only for its values, such as an `except` block. Nothing in it is reported."""
         self.passes = 1
         """How often the loops of known length run the current line."""
         self.loop_branches: int | None = None
@@ -128,7 +142,7 @@ class Machine:
         """Start on the code of a task, whatever state the last reading ended in."""
         self.task, self.steps, self.frames, self.passes, self.loop_branches = task, steps, [], 1, None
         self._next_look = steps
-        self.branches = self.guards = self.recovering = self.open_loops = 0
+        self.branches = self.guards = self.muted = self.open_loops = 0
         self.new_region()
 
     def evaluate(self, node: ast.AST) -> Any:
@@ -204,7 +218,7 @@ class Machine:
         return tuple(Place(frame.path, frame.line) for frame in self.frames)
 
     def effect(self, kind: EffectKind, subject: str, minor: bool = False) -> None:
-        if self.task is None and not self.recovering:
+        if self.task is None and not self.muted:
             self.effects[Effect(kind, subject, self.trace, minor=minor)] = None
 
     def fail(self, error: str, message: str, subject: str | None = None) -> None:

@@ -87,7 +87,7 @@ def import_module(machine: Machine, name: str) -> Any:
     module = machine.importer.load(machine, name)
     if module:
         return module
-    if machine.task is None and not machine.recovering:
+    if machine.task is None and not machine.muted:
         machine.importer.foreign.setdefault(name.partition(".")[0], machine.trace)
     if missing := lacks(machine.importer.deployment.airflow_version, name):
         machine.fail("ModuleNotFoundError", f"No module named '{missing}'", missing)
@@ -97,7 +97,7 @@ def import_module(machine: Machine, name: str) -> Any:
 def _bind(machine: Machine, name: str, value: Any) -> None:
     names = machine.frame.scope.names
     # The fallback of a failed import stands for the same thing, or for nothing.
-    if not (machine.recovering and name in names):
+    if not (machine.muted and name in names):
         names[name] = value
 
 

@@ -67,6 +67,10 @@ class Function(Thing):
             return reduce(join, frame.returned) if frame.returned else Unknown()
         return Managed(frame.yielded[0]) if self.kind == "contextmanager" and frame.yielded else frame.yielded
 
+    def release(self) -> None:
+        if any(isinstance(line, ast.Global) for line in ast.iter_child_nodes(self.node)):
+            self.closure.module.scope.names.vague = True
+
     def _bind(self, machine: Machine, call: Call, names: Entries) -> None:
         names.update(zip(self.positional, call.args, strict=False))
         rest: dict[str, Any] = {}

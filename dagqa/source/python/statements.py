@@ -13,6 +13,7 @@ from dagqa.source.python.values import Call, Entries, Items, Unknown, is_plain, 
 
 # Decorators from outside the project that leave a function doing what it did. Any other may make a task of it.
 _KINDS = re.compile(r"(?:\w+\.)+(?:cached_|abstract)?(property|staticmethod|classmethod|contextmanager)")
+_MAY_CHANGE = re.compile(r"(?!builtins|logging|structlog|pprint|json|yaml|airflow)\w[\w.]*\(\)$")
 _CACHES = re.compile(r"functools\.(?:lru_)?cache\b|cachetools\.")
 _TRANSPARENT = re.compile(
     r"(?:functools|typing|typing_extensions|abc|tenacity|backoff|retry|retrying|ratelimit|cachetools|deprecated)\."
@@ -22,7 +23,12 @@ _TRANSPARENT = re.compile(
 
 @handles(ast.Expr)
 def _expression(machine: Machine, node: ast.Expr) -> None:
-    machine.evaluate(node.value)
+    result = machine.evaluate(node.value)
+    # A foreign function that is called for no result may be there to change the dict that it is given.
+    if isinstance(result, Unknown) and isinstance(node.value, ast.Call) and _MAY_CHANGE.match(result.name):
+        for argument in node.value.args:
+            if isinstance(argument, ast.Name) and isinstance(given := machine.evaluate(argument), Entries):
+                blur(given)
 
 
 @handles(ast.Assign)

@@ -24,7 +24,7 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
     key = given if isinstance(given := call.get(0, "key"), str) else None
     writes = method in ("set", "update", "delete")
     machine.effect("variable-write" if writes else "variable-read", key or f"Variable.{method}")
-    if machine.task and not machine.recovering and method != "delete":
+    if machine.task and not machine.muted and method != "delete":
         has_default = method == "setdefault" or call.get(1, "default", "default_var", default=MISSING) is not MISSING
         use = VariableUse(
             writes,

@@ -1,0 +1,174 @@
+"""Loops: followed pass by pass when that can be done, and otherwise once for an unknown element."""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dagqa.source.python.access import assign, elements
+from dagqa.source.python.control import Block, either, merge, nothing
+from dagqa.source.python.machine import Flow, Machine, handles
+from dagqa.source.python.values import Unknown, derived_marks, is_vague, release, truth
+
+# Loops are followed pass by pass up to these counts, with those of the loops around them multiplied in.
+_PASSES_AT_PARSE = 50_000
+_PASSES_IN_TASK = 12
+_PASSES_WITH_CUTS = 100
+_SETTLED_NESTING = 3
+_WHILE_PASSES = 2_000
+_HEAVY_PASSES = 10_000_000
+
+
+def _land(machine: Machine, *flows: Flow) -> None:
+    """Join the paths that jumped to this point."""
+    frame = machine.frame
+    if frame.jumps:
+        machine.spend(len(frame.jumps))
+        merge(frame.scope.names, [names for flow, names in frame.jumps if flow in flows])
+        frame.jumps[:] = [jump for jump in frame.jumps if jump[0] not in flows]
+
+
+def _maybe_pass(machine: Machine, body: Block) -> None:
+    either(machine, [body, nothing])
+    _land(machine, Flow.CONTINUE, Flow.BREAK)
+
+
+def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], runs_out: bool = True) -> Flow | None:
+    """Run a loop's body for each element, or once for an unknown one. `runs_out` is false when it may stop early."""
+    known = elements(machine, iterable)
+    frame, passes, region, left = machine.frame, machine.passes, machine.region, machine.frame.left
+    jumps, top = frame.jumps, machine.loop_branches
+    frame.left, frame.jumps = set(), []
+    machine.passes *= _length(known)
+    if runs_out and passes < _HEAVY_PASSES <= machine.passes and not machine.branches:
+        machine.effect("computation", f"a loop of {machine.passes:,} passes")
+    too_long = machine.passes > (_PASSES_IN_TASK if machine.task else _PASSES_AT_PARSE)
+    flow = None
+    try:
+        if isinstance(known, Unknown) or too_long or (is_vague(known) and machine.task):
+            release(known)
+            element = Unknown("", derived_marks(iterable))
+            _summarise(machine, partial(body, element), counted=too_long and not isinstance(known, Unknown))
+        elif is_vague(known):
+            for element in list(known):
+                _maybe_pass(machine, partial(body, element))
+            _summarise(machine, partial(body, Unknown()), counted=False)
+        else:
+            machine.loop_branches = machine.branches if len(known) > 2 else top
+            flow = _unroll(machine, list(known), body)
+        _land(machine, Flow.BREAK)
+    finally:
+        inner = frame.left
+        machine.passes, machine.loop_branches, frame.jumps = passes, top, jumps
+        frame.left = left | (inner & {Flow.RETURN})
+    if flow is Flow.RETURN and Flow.BREAK in inner:
+        frame.left.add(Flow.RETURN)
+    elif Flow.RETURN not in inner:
+        machine.region = region
+    # CONTINUE stands for a loop that may have been left by `break`, so that its `else` may not run.
+    return Flow.CONTINUE if Flow.BREAK in inner and flow is not Flow.BREAK else flow
+
+
+def _length(known: Any) -> int:
+    if isinstance(known, range):
+        return max(1, (known.stop - known.start) // known.step)
+    return 1 if isinstance(known, Unknown) else max(1, len(known))
+
+
+def _unroll(machine: Machine, known: list[Any], body: Callable[[Any], Flow | None]) -> Flow | None:
+    region, left = machine.region, machine.frame.left
+    cuts = machine.cuts
+    for element in known:
+        machine.spend(1)
+        if (machine.cuts > cuts and len(known) > _PASSES_WITH_CUTS) or machine.is_tired:
+            release(known)
+            _summarise(machine, partial(body, Unknown()), counted=True)
+            break
+        flow = body(element)
+        if flow in (Flow.BREAK, Flow.RETURN):
+            if Flow.CONTINUE not in left:
+                return flow
+            left.add(flow)
+        _land(machine, Flow.CONTINUE)
+        left.discard(Flow.CONTINUE)
+        if not left:
+            machine.region = region
+    return None
+
+
+def _summarise(machine: Machine, body: Block, counted: bool) -> None:
+    outer = machine.loop_branches
+    machine.loop_branches = machine.branches + 1
+    machine.open_loops += 1
+    if counted:
+        machine.cuts += 1
+        machine.workshop.lose_track(machine)
+    try:
+        reads = len(machine.task.variables) if machine.task else 0
+        _maybe_pass(machine, body)
+        # A second pass tells a Variable that is fetched again from one that is kept.
+        if machine.task and len(machine.task.variables) > reads and machine.frame.left <= {Flow.CONTINUE}:
+            _maybe_pass(machine, body)
+        elif machine.task is None and machine.open_loops <= _SETTLED_NESTING:
+            _settle(machine, body)
+    finally:
+        machine.loop_branches = outer
+        machine.open_loops -= 1
+
+
+def _settle(machine: Machine, body: Block) -> None:
+    """Later passes start from other values. Repeat the body, reporting nothing, until no more become unknown."""
+    names = machine.frame.scope.names
+    machine.muted += 1
+    try:
+        known = None
+        while known != (known := sum(not isinstance(value, Unknown) for value in names.values())):
+            _maybe_pass(machine, body)
+    finally:
+        machine.muted -= 1
+
+
+def _finish(machine: Machine, flow: Flow | None, orelse: list[ast.stmt]) -> Flow | None:
+    if flow is Flow.CONTINUE:
+        return either(machine, [partial(machine.run, orelse), nothing]) if orelse else None
+    return None if flow is Flow.BREAK else flow or machine.run(orelse)
+
+
+@handles(ast.For, ast.AsyncFor)
+def _for(machine: Machine, node: ast.For) -> Flow | None:
+    def body(element: Any) -> Flow | None:
+        assign(machine, node.target, element)
+        return machine.run(node.body)
+
+    iterable = machine.evaluate(node.iter)
+    machine.frame.line = node.lineno
+    huge = isinstance(iterable, range | list) and _length(iterable) * machine.passes >= _HEAVY_PASSES
+    runs_out = huge and not any(isinstance(inner, ast.Break | ast.Return | ast.Yield) for inner in ast.walk(node))
+    return _finish(machine, repeat(machine, iterable, body, runs_out), node.orelse)
+
+
+@handles(ast.While)
+def _while(machine: Machine, node: ast.While) -> Flow | None:
+    ended = False
+
+    def body(_: Any = None) -> Flow | None:
+        return machine.run(node.body)
+
+    def known_pass(_: Any) -> Flow | None:
+        nonlocal ended
+        decided = None if machine.frame.left else truth(machine.evaluate(node.test))
+        ended = decided is not None
+        return body() if decided else Flow.BREAK
+
+    if machine.task is None:
+        passes, machine.passes = machine.passes, 1
+        flow = repeat(machine, range(_WHILE_PASSES // passes + 1), known_pass)
+        machine.passes = passes
+        if flow is Flow.RETURN or (ended and flow is Flow.BREAK):
+            return _finish(machine, flow if flow is Flow.RETURN else Flow.CONTINUE, node.orelse)
+    else:
+        machine.evaluate(node.test)
+    # A loop that sleeps is polling, and is meant to look again.
+    polls = any(getattr(inner, "attr", getattr(inner, "id", "")) == "sleep" for inner in ast.walk(node))
+    repeat(machine, Unknown(), (lambda _: either(machine, [body, nothing])) if polls else body)
+    return _finish(machine, Flow.CONTINUE, node.orelse)
