@@ -1,0 +1,53 @@
+"""Prints each benchmark as a row of a Markdown table. Exits with 1 when dagqa misses a goal."""
+
+import argparse
+import compileall
+import sys
+import tempfile
+from pathlib import Path
+
+import dagqa
+from benchmarks.alone import INTERFACES, SCALE
+from benchmarks.comparisons import comparisons, write_data
+from benchmarks.timing import run, side_by_side
+
+
+def compare(folder: Path, wanted: str, repeats: int) -> bool:
+    print("| Work | dagqa | Against | Peer | Times faster | Goal |\n|---|---|---|---|---|---|")
+    met = True
+    for work, ours, peers, slow in comparisons(folder):
+        if wanted in work:
+            if "records" in work:
+                write_data(folder)
+            figures, *others = side_by_side([ours, *(command for _, command, _ in peers)], 1 if slow else repeats)
+            for (name, _, goal), other in zip(peers, others, strict=True):
+                ratio = other.seconds / figures.seconds
+                met &= ratio >= goal
+                mark = "" if ratio >= goal else ", missed"
+                print(f"| {work} | {figures} | {name} | {other} | {ratio:.2f} | {goal:.3g}{mark} |", flush=True)
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="?", choices=["peers", "interfaces", "scale"], default="peers")
+    parser.add_argument("-k", default="", metavar="TEXT", help="only the rows whose name holds this text")
+    parser.add_argument("--repeats", type=int, default=7, help="timed rounds, of which the median is taken")
+    options = parser.parse_args()
+    compileall.compile_dir(Path(dagqa.__file__).parent, quiet=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        if options.table == "peers":
+            return 0 if compare(folder, options.k, options.repeats) else 1
+        print("| Work | dagqa |\n|---|---|")
+        for number, (work, prepare) in enumerate((SCALE if options.table == "scale" else INTERFACES).items()):
+            if options.k in work:
+                command = prepare(folder / str(number))
+                once = options.table == "scale"
+                figures = run(command, sample=True) if once else side_by_side([command], options.repeats)[0]
+                print(f"| {work} | {figures} |", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,68 @@
+"""dagqa against the best peer for each kind of work."""
+
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import projects, records
+from benchmarks.timing import Command
+
+PEERS = Path(__file__).with_name("peers")
+PYTEST = [sys.executable, "-m", "pytest", "-q"]
+DAGQA = [sys.executable, "-m", "dagqa"]
+WITHOUT_DAGQA = ["-p", "no:dagqa", "-p", "no:dagqa-fixtures"]
+LOAD_TIME = "rerun,data"
+IN_A_BOX = ["pytest-airflow-in-a-box==0.13.1", "pytest-timeout"]
+
+
+class Comparison(NamedTuple):
+    work: str
+    ours: Command
+    peers: list[tuple[str, Command, float]]
+    """Each with how many times faster dagqa must be."""
+    slow: bool = False
+
+
+def comparisons(folder: Path) -> Iterator[Comparison]:
+    small, large = projects.varied(folder / "small", 10), projects.varied(folder / "large", 300)
+    box = _in_a_box(folder / "box")
+    checks = [*PYTEST, "--dagqa", f"--dagqa-ignore={LOAD_TIME}"]
+
+    def bare(root: Path, goal: float) -> tuple[str, Command, float]:
+        return "a bare DagBag test", Command([*PYTEST, *WITHOUT_DAGQA, "peer"], root), goal
+
+    def boxed(root: Path) -> tuple[str, Command, float]:
+        command = Command([*PYTEST, *WITHOUT_DAGQA, "--dag-folder=dags", "--airflow-smoke"], root, box)
+        return "pytest-airflow-in-a-box", command, 2
+
+    uncached = [*checks, "--dagqa-no-cache"]
+    yield Comparison("Load-time checks, 10 files", Command(uncached, small), [bare(small, 2), boxed(small)])
+    yield Comparison("Load-time checks, 300 files", Command(uncached, large), [bare(large, 1.25), boxed(large)])
+    yield Comparison("300 files, nothing changed", Command(checks, large), [bare(large, 3)])
+    yield Comparison("Lint of one file of 300", Command([*DAGQA, "lint", "dags/dag_7.py"], large), [bare(large, 12)])
+    twice = ("migration and dag.test() twice", Command([sys.executable, PEERS / "dag_test.py"], small), 5)
+    yield Comparison("Every check, 10 DAGs", Command([*PYTEST, "--dagqa", "--dagqa-no-cache"], small), [twice], True)
+    plain = projects.write(folder / "plain", {"tests/test_nothing.py": "def test_sum():\n    assert 1 + 1 == 2"})
+    alone = ("pytest without the plugin", Command([*PYTEST, *WITHOUT_DAGQA, "tests"], plain), 1 / 1.03)
+    yield Comparison("pytest without --dagqa", Command([*PYTEST, "tests"], plain), [alone])
+    data, suite = plain / "records.json", plain / "suite.json"
+    validate = Command([*DAGQA, "data", data, "--suite", suite], plain, status=1)
+    asset = Command([sys.executable, PEERS / "gx_json_asset.py", data, suite], plain, status=1)
+    yield Comparison("A million JSON records", validate, [("Great Expectations' JSON asset", asset, 6)], True)
+
+
+def write_data(folder: Path) -> None:
+    records.write_records(folder / "plain" / "records.json", 1_000_000)
+    records.write_suite(folder / "plain" / "suite.json")
+
+
+def _in_a_box(target: Path) -> dict[str, str]:
+    """Installed aside, so that it shares this Airflow but is no plugin of the other runs."""
+    uv = Path(sysconfig.get_path("scripts"), "uv")
+    installer = [uv, "pip"] if uv.exists() else [sys.executable, "-m", "pip"]
+    compiled = ["--compile-bytecode", "--python", sys.executable] if uv.exists() else []
+    subprocess.run([*installer, "install", "-q", "--no-deps", *compiled, "--target", target, *IN_A_BOX], check=True)
+    return {"PYTHONPATH": f"{target}:dags"}

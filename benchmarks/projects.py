@@ -1,0 +1,148 @@
+"""Generated Airflow projects of several shapes. The same size always gives the same project."""
+
+import random
+from pathlib import Path
+
+IMPORTS = """
+import json
+from datetime import datetime, timedelta
+from pathlib import Path
+
+try:
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.providers.standard.operators.python import PythonOperator
+    from airflow.sdk import DAG, TaskGroup, chain, task
+except ImportError:
+    from airflow import DAG
+    from airflow.decorators import task
+    from airflow.models.baseoperator import chain
+    from airflow.operators.bash import BashOperator
+    from airflow.operators.empty import EmptyOperator
+    from airflow.operators.python import PythonOperator
+    from airflow.utils.task_group import TaskGroup
+
+from common import DEFAULT_ARGS, save
+"""
+COMMON = """
+from datetime import timedelta
+from pathlib import Path
+
+DEFAULT_ARGS = {"owner": "data", "retries": 1, "retry_delay": timedelta(minutes=5)}
+
+
+def save(name, day, rows):
+    folder = Path("out", name)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{day}.csv").write_text("".join(f"{row}\\n" for row in rows))
+"""
+SCHEDULES = ["@daily", "0 6 * * *", "30 2 * * 1-5", "@hourly", "0 0 1 * *"]
+BARE_TEST = """
+import sys
+from pathlib import Path
+
+try:
+    from airflow.dag_processing.dagbag import DagBag
+except ImportError:
+    from airflow.models import DagBag
+
+
+def test_dags_load():
+    folder = Path(__file__).parents[1] / "dags"
+    sys.path.append(str(folder))
+    bag = DagBag(folder)
+    assert bag.dags and not bag.import_errors
+"""
+
+
+def taskflow(name: str, tasks: int) -> str:
+    return f"""
+    @task
+    def extract():
+        return list(range(50))
+
+    @task
+    def transform(rows, factor):
+        return [row * factor for row in rows]
+
+    @task
+    def load(rows, target, ds=None):
+        save(target, ds, rows)
+
+    rows = extract()
+    for step in range({tasks - 3}):
+        rows = transform.override(task_id=f"transform_{{step}}")(rows, 2)
+    load(rows, "{name}/a") >> load(rows, "{name}/b")
+"""
+
+
+def operators(name: str, tasks: int) -> str:
+    middle = "".join(
+        f"""        PythonOperator(task_id="part_{part}", python_callable=save, """
+        f"""op_args=["{name}/{part}", "{{{{ ds }}}}", [{part}]]),\n"""
+        for part in range(tasks - 3)
+    )
+    return f"""
+    start = EmptyOperator(task_id="start")
+    parts = [\n{middle}    ]
+    announce = BashOperator(task_id="announce", bash_command="echo {name} {{{{ ds_nodash }}}}")
+    start >> parts >> announce >> EmptyOperator(task_id="end")
+"""
+
+
+def groups(name: str, tasks: int) -> str:
+    return f"""
+    stages = []
+    for region in range({tasks // 2}):
+        with TaskGroup(f"region_{{region}}") as stage:
+            count = PythonOperator(task_id="count", python_callable=lambda ds: len(ds))
+            count >> PythonOperator(
+                task_id="save", python_callable=save, op_args=[f"{name}/{{region}}", "{{{{ ds }}}}", [count.output]]
+            )
+        stages.append(stage)
+    chain(*stages)
+"""
+
+
+def dag_file(name: str, body: str, schedule: str = "@daily") -> str:
+    arguments = f'schedule="{schedule}", start_date=datetime(2025, 1, 1), catchup=False, default_args=DEFAULT_ARGS'
+    return f'{IMPORTS}\nwith DAG("{name}", {arguments}):{body}'
+
+
+def write(root: Path, files: dict[str, str]) -> Path:
+    files = {
+        "dags/common.py": COMMON,
+        "peer/test_bare.py": BARE_TEST,
+        "pytest.ini": "[pytest]\ntestpaths = dags",
+        **files,
+    }
+    (root / ".git").mkdir(parents=True)
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def varied(root: Path, count: int) -> Path:
+    """One DAG a file, of 8 to 12 tasks, in three styles."""
+    chance = random.Random(count)
+    files = {}
+    for number in range(count):
+        name, shape = f"dag_{number}", (taskflow, operators, groups)[number % 3]
+        files[f"dags/{name}.py"] = dag_file(name, shape(name, chance.randint(8, 12)), chance.choice(SCHEDULES))
+    return write(root, files)
+
+
+def one_dag(root: Path, body: str) -> Path:
+    return write(root, {"dags/large.py": dag_file("large", f"\n    {body}\n")})
+
+
+def factory(root: Path, count: int) -> Path:
+    source = f"""{IMPORTS}
+for number in range({count}):
+    with DAG(f"made_{{number}}", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False):
+        EmptyOperator(task_id="start") >> PythonOperator(
+            task_id="save", python_callable=save, op_args=[str(number), "{{{{ ds }}}}", [number]]
+        )
+"""
+    return write(root, {"dags/factory.py": source})
