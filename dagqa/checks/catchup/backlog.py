@@ -11,11 +11,13 @@ from dagqa.checks.catchup.schedules import (
     schedule_of,
     start_of,
 )
-from dagqa.checks.reading import at_argument, at_default, value_of
+from dagqa.checks.load.failures import failures_of
+from dagqa.checks.reading import at_argument, at_default, extended, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.source.locate import keyword_line
 
 _HARMLESS_RUNS = 16
 _DAG_SETTINGS = ("schedule", "schedule_interval", "max_active_runs")
@@ -119,7 +121,7 @@ def dag_setting_in_default_args(facts: Facts) -> Iterator[Fault]:
 def catchup_not_boolean(facts: Facts) -> Iterator[Fault]:
     """`catchup` is text, such as "False".
 
-    Any text but the empty one counts as true, and Airflow then refuses to serialize the DAG. A value from the
+    Any text but the empty one counts as true, and Airflow refuses the DAG. A value from the
     environment or a file is text until it is converted.
 
     Bad:
@@ -144,10 +146,16 @@ def catchup_not_boolean(facts: Facts) -> Iterator[Fault]:
         EmptyOperator(task_id="expire")
     ```
     """
+    explained = set()
     for dag in facts.dags:
         if isinstance(text := value_of(dag.arguments, "catchup"), str):
+            explained.add(dag.path)
             message = f"`catchup` is the text {text!r}, not a boolean{', and counts as true' if text else ''}."
             yield Fault(at_argument(facts, dag, "catchup"), message, "pass True or False.", dag_id=dag.dag_id)
+    for failure in failures_of(facts, "catchup-type"):
+        if failure.trace[0].path not in explained:
+            at = extended(failure.trace, keyword_line(facts.project.root, failure.trace[-1], "catchup"))
+            yield Fault(at, "`catchup` is not a boolean, so Airflow refuses the DAG.", "pass True or False.")
 
 
 @rule("catchup", "warning")

@@ -11,7 +11,7 @@ from dagqa.facts.parsing import Failure, FileFacts
 
 Topic = Literal[
     "elsewhere", "value", "syntax", "package", "exit", "duplicate-task", "schedule", "params", "start-date",
-    "serialization", "other",
+    "catchup-type", "serialization", "other",
 ]  # fmt: skip
 
 _SCHEDULE_ERRORS = ("AirflowTimetableInvalid", "InvalidTimezone", "ZoneInfoNotFoundError", "UnknownTimeZoneError")
@@ -25,6 +25,7 @@ _BY_KIND: dict[str, Topic] = {
 _BY_MESSAGE: dict[Topic, re.Pattern[str]] = {
     "schedule": re.compile(r"is not a valid schedule|[Ii]nvalid time ?zone"),
     "params": re.compile(r"required params without default|Invalid input for param"),
+    "catchup-type": re.compile(r"'catchup' has an invalid type"),
     "start-date": re.compile(r"start_date is required|missing the start_date|doesn't have a start_date"),
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dagqa.checks.reading import at_argument, at_default, extended
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts
-from dagqa.findings import Fault, Trace
+from dagqa.findings import Fault, Severity, Trace
 from dagqa.rules import rule
 
 _SCHEDULING = ("start_date", "end_date")  # The catchup check says more about these.
@@ -16,12 +16,13 @@ _FIXES = {
 }
 
 
-@rule("top-level")
+@rule("top-level", "warning")
 def dag_changes_between_parses(facts: Facts) -> Iterator[Fault]:
     """A part of the DAG comes from the clock or from chance.
 
     Every parse then gives another DAG: Airflow stores it again each time, each task sees its own value, and a rerun
     uses today's date for an old run. dagqa finds this by parsing a second time with the clock moved on.
+    It is an error when ids, tasks or edges change, since runs in progress then lose their tasks.
 
     Bad:
     ```python
@@ -46,7 +47,8 @@ def dag_changes_between_parses(facts: Facts) -> Iterator[Fault]:
     for file in facts.files.values():
         if change := file.reshaping:
             message = f"Which DAGs, tasks or edges exist changes {_WITH[change.varies]}."
-            yield Fault(change.trace, message, "always make the same tasks, and let the run choose: branch or map.")
+            fix = "always make the same tasks, and let the run choose: branch or map."
+            yield Fault(change.trace, message, fix, severity="error")
         for dag in file.dags:
             yield from _faults(facts, dag)
 
@@ -59,7 +61,9 @@ def _faults(facts: Facts, dag: DagFacts) -> Iterator[Fault]:
             seen.add(at[-1])
             related = tuple(trace[-1:]) if at != trace else ()
             message = f"This makes `{name}` change {_WITH[argument.varies]}."
-            yield Fault(at, message, _FIXES[argument.varies], related, dag_id=dag.dag_id, task_id=task_id)
+            severity: Severity = "error" if name in ("dag_id", "task_id") else "warning"
+            fix = _FIXES[argument.varies]
+            yield Fault(at, message, fix, related, dag_id=dag.dag_id, task_id=task_id, severity=severity)
 
 
 def _varying(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, Argument, Trace, str | None]]:

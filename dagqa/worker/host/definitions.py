@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ else:
 
     _OPEN_BLOCKS = [DagContext._context_managed_dags, TaskGroupContext._previous_context_managed_task_groups]
 
-__all__ = ["DAG", "BaseOperator", "folders", "place", "registering", "validate"]
+__all__ = ["DAG", "BaseOperator", "folders", "place", "registering", "validate", "without_database"]
 
 
 def folders(deployment: Deployment) -> list[Patch]:
@@ -35,6 +36,20 @@ def folders(deployment: Deployment) -> list[Patch]:
         (settings, "AIRFLOW_HOME", home),
         (configuration, "AIRFLOW_HOME", home),
     ]
+
+
+@cache
+def without_database() -> list[Patch]:
+    """Airflow 2's own constructors query its database in two places. Both get the answer of an empty one."""
+    if AIRFLOW_3:
+        return []
+    from airflow import datasets
+    from airflow.operators.subdag import SubDagOperator
+
+    patches: list[Patch] = [(SubDagOperator, "_validate_pool", lambda *_: None)]
+    if hasattr(datasets, "expand_alias_to_datasets"):
+        patches.append((datasets, "expand_alias_to_datasets", lambda *_, **__: []))
+    return patches
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Serializing a DAG as the DAG processor does, with the project's plugins when it needs them."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,10 @@ def plugins_folder(deployment: Deployment) -> Path | None:
     return next((folder for folder in folders if folder.name == "plugins" and folder.is_dir()), None)
 
 
-def load_plugins(folder: Path) -> None:
+def load_plugins(folder: Path | None, examples: bool = False) -> None:
     """Register the project's timetables and macros. It cannot be undone, so the process must not be used again."""
-    settings.PLUGINS_FOLDER = str(folder)
+    settings.PLUGINS_FOLDER = str(folder or settings.PLUGINS_FOLDER)
+    os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = str(examples)
     for name in (
         ("airflow.plugins_manager", "airflow.sdk.plugins_manager") if AIRFLOW_3 else ("airflow.plugins_manager",)
     ):

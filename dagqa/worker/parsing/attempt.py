@@ -1,5 +1,7 @@
 """One watched parse."""
 
+import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,12 +51,13 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         stack.enter_context(serving(store))
         stack.enter_context(watching(watch))
         stack.enter_context(patched([*watch.inputs.patches(), *imports.patches()]))
-        began = time.perf_counter()
+        began, given_paths = time.perf_counter(), set(sys.path)
         with patched(recording.patches()), following(timeline), profiling(project) as profile:
             parsed = load(project, path)
             seconds = time.perf_counter() - began
             if imports.left_patches():
                 job.retire()
-        watch.inputs.folders.update(imports.searched_in_vain())
+        added_paths = (os.path.abspath(folder) for folder in set(sys.path) - given_paths)
+        watch.inputs.folders.update(imports.searched_in_vain(), added_paths)
         effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]
         yield Attempt(parsed, recording, effects, placeholders, timeline, imports, watch, seconds)

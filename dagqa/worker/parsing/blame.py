@@ -49,19 +49,23 @@ def _environment(job: Job, path: str, failure: Failure, first: Attempt) -> Cause
 
     def helps(names: list[str]) -> bool:
         with attempt(job, path, Timeline(job.project, first.timeline.start), dict.fromkeys(names, "1")) as again:
-            return not any(
-                (each.error, each.message) == (failure.error, failure.message) for each in again.parsed.failures
-            )
+            return not any(_same(failure, each) for each in again.parsed.failures)
 
     names = list(first.watch.inputs.unset)[-_MOST_PROBES:]
     if failure.error == "KeyError" and (name := failure.message.strip("'")) in first.watch.inputs.unset:
         return Cause("environment", (name,))
-    if failure.kind == "serialization" or not names or not helps(names):
+    if failure.dag_id or not names or not helps(names):
         return None
     for name in list(names):
         if len(names) > 1 and helps(fewer := [other for other in names if other != name]):
             names = fewer
     return Cause("environment", tuple(names))
+
+
+def _same(first: Failure, again: Failure) -> bool:
+    """A message may quote the value, so it counts only when it had quoted the missing one."""
+    lost_its_none = "None" in first.message and "None" not in again.message
+    return (first.error, first.trace) == (again.error, again.trace) and not lost_its_none
 
 
 def _named_placeholder(failure: Failure, first: Attempt) -> Cause | None:

@@ -12,7 +12,7 @@ from dagqa.facts.parsing import DagFacts, Failure, FileFacts
 from dagqa.worker import store
 from dagqa.worker.host import serializing
 from dagqa.worker.host.context import template_context
-from dagqa.worker.host.definitions import DAG, BaseOperator
+from dagqa.worker.host.definitions import DAG, BaseOperator, without_database
 from dagqa.worker.host.runs import scheduled_run
 from dagqa.worker.job import Job
 from dagqa.worker.parsing import libraries, variation
@@ -26,6 +26,7 @@ from dagqa.worker.parsing.timeline import Timeline
 def warm_up() -> None:
     """Airflow imports much on first use, so use it once here and not once in each worker."""
     store.redirections()
+    without_database()
     # A project's Airflow settings can break this; its own files will then show how.
     with contextlib.suppress(Exception):
         dag = DAG("warm_up", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
@@ -83,9 +84,11 @@ def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Fa
     failure = _serialize_and_render(first, dag, described)
     templates = (template for task in described.tasks for template in task.templates or ())
     may_need_plugins = failure or any(template.error and "macros" in template.text for template in templates)
-    if may_need_plugins and (folder := serializing.plugins_folder(job.project.deployment_of(described.path))):
+    examples = bool(failure and "airflow.example_dags." in failure.message)  # Airflow registers these by default.
+    folder = serializing.plugins_folder(job.project.deployment_of(described.path)) if may_need_plugins else None
+    if folder or examples:
         job.retire()
-        serializing.load_plugins(folder)
+        serializing.load_plugins(folder, examples)
         failure = _serialize_and_render(first, dag, described)
     return [failure] if failure else []
 

@@ -25,6 +25,7 @@ def surroundings(project: Project, deployment: Deployment, env: dict[str, str] |
     # Airflow appends its folders, so a DAG file named `email.py` hides nothing.
     paths = [*sys.path, *(str(path) for path in deployment.import_paths)]
     patches = [(sys, "path", paths), (SourceFileLoader, "get_code", get_code), *definitions.folders(deployment)]
+    patches += definitions.without_database()
     with (
         patched(patches),
         _environment(deployment, env or {}),
