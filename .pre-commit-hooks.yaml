@@ -10,7 +10,6 @@
     - jinja2
     - markupsafe
     - msgspec
-    - packaging
     - pathspec
     - python-dateutil
     - python-dotenv

@@ -12,6 +12,7 @@ settings.load_profile("dagqa")
 for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR"):
     os.environ.pop(name, None)
 
-# Some tests import Airflow into this process.
-os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="dagqa-tests-")
-atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
+scratch = tempfile.mkdtemp(prefix="dagqa-tests-")
+atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+os.environ["AIRFLOW_HOME"] = os.path.join(scratch, "airflow")  # Some tests import Airflow into this process.
+os.environ["DAGQA_CACHE_DIR"] = os.path.join(scratch, "cache")

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import parse_qsl, quote, quote_plus, unquote_plus
+from urllib.parse import parse_qsl, quote, quote_plus, unquote_plus, urlsplit
 
 import yaml
 
@@ -20,7 +20,6 @@ _PARAMETER = re.compile(r"(?<![^?&\s\"'<])([\w.%-]+)=([^&#\s\"'>\\]+)")
 _JSON_MEMBER = re.compile(r'"([^"\\]+)"(\s*:\s*)"((?:[^"\\]|\\.)+)"')
 _XML_ELEMENT = re.compile(r"<((?:\w+:)?(\w+))>([^<]+)</\1>")
 _FORM_PART = re.compile(r'(name="([^"]+)"\r\n\r\n)([^\r]+)')
-_USER_INFO = re.compile(r"(?<=://)[^/@\s]+@")
 # Whoever knows such an address may post to it.
 _WEBHOOK = re.compile(r"(hooks\.slack\.com/\w+/|/webhooks?(?:b2)?/|/bot(?=\d+:))[^\s\"'?]{16,}")
 _UNKEPT_HEADERS = {"date", "content-length", "set-cookie", "www-authenticate"}
@@ -45,7 +44,11 @@ class Scrubber:
         return self._masker.mask(_WEBHOOK.sub(rf"\1{HIDDEN}", text))
 
     def url(self, url: str) -> str:
-        return self.text(_USER_INFO.sub("", url, count=1))
+        """The host stays, even when the whole address is a secret."""
+        parts = urlsplit(url)
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        hidden = self.text(origin + url.partition(parts.netloc)[2])
+        return hidden if hidden.startswith(origin) else f"{origin}/{hidden}"
 
     def body(self, body: bytes) -> str | bytes:
         try:

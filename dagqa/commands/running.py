@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dagqa import engine
 from dagqa.commands.arguments import add_shared_options, options_from
-from dagqa.commands.targets import choose, choose_for_hook, nothing_affected
+from dagqa.commands.targets import choose, choose_for_hook, nothing_affected, require_dags_in
 from dagqa.errors import UsageError
 from dagqa.options import Options
 from dagqa.project import Project
@@ -45,9 +45,8 @@ def _results(arguments: Namespace, mode: Mode) -> Results:
     if project is None or files == frozenset():
         return nothing_affected(mode)
     results = results_of(project, options_from(vars(arguments), files), mode)
-    named = arguments.paths and not (arguments.changed or arguments.changed_since)
-    if named and not (results.files or results.findings):
-        raise UsageError(f"No DAG was found in {', '.join(map(str, arguments.paths))}.")
+    if not (arguments.changed or arguments.changed_since):
+        require_dags_in(arguments.paths, results)
     if results.findings and project.root != Path.cwd():
         results.notes.append(f"Paths are from {os.path.relpath(project.root)}.")
     return results

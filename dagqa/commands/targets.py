@@ -56,8 +56,14 @@ def choose_for_hook(start: Path, changed: Sequence[Path]) -> tuple[Project | Non
     return project, affected_by(project, [*changed, *staged_removals(root)])
 
 
+def require_dags_in(paths: Sequence[Path], results: Results) -> None:
+    """Paths that were named in order to be checked must not pass because they turned out to hold no DAG."""
+    if paths and not (results.files or results.findings):
+        raise UsageError(f"No DAG was found in {', '.join(map(str, paths))}.")
+
+
 def nothing_affected(mode: Mode) -> Results:
-    return Results(passed=True, mode=mode, notes=["No DAG is named or affected, so none was checked."])
+    return Results(passed=True, mode=mode, notes=["No DAG file is named, or affected by the changes."])
 
 
 def _start_for(paths: Sequence[Path], start: Path) -> Path:
@@ -67,9 +73,12 @@ def _start_for(paths: Sequence[Path], start: Path) -> Path:
     common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths])).resolve()
     root = load_settings(start)[0]
     theirs, _, their_file = load_settings(common)
-    if common.is_relative_to(root):
-        return theirs if their_file and theirs.is_relative_to(root) else start
-    return theirs.parent if theirs.name == "dags" and not their_file else theirs
+    is_a_project = their_file is not None or (theirs / ".git").exists()
+    if common.is_relative_to(root) and root not in (Path.home(), root.parent):
+        return theirs if is_a_project and theirs.is_relative_to(root) else start
+    if is_a_project or theirs != common:
+        return theirs
+    return next((folder.parent for folder in (common, *common.parents) if folder.name == "dags"), common)
 
 
 def files_under(project: Project, paths: Sequence[Path]) -> frozenset[str]:

@@ -48,10 +48,9 @@ class _Gate:
         if self.mode == "check" and "data" in selected_checks(self.rules):
             notes += unverified_contracts(self.facts)
         coverage = Coverage(self.facts, self.collector.crashes)
-        for rule in sorted(
-            (rule for rule in self.rules if rule in last), key=lambda rule: rule is upkeep.unused_ignore
-        ):
-            self.collector.run([rule], self._review(coverage, with_unused=rule is upkeep.unused_ignore))
+        self.collector.run([r for r in last if r in self.rules and r is not upkeep.unused_ignore], self._review(None))
+        if upkeep.unused_ignore in self.rules and self.mode == "check":
+            self.collector.run([upkeep.unused_ignore], self._review(coverage))
 
         masker = Masker(self.project)
         found = sorted(masker.mask(self.collector.findings), key=_in_reading_order)
@@ -97,7 +96,7 @@ class _Gate:
 
     def _add_outcomes(self, results: Results, coverage: Coverage, masker: Masker) -> None:
         files = self.facts.files
-        listed = {path for path in self.scope.files if path in files and (files[path].dags or files[path].failures)}
+        listed = {path for path in self.scope.files if self.scope.is_dag_file(path)}
         # A helper module gets items only for a finding that no DAG file answers for.
         helpers = {(path, f.check) for f in results.findings if f.paths.isdisjoint(listed) for path in f.paths}
         selected = selected_checks(self.rules)
@@ -125,18 +124,20 @@ class _Gate:
         # A file that was not looked at in this run may hold one.
         if self.facts.dags or not files or not self.project.files.keys() <= files.keys():
             return
+        if self.mode == "lint" and any(map(self.scope.is_dag_file, files)):
+            return
         folders = ", ".join(str(deployment.dags) for deployment in self.project.deployments)
         lines = [f"No DAG was found in {folders} (files read: {len(files)}). Set `dags` if they are elsewhere."]
         lines += [f"{file.path} does not load." for file in files.values() if file.failures][:10]
         lines += [f"{finding.path}:{finding.line}: {finding.message} Fix: {finding.fix}" for finding in findings[:10]]
         raise UsageError("\n".join(lines))
 
-    def _review(self, coverage: Coverage, with_unused: bool) -> upkeep.Review:
+    def _review(self, coverage: Coverage | None) -> upkeep.Review:
         sources = [self.facts.source[path] for path in self.scope.files if path in self.facts.source]
         paths = {*self.scope.files, *(path for source in sources for path in source.depends_on)}
         comments = [comment for path in sorted(paths) for comment in self.ignores.comments(path)]
         names = {*CHECKS, *(rule.name for rule in self.every_rule)}
-        unused = self._unused(comments, coverage) if with_unused and self.mode == "check" else []
+        unused = self._unused(comments, coverage) if coverage else []
         return upkeep.Review(**vars(self.facts), names=names, comments=comments, unused=unused)
 
     def _unused(self, comments: list[Comment], coverage: Coverage) -> list[Comment | tuple[str, str]]:

@@ -31,16 +31,19 @@ class Coverage:
         if file is None:
             return "The file was not read."
         if self._facts.installed_airflow is None:
-            return _gap_in_source(file, check)
+            stopped = self._facts.source[path].stopped if path in self._facts.source else None
+            return f"The source was read only as far as {stopped}." if stopped else _gap_in_source(file, check)
         if not file.observed:
             return "Airflow did not load the file."
         if any(failure.dag_id is None for failure in file.failures) or (file.failures and not file.dags):
             return "The file does not load."
+        if not file.dags:
+            return "The file yields no DAG."
         if check == "load" and file.failures:
             return f"{file.failures[0].dag_id} does not load."
         if check in ("rerun", "data"):
             gaps = {dag.dag_id: gap for dag in file.dags if (gap := self._gap_in_run(path, dag.dag_id, check))}
-            return _joined(gaps, named=len(file.dags) > 1) if file.dags else "The file yields no DAG."
+            return _joined(gaps, named=len(file.dags) > 1)
         return None
 
     def dag_results(self, path: str) -> list[DagResult]:
@@ -81,7 +84,7 @@ class Coverage:
 def _gap_in_source(file: FileFacts, check: str) -> str | None:
     if file.failures and check != "load":
         return "The file does not load."
-    unsure = check in ("cycles", "catchup") and not (file.dags and all(dag.complete for dag in file.dags))
+    unsure = not file.dags or (check in ("cycles", "catchup") and not all(dag.complete for dag in file.dags))
     return NEEDS_A_RUN if check in BEYOND_LINT or unsure else None
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
+from dagqa.discovery import contents
 from dagqa.facts import Facts
 from dagqa.findings import Finding
 from dagqa.judging.outcomes import Coverage
@@ -22,6 +23,14 @@ class Scope:
     def has(self, path: str, check: str) -> bool:
         return path in self.files and (self._items is None or (path, check) in self._items)
 
+    def is_dag_file(self, path: str) -> bool:
+        """False for a helper. A file that is meant to build DAGs, and was seen to build none, is one."""
+        file = self._facts.files.get(path)
+        if file is None or file.dags or file.failures:
+            return file is not None
+        content = b"" if path in self._users else contents.read(self._facts.project.root / path)
+        return contents.builds_dags(content) or b"globals()" in content
+
     def owners(self, paths: Iterable[str]) -> set[str]:
         """The DAG files among `paths`, or else those that depend on them."""
         paths = set(paths)
@@ -37,7 +46,7 @@ class Scope:
         if not (self._facts.project.root / path).exists():
             return True
         users = (self._known & {path}) | self._users.get(path, set()) or self._known
-        relevant = [user for user in users if self._matters(user)]
+        relevant = [user for user in users if user not in self._facts.files or self.is_dag_file(user)]
         if not all(self.has(user, check) for user in relevant):
             return False
         if self._facts.installed_airflow is None:  # It would see again what it saw before.
@@ -45,10 +54,6 @@ class Scope:
         # What running tasks shows, such as an oversized XCom, is also reported under `practices`.
         needed = (check, "rerun") if check == "practices" else (check,)
         return not any(coverage.gap(user, each) for user in relevant for each in needed)
-
-    def _matters(self, path: str) -> bool:
-        file = self._facts.files.get(path)
-        return file is None or bool(file.dags or file.failures)
 
     @cached_property
     def _users(self) -> dict[str, set[str]]:

@@ -36,7 +36,8 @@ class Request:
         paths = list(dict.fromkeys(path for path, _ in self._arguments.values()))
         tests = [path for path in paths if self._is_test(path)]
         since = config.option.dagqa_changed_since if follow_changes else None
-        self.project, files = choose(self._start, [path for path in paths if path not in tests], since=since)
+        self.dag_paths = [path for path in paths if path not in tests]
+        self.project, files = choose(self._start, self.dag_paths, since)
         if tests and since is None:
             among_tests = files_under(self.project, tests)
             # Naming only tests does not narrow the DAGs, unless the flag merely came from `addopts`.

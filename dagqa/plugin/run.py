@@ -7,7 +7,7 @@ from functools import cached_property
 
 import pytest
 
-from dagqa.commands.targets import nothing_affected
+from dagqa.commands.targets import nothing_affected, require_dags_in
 from dagqa.engine import Engine
 from dagqa.facts import Facts
 from dagqa.findings import Finding
@@ -48,7 +48,10 @@ class LocalRun(Collecting):
 
     @cached_property
     def inspected(self) -> Answers:
-        return self.judged(None)
+        answers = self.judged(None)
+        if not self.config.option.dagqa_changed_since:
+            require_dags_in(self.request.dag_paths, answers.results)
+        return answers
 
     def dag_paths(self) -> set[str]:
         if not self.facts.files:

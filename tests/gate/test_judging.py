@@ -205,3 +205,9 @@ def test_a_failure_that_every_rule_leaves_to_another_still_fails(tmp_path):
     files = {"dags/a.py": FileFacts("dags/a.py", True, failures=[cycle_unseen])}
     results = judge(Facts(project, files, {"dags/a.py": SourceFacts("dags/a.py")}, (3, 0)), Options())
     assert (results.passed, statuses(results, "load")) == (False, {"dags/a.py": "failed"})
+
+
+def test_a_factory_that_lint_cannot_see_into_is_neither_passed_nor_an_error(tmp_path):
+    results = lint(tmp_path, {"dags/a.py": "from company.airflow import build_dags\nbuild_dags(globals())"})
+    assert results.passed
+    assert {outcome.status for outcome in results.files[0].checks.values()} == {"not-verified"}
