@@ -37,7 +37,7 @@ def report(label, call, times):
         call()
         taken.append(time.perf_counter() - start)
     with open("figures", "a") as figures:
-        print(f"{label:12} median {statistics.median(taken) * 1000:7.1f} ms, best {min(taken) * 1000:7.1f}", file=figures)
+        print(f"{label:12} {statistics.median(taken) * 1000:7.1f} ms, best {min(taken) * 1000:7.1f}", file=figures)
 """
 OURS = """
 def test_speed(run_dag, run_task):

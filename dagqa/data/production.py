@@ -48,13 +48,13 @@ def validate(
     name, file = (
         (os.fspath(source), Path(source)) if isinstance(source, str | os.PathLike) else ("records", _json(source))
     )
-    dataset = Validator(contract or _terms(terms, suite), Path(root)).validate(name, file)
+    dataset = Validator(contract or terms_from(terms, suite), Path(root)).validate(name, file)
     if not dataset.passed:
         raise DataError("\n".join(map(str, problems(dataset))), dataset)
     return dataset
 
 
-def _terms(given: dict[str, Any], suite: str | os.PathLike[str] | None) -> Terms:
+def terms_from(given: dict[str, Any], suite: str | os.PathLike[str] | None) -> Terms:
     from dagqa.data.columns import nearest
 
     for key in given:

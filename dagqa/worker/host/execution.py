@@ -82,6 +82,14 @@ class DagRun(ABC):
         """One try through Airflow's own runner, with its callbacks. A deferral's trigger is awaited in line."""
 
     @abstractmethod
+    def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
+        """Have an instance succeed with these XComs, without running it."""
+
+    @abstractmethod
+    def expand(self, task_id: str) -> int:
+        """Make a mapped task's instances from what was supplied, and count them."""
+
+    @abstractmethod
     def give_up(self, attempt: Try, error: BaseException) -> Ending:
         """Fail the instance without running it further."""
 

@@ -15,6 +15,7 @@ class Log(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._events: deque[Any] = deque(maxlen=_KEPT)
+        self._unended = ""
         for logger in logging.root.manager.loggerDict.values():
             if isinstance(logger, logging.Logger) and logger.name.startswith("airflow"):
                 logger.handlers.clear()
@@ -31,17 +32,19 @@ class Log(logging.Handler):
 
     def write(self, text: str) -> int:
         """Lets it stand for `sys.stdout`, which Airflow sends to the task's log too."""
-        if text.strip():
-            self._events.append(text.rstrip("\n"))
+        *lines, self._unended = (self._unended + text).split("\n")
+        self._events.extend(filter(str.strip, lines))
         return len(text)
 
     def take(self) -> list[str]:
         """The messages since the last call."""
+        self.write("\n")
         events = [self._events.popleft() for _ in range(len(self._events))]
         return [message for message in map(_message, events) if not message.startswith("::")]
 
     def clear(self) -> None:
         self._events.clear()
+        self._unended = ""
 
     def _keep(self, logger: Any, method: str, event: dict[str, Any]) -> Any:
         import structlog

@@ -102,6 +102,7 @@ class Lab:
         watch: bool = False,
         intervene: Intervention | None = None,
         stop_when_blocked: bool = True,
+        keep_xcoms: bool = False,
     ) -> Run:
         """Run `spec`, or clear it and run it again, with the clock set to `at`."""
         self.clock.set(at)
@@ -128,7 +129,7 @@ class Lab:
                 reasons.blocked(self.dag_id, culprit.instance if culprit else None, obstacle) if obstacle else None
             )
             states = dag_run.states()
-            xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch else {}
+            xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch or keep_xcoms else {}
         self.periods.append((at.timestamp(), time.time()))
         self.stubbed |= {instance.task_id for instance in dag_run.past.triggered.values()}
         return Run(spec, self.checkpoint(), tries, states, xcoms, stopped)

@@ -45,7 +45,7 @@ class Run:
     tries: list[TryRecord]
     states: dict[Instance, str | None]
     xcoms: dict[Instance, dict[str, Any]]
-    """Kept for a watched run only."""
+    """Kept for a watched run, or when asked for."""
     stopped: str | None
     """Why the run proves nothing: something was blocked, or the DAG could not start."""
 

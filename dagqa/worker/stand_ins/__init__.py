@@ -70,8 +70,7 @@ def _replay(lab: "Lab", name: str, stack: ExitStack) -> None:
         replay.rewind()
         yield
 
-    recording = Recording([*lab.project.settings.volatile, *lab.settings.volatile])
-    replay = Replay(recording.read(lab.project.root, name, lab.dag_id), lab.dag_id, lab.listener.block, note)
+    replay = Replay(Recording.of(lab.project, lab.dag_id, name), lab.dag_id, lab.listener.block, note)
     stack.enter_context(replay.intercepting())
     lab.holders.append(replay)
     lab.preparations.append(from_the_start)

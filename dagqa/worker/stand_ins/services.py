@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from dagqa.project import Project
-from dagqa.sandbox.state.holders import Holder
+from dagqa.sandbox.state.holders import Holder, Rows, State
 from dagqa.worker.clock import Clock
 from dagqa.worker.store import Store
 
@@ -42,6 +42,9 @@ class Service(Holder):
 
     def redirect(self, environment: MutableMapping[str, str]) -> None:
         """Point clients that use no Connection at this service."""
+
+    def tables(self, captured: Any) -> Iterator[tuple[tuple[str, str], Rows]]:
+        return iter(())
 
     @abstractmethod
     def close(self) -> None: ...
@@ -76,6 +79,12 @@ def open_services(site: Site) -> Iterator[list[Service]]:
             services.append(Buckets(site, settings.s3))
             stack.callback(services[-1].close)
         yield services
+
+
+def tables_in(state: State) -> dict[tuple[str, str], Rows]:
+    """By database and name."""
+    served = ((holder, captured) for holder, captured in state.captures if isinstance(holder, Service))
+    return {key: rows for service, captured in served for key, rows in service.tables(captured)}
 
 
 def start_server(

@@ -1,14 +1,13 @@
 """Tasks that return a given value in place of doing their work."""
 
 import copy
-import difflib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import Any
 
 from dagqa.config.stand_ins import Stub
-from dagqa.errors import UsageError
+from dagqa.errors import UsageError, did_you_mean
 from dagqa.worker.host.execution import operator_class
 from dagqa.worker.patching import Patch, patched
 
@@ -23,7 +22,7 @@ def choose_stubs(dag: Any, own: Mapping[str, Stub], shared: Mapping[str, Stub]) 
     for key in own:
         if not any(_keys_for(task, [key]) for task in dag.tasks):
             names = [name for task in dag.tasks for name in (task.task_id, operator_class(task).__name__)]
-            hint = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(key, names, 1))
+            hint = did_you_mean(key, names)
             raise UsageError(f"The stub {key} names no task or operator class of {dag.dag_id}.{hint}")
     return {
         task.task_id: stubs[keys[0]]

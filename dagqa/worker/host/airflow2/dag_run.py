@@ -13,6 +13,7 @@ from airflow.models.base import Base
 from airflow.models.dag import DAG
 from airflow.models.dagrun import DagRun as RunRow
 from airflow.models.tasklog import LogTemplate
+from airflow.models.taskmap import TaskMap
 from airflow.models.taskreschedule import TaskReschedule
 from airflow.models.xcom import XCom
 from airflow.utils.state import State
@@ -89,6 +90,23 @@ class DatabaseRun(DagRun):
             break
         state = row.state if row.state != State.RUNNING else State.FAILED
         return self._end(attempt, Ending(str(state), error, self._next_poke(attempt.instance)))
+
+    def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
+        task, session, run_id = self.dag.task_dict[instance.task_id], self._session, self.past.spec.run_id
+        if instance.map_index >= 0:
+            self._of(airflow.models.TaskInstance, Instance(instance.task_id)).delete()
+        row = session.merge(airflow.models.TaskInstance(task, run_id=run_id, map_index=instance.map_index))
+        row.state = State.SUCCESS
+        for key, value in xcoms.items():
+            XCom.set(key, value, dag_id=task.dag_id, run_id=run_id, session=session, **instance._asdict())
+        if isinstance(returned := xcoms.get("return_value"), list | tuple | dict):
+            session.merge(TaskMap.from_task_instance_xcom(row, returned))
+        session.commit()
+
+    def expand(self, task_id: str) -> int:
+        self.dag.task_dict[task_id].expand_mapped_task(self.past.spec.run_id, session=self._session)
+        self._session.commit()
+        return sum(instance.task_id == task_id and instance.map_index >= 0 for instance in self.states())
 
     def give_up(self, attempt: Try, error: BaseException) -> Ending:
         return self._end(attempt, Ending("failed", error))

@@ -18,6 +18,7 @@ from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor
 from dagqa.worker.host.execution import FAILED, DagRun, Ending, History, Instance, Past, Try, Unknown, await_event
 from dagqa.worker.host.version import VERSION
+from dagqa.worker.host.xcoms import as_stored
 
 _log = structlog.get_logger(logger_name="task")
 
@@ -49,6 +50,19 @@ class SupervisedRun(DagRun):
             ending, message = self._resume(attempt, message)
         self._endings[instance] = ending.state
         return ending._replace(error=supervisor.unknown or ending.error)
+
+    def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
+        task_id, index = instance
+        self.past.xcoms.setdefault(task_id, {})[index] = {key: as_stored(value) for key, value in xcoms.items()}
+        self._scheduler.states[task_id].pop(-1, None)
+        self._scheduler.states[task_id][index] = "success"
+        if isinstance(returned := xcoms.get("return_value"), list | tuple | dict):
+            self._supervisor.lengths[task_id] = len(returned)
+
+    def expand(self, task_id: str) -> int:
+        count = mapping.instance_count(self.dag.task_dict[task_id], self._scheduler.returned_length) or 0
+        self._scheduler.states[task_id] = dict.fromkeys(range(count))
+        return count
 
     def give_up(self, attempt: Try, error: BaseException) -> Ending:
         self._endings[attempt.instance] = "failed"

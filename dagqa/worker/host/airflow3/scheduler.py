@@ -22,7 +22,10 @@ class Scheduler:
         self.tasks: dict[str, Any] = dag.task_dict
         self.states = supervisor.states
         """Final states only: None until an instance has ended. An unexpanded task has the one index -1."""
-        self.states.update({task_id: {-1: None} for task_id in self.tasks})
+        for task_id, task in self.tasks.items():
+            # A task that is mapped over literal values is expanded when the run is made.
+            count = mapping.instance_count(task, lambda _: None) if task.get_needs_expansion() else None
+            self.states[task_id] = dict.fromkeys(range(count) if count else [-1])
         for group in dag.task_group.get_task_group_dict().values():
             if type(group).__module__.startswith("airflow.") and type(group).__name__ not in _KNOWN_GROUPS:
                 raise Unknown(f"has a {type(group).__name__}, which dagqa cannot schedule")
@@ -62,7 +65,7 @@ class Scheduler:
         states = self.states[task.task_id]
         if states == {-1: None} and task.get_needs_expansion():
             decision = self._decide(task, -1)
-            count = mapping.instance_count(task, self._returned_length) if decision == "run" else None
+            count = mapping.instance_count(task, self.returned_length) if decision == "run" else None
             if not count:
                 unexpandable: Decision = "upstream_failed" if count is None else "skipped"
                 yield Instance(task.task_id), unexpandable if decision == "run" else decision
@@ -135,7 +138,7 @@ class Scheduler:
                     return True
         return False
 
-    def _returned_length(self, task: Any) -> int | None:
+    def returned_length(self, task: Any) -> int | None:
         if not task.is_mapped:
             return None if task.get_needs_expansion() else self.supervisor.lengths.get(task.task_id)
         if None in self.states[task.task_id].values():

@@ -2,9 +2,9 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +15,9 @@ from vcr.record_mode import RecordMode
 from vcr.serialize import deserialize
 from vcr.serializers import yamlserializer
 
+from dagqa.config.settings import Settings
 from dagqa.errors import UsageError
+from dagqa.project import Project
 from dagqa.sandbox.state.holders import Holder, Versions
 from dagqa.worker.running.listening import is_local
 from dagqa.worker.stand_ins.http.matching import Asked, nearest
@@ -25,24 +27,25 @@ Response = dict[str, Any]
 
 
 class Recording:
-    def __init__(self, volatile: Collection[str]) -> None:
-        self.volatile = volatile
+    def __init__(self, settings: Settings, dag_id: str) -> None:
+        self.volatile = [*settings.volatile, *settings.of_dag(dag_id).volatile]
         self.origins: set[str] = set()
         self._responses: dict[object, list[Response]] = defaultdict(list)
         self._requests: list[Asked] = []
         self._patterns: list[Asked] = []
 
-    def read(self, root: Path, name: str, dag_id: str) -> "Recording":
+    @classmethod
+    def of(cls, project: Project, dag_id: str, name: str) -> "Recording":
+        recording = cls(project.settings, dag_id)
         try:
-            requests, responses, *_ = deserialize((root / name).read_text(encoding="utf-8-sig"), yamlserializer)
-            for request, response in zip(requests, responses, strict=True):
-                self.add(Asked.of(request, self.volatile), decode_response(response))
+            for request, response in _exchanges((project.root / name).read_text(encoding="utf-8-sig")):
+                recording.add(Asked.of(request, recording.volatile), response)
         except FileNotFoundError:
             raise UsageError(f"The recording {name} does not exist. Make it with `dagqa record {dag_id}`.") from None
         except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
             why = " ".join(f"{type(error).__name__}: {error}".split())
             raise UsageError(f"{name} is not a vcrpy recording ({why}). Run `dagqa record {dag_id}`.") from None
-        return self
+        return recording
 
     def add(self, asked: Asked, response: Response) -> None:
         if asked.key not in self._responses:
@@ -58,6 +61,12 @@ class Recording:
 
     def hint(self, asked: Asked) -> str:
         return nearest(self._requests, asked).contrast(asked) if self._requests else "It is empty."
+
+
+@lru_cache(8)
+def _exchanges(text: str) -> list[tuple[Any, Response]]:
+    requests, responses, *_ = deserialize(text, yamlserializer)
+    return list(zip(requests, map(decode_response, responses), strict=True))
 
 
 class Replay(Holder):

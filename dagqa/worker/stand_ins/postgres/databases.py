@@ -15,7 +15,7 @@ from sqlalchemy.pool import Pool
 
 from dagqa.errors import UsageError
 from dagqa.sandbox.state.databases import quoted
-from dagqa.sandbox.state.holders import Version, Versions
+from dagqa.sandbox.state.holders import Rows, Version, Versions
 from dagqa.worker.stand_ins.postgres.server import HOST, USER, Server, query
 from dagqa.worker.stand_ins.postgres.snapshots import Snapshot
 from dagqa.worker.stand_ins.services import Fields, Service, Site
@@ -99,6 +99,10 @@ class Databases(Service):
 
     def initial(self, name: str) -> Version:
         return self._seeded[name.removeprefix(PREFIX)].version
+
+    def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
+        for database, snapshot in captured.items():
+            yield from (((database, part.partition(" ")[2]), rows) for part, rows in snapshot.version.read().items())
 
     def _database_of(self, conn_id: str) -> str:
         return self._settings[conn_id].database or conn_id

@@ -38,7 +38,7 @@ class Buckets(Service):
         environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "TMPDIR"))}
         environment |= site.clock.follower_environment(self._folder, str(self._folder)) if site.clock else {}
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            self._url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             command = [sys.executable, "-BP", "-m", f"{__package__}.server", str(listener.fileno()), str(self._folder)]
             silent = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
             self._server = start_server(command, environment, "KILL", pass_fds=[listener.fileno()], **silent)
@@ -47,14 +47,14 @@ class Buckets(Service):
         if conn_id not in self._connections and own.get("conn_type") not in ("aws", "s3"):
             return None
         own_s3 = own["extra"].get("service_config", {}).get("s3", {})  # It may name a default bucket.
-        extra = {"region_name": _REGION, "service_config": {"s3": own_s3 | {"endpoint_url": self._url}}}
+        extra = {"region_name": _REGION, "service_config": {"s3": own_s3 | {"endpoint_url": self.url}}}
         return {"conn_type": "aws", "login": _KEY, "password": _KEY, "extra": extra}
 
     def redirect(self, environment: MutableMapping[str, str]) -> None:
         for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"):
             environment.pop(name, None)
         environment.update(
-            AWS_ENDPOINT_URL_S3=self._url,
+            AWS_ENDPOINT_URL_S3=self.url,
             AWS_ACCESS_KEY_ID=_KEY,
             AWS_SECRET_ACCESS_KEY=_KEY,
             AWS_DEFAULT_REGION=_REGION,

@@ -14,7 +14,7 @@ from dagqa.worker.stand_ins.s3.ledger import SCHEME, Entry, Ledger
 
 class Application:
     def __init__(self, folder: Path) -> None:
-        from moto.core import DEFAULT_ACCOUNT_ID
+        from moto.core.models import DEFAULT_ACCOUNT_ID
         from moto.moto_server.werkzeug_app import create_backend_app
         from moto.s3.models import s3_backends
 

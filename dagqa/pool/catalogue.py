@@ -1,0 +1,70 @@
+"""Finds a DAG by its id, loading no more files than that takes."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from dagqa.errors import UsageError, did_you_mean
+from dagqa.facts.parsing import DagFacts, FileFacts
+from dagqa.pool import Pool
+from dagqa.pool.jobs import observe
+from dagqa.source import read_project
+
+
+class UnknownDag(UsageError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Catalogue:
+    """The source suggests where a DAG is, and a sandboxed load of that file confirms it."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.files: dict[str, FileFacts] = {}
+        """Those that have been loaded."""
+
+    def start(self) -> None:
+        """Have the workers' interpreter import Airflow while the caller does something else."""
+        background = ThreadPoolExecutor(1)
+        background.submit(self._pool.interpreter.call, "dagqa.worker.parsing:warm_up")
+        background.shutdown(wait=False)
+
+    def find(self, dag_id: str) -> DagFacts:
+        likely = self._by_source.get(dag_id, [])
+        found = self._load(likely, dag_id) or self._load(self._pool.project.files, dag_id)
+        if len(found) > 1:
+            raise UsageError(f"{dag_id} is defined in both {found[0].path} and {found[1].path}.")
+        if found:
+            return found[0]
+        if failure := self._failure(likely):
+            raise UsageError(failure)
+        known = [dag.dag_id for file in self.files.values() for dag in file.dags]
+        raise UnknownDag(f"There is no DAG {dag_id}.{did_you_mean(dag_id, known)} {self._failure(self.files)}".strip())
+
+    def ids(self) -> list[str]:
+        """A file that does not load is an error, since a loop over the others would pass without it."""
+        dags = self._load(self._pool.project.files)
+        if failure := self._failure(self.files):
+            raise UsageError(failure)
+        return sorted({dag.dag_id for dag in dags})
+
+    @cached_property
+    def _by_source(self) -> dict[str, list[str]]:
+        paths: dict[str, list[str]] = {}
+        for path, file in read_project(self._pool.project, self._pool.project.files)[0].items():
+            for dag_id in {dag.dag_id for dag in file.dags}:
+                paths.setdefault(dag_id, []).append(path)
+        return paths
+
+    def _load(self, paths: Iterable[str], dag_id: str | None = None) -> list[DagFacts]:
+        if missing := [path for path in paths if path not in self.files]:
+            self.files.update(zip(missing, observe(self._pool, missing, lambda: None), strict=True))
+        return [dag for path in paths for dag in self.files[path].dags if dag_id in (None, dag.dag_id)]
+
+    def _failure(self, paths: Iterable[str]) -> str:
+        for path in paths:
+            for failure in self.files[path].failures:
+                what = f"{failure.error}: {failure.message}".removeprefix(": ")
+                return f"{path} does not load ({failure.trace[-1]}): {what}"
+        return ""

@@ -1,0 +1,196 @@
+"""Parses and runs in the test's own process, where its mocks, debugger and coverage apply."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from airflow.exceptions import AirflowSkipException
+
+from dagqa.errors import UsageError, did_you_mean
+from dagqa.project import Project
+from dagqa.sandbox.state.holders import Rows, State
+from dagqa.worker.host.database import detached_database
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin
+from dagqa.worker.host.runner import start_run
+from dagqa.worker.host.xcoms import as_received
+from dagqa.worker.parsing.frames import project_trace
+from dagqa.worker.parsing.importing import load
+from dagqa.worker.parsing.surroundings import surroundings
+from dagqa.worker.patching import Patch, patched
+from dagqa.worker.running import reasons
+from dagqa.worker.running.listening import Obstacle, is_local
+from dagqa.worker.running.warming import warm_up
+from dagqa.worker.stand_ins.services import ServedStore, Service, Site, open_services, tables_in
+from dagqa.worker.stand_ins.stubs import Action, replacing
+from dagqa.worker.store import serving
+from dagqa.worker.testing.choosing import chosen_run
+from dagqa.worker.testing.patches import adopt_patches
+from dagqa.worker.testing.scene import Scene
+
+
+@dataclass
+class Tried:
+    ending: Ending
+    xcoms: dict[str, Any]
+    variables: dict[str, str]
+    files: dict[str, Path]
+    tables: dict[tuple[str, str], Rows]
+    stopped: str | None
+
+
+class Host:
+    def __init__(self, project: Project, site: Site, lifetime: contextlib.ExitStack) -> None:
+        self._project = project
+        self._site = site
+        self._lifetime = lifetime
+        self._services: list[Service] | None = None
+        self._seeded = State(())
+        self._obstacle: Obstacle | None = None
+        self._missing: Obstacle | None = None
+        with _borrowed_process():
+            warm_up(())
+
+    def dag(self, scene: Scene) -> Any:
+        """For looking at, so a Variable that is not supplied gets a placeholder, as in the `load` check."""
+        with self._parsed(scene, ServedStore(placeholders=True)) as dag:
+            return dag
+
+    def run_task(self, scene: Scene, instance: Instance, xcoms: Mapping[str, Any], act: Action | None = None) -> Tried:
+        """One try. With `act`, that is called with the rendered operator, which does not run."""
+        self._obstacle = self._missing = None
+        services, folder = self._fresh_services(), Path.cwd()
+        store = ServedStore(services=services, on_missing=self._note_missing)
+        with self._parsed(scene, store) as dag, contextlib.chdir(folder), self._replaying(scene):
+            _check_names(dag, [instance.task_id, *xcoms])
+            adopt_patches(self._project.root / scene.path)
+            history: History = {}
+            past = begin(history, chosen_run(dag, scene.settings(self._project.settings)), datetime.now(UTC))
+            with replacing(dag, {instance.task_id: act} if act else {}, render=True):
+                dag_run = start_run(dag, past, history)
+                _supply(dag_run, instance, xcoms)
+                ending = dag_run.execute(Try(instance, 1, 0))
+            pushed = {key: as_received(value) for key, value in dag_run.xcoms(instance).items()}
+        if isinstance(ending.error, Unknown):
+            self._block(str(ending.error))
+        obstacle = self._obstacle or (self._missing if ending.error else None)
+        state = State.of(services)
+        files = {name: file for holder, captured in state.captures for name, file in holder.written(captured)}
+        stopped = reasons.blocked(scene.dag_id, instance, obstacle) if obstacle else None
+        return Tried(ending, pushed, dict(store.variables), files, tables_in(state), stopped)
+
+    @contextlib.contextmanager
+    def _parsed(self, scene: Scene, store: ServedStore) -> Iterator[Any]:
+        deployment = self._project.deployment_of(scene.path)
+        store.variables = {**deployment.variables, **scene.variables}
+        store.connections = {**deployment.connections, **scene.connections}
+        with (
+            _borrowed_process(),
+            surroundings(self._project, deployment, dict(scene.env)),
+            serving(store),
+            patched(self._guards()),
+        ):
+            for name in scene.overridden_names():
+                os.environ.pop(name, None)
+            for service in store.services:
+                service.redirect(os.environ)
+            result = load(self._project, scene.path)
+            dag = next((dag for dag in result.dags if dag.dag_id == scene.dag_id), None)
+            if dag is None:
+                raise next(iter(result.errors), UsageError(f"{scene.path} does not give the DAG {scene.dag_id} here."))
+            dag.resolve_template_files()
+            yield dag
+
+    def _fresh_services(self) -> list[Service]:
+        if self._services is None:
+            self._services = self._lifetime.enter_context(open_services(self._site))
+            self._seeded = State.of(self._services)
+        self._seeded.restore()
+        return self._services
+
+    def _replaying(self, scene: Scene) -> contextlib.AbstractContextManager[None]:
+        name = self._project.settings.of_dag(scene.dag_id).http
+        if not name:
+            return contextlib.nullcontext()
+        from dagqa.worker.stand_ins.http.replay import Recording, Replay
+
+        return Replay(Recording.of(self._project, scene.dag_id, name), scene.dag_id, self._block).intercepting()
+
+    def _guards(self) -> Iterator[Patch]:
+        look_up, connect = socket.getaddrinfo, socket.socket.connect
+
+        def refuse_remote(host: Any) -> None:
+            name = os.fsdecode(host or "localhost")
+            if not is_local(name):
+                raise self._block(f"tried to reach {name}", "Patch the call, or record it with `dagqa record`.")
+
+        def look_up_local(host: Any, *arguments: Any, **options: Any) -> Any:
+            refuse_remote(host)
+            return look_up(host, *arguments, **options)
+
+        def connect_local(handle: socket.socket, address: Any) -> None:
+            refuse_remote(address[0] if isinstance(address, tuple) else None)
+            connect(handle, address)
+
+        yield socket, "getaddrinfo", look_up_local
+        yield socket.socket, "connect", connect_local
+
+    def _block(self, what: str, remedy: str = "") -> Unknown:
+        self._obstacle = self._obstacle or Obstacle(what, remedy, project_trace(self._project, sys._getframe()))
+        return Unknown(what)
+
+    def _note_missing(self, kind: str, key: str) -> None:
+        self._missing = replace(reasons.missing(kind, key), trace=project_trace(self._project, sys._getframe()))
+
+
+def noting_fields(fields: dict[str, Any]) -> Action:
+    def note(operator: Any, context: Any) -> None:
+        fields.update({name: getattr(operator, name) for name in operator.template_fields})
+        raise AirflowSkipException  # A task that others are mapped over may not return nothing.
+
+    return note
+
+
+def _check_names(dag: Any, task_ids: Iterable[str]) -> None:
+    for task_id in task_ids:
+        if task_id not in dag.task_dict:
+            raise UsageError(f"{dag.dag_id} has no task {task_id}.{did_you_mean(task_id, dag.task_ids)}")
+
+
+def _supply(dag_run: DagRun, instance: Instance, xcoms: Mapping[str, Any]) -> None:
+    tasks = dag_run.dag.task_dict
+    for task_id, value in xcoms.items():
+        task = tasks[task_id]
+        is_mapped = task.get_needs_expansion()
+        if is_mapped and not isinstance(value, list):
+            raise UsageError(f"{task_id} is mapped, so give its XComs as a list with one value for each instance.")
+        for index, returned in enumerate(value) if is_mapped else [(-1, value)]:
+            by_key = returned if getattr(task, "multiple_outputs", False) and isinstance(returned, Mapping) else {}
+            dag_run.supply(Instance(task_id, index), {**by_key, "return_value": returned})
+    if tasks[instance.task_id].get_needs_expansion():
+        count = dag_run.expand(instance.task_id)
+        if not 0 <= instance.map_index < count:
+            raise UsageError(
+                f"{instance.task_id} is mapped, and has {count} instances with these XComs. Choose one with map_index."
+            )
+    elif instance.map_index >= 0:
+        raise UsageError(f"{instance.task_id} is not mapped, so it takes no map_index.")
+
+
+@contextlib.contextmanager
+def _borrowed_process() -> Iterator[None]:
+    """Undo what Airflow's runner does to a process that it takes for its own."""
+    runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
+    supervisor = [(runner, "SUPERVISOR_COMMS", getattr(runner, "SUPERVISOR_COMMS", None))] if runner else []
+    on_termination = signal.getsignal(signal.SIGTERM)
+    try:
+        with detached_database(), patched(supervisor):
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)

@@ -1,0 +1,86 @@
+"""The jobs behind `run_dag` and `assert_idempotent`."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from dagqa.facts.runs import Proof
+from dagqa.worker.host.xcoms import as_received
+from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.running.lab import Lab
+from dagqa.worker.running.outputs import export
+from dagqa.worker.running.proving import prove_in
+from dagqa.worker.running.records import CannotRun, Run
+from dagqa.worker.running.scenarios import START_DELAY
+from dagqa.worker.stand_ins.services import tables_in
+from dagqa.worker.testing.choosing import chosen_run
+from dagqa.worker.testing.scene import Report, Scene
+
+
+def run_once(job: Job, scene: Scene) -> Report:
+    loaded = set(sys.modules)
+    lab = _staged(job, scene)
+    try:
+        with lab.opened():
+            with lab.dag() as dag:
+                spec = chosen_run(dag, lab.settings)
+            given = dict(lab.files.written(lab.files.capture()))
+            report = _report(lab, lab.run(spec, spec.run_after + START_DELAY, keep_xcoms=True), given)
+    except CannotRun as cannot:
+        report = Report(str(cannot))
+    report.imported = [name for name in sys.modules if name not in loaded]
+    return report
+
+
+def prove(job: Job, scene: Scene) -> Proof:
+    return prove_in(_staged(job, scene), ProofRequest(scene.path, scene.dag_id, explore=scene.explore))
+
+
+def _staged(job: Job, scene: Scene) -> Lab:
+    """The project is this worker's own copy, and the worker serves no other job."""
+    settings, deployment = job.project.settings, job.project.deployment_of(scene.path)
+    settings.dag[scene.dag_id] = scene.settings(settings)
+    settings.postgres = {name: each for name, each in settings.postgres.items() if name not in scene.connections}
+    deployment.variables.update(scene.variables)
+    deployment.connections.update(scene.connections)
+    deployment.env.update(scene.env)
+    for name in scene.overridden_names():
+        os.environ.pop(name, None)
+        deployment.env.pop(name, None)
+    for name, content in scene.files.items():
+        file = job.project.root / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    return Lab(job, scene.path, scene.dag_id)
+
+
+def _report(lab: Lab, run: Run, given: dict[str, Path]) -> Report:
+    report = Report(run.stopped, run.spec.label, variables=dict(lab.variables), stubbed=sorted(lab.stubbed))
+    for instance, state in run.states.items():
+        key = (instance.task_id, instance.map_index)
+        report.states[key] = state
+        report.xcoms[key] = {name: as_received(value) for name, value in run.xcoms[instance].items()}
+    for record in run.tries:
+        key = (record.instance.task_id, record.instance.map_index)
+        report.states[key] = report.states[key] or record.state  # A blocked run ends before it has noted that.
+        report.logs.setdefault(key, []).extend(record.log)
+        if record.state == "failed":
+            report.errors[key] = f"{record.error}{f' ({record.trace[-1]})' if record.trace else ''}"
+    report.files = dict(_written(lab, run, given))
+    for table, rows in tables_in(run.end.state).items():
+        with tempfile.TemporaryFile(dir=lab.job.workspace.private) as lines:
+            lines.writelines(json.dumps(row).encode() + b"\n" for row in rows.read())
+            lines.seek(0)
+            report.tables[table] = export(lab, lines)
+    return report
+
+
+def _written(lab: Lab, run: Run, given: dict[str, Path]) -> Iterator[tuple[str, str]]:
+    """Without the test's own input, unless a task changed it."""
+    for holder, captured in run.end.state.captures:
+        for name, copy in sorted(set(holder.written(captured)) - given.items()):
+            with copy.open("rb") as content:
+                yield name, export(lab, content)
