@@ -41,6 +41,7 @@ class Namespaces(Workspace):
         self._overlay.enter(aliases, copied=project.root)
         if not self._privileged and project.settings.sandbox == "auto":
             _yield_to_landlock_without_attributes(private)
+        os.utime(scratch)  # Copies up the folders above it now, so that no job seems to have changed them.
         self._supervisor = Supervisor(self, shares_machine=False)
         self._failures: int | None = None
 
@@ -58,7 +59,7 @@ class Namespaces(Workspace):
             self._failures = 0
 
     def changed(self) -> Iterator[str]:
-        return self._overlay.changed(skip=str(self.scratch))
+        return self._overlay.changed(skip=str(self.scratch.parent))
 
     def original(self, path: str) -> str:
         return self._overlay.original(path)

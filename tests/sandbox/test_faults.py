@@ -87,6 +87,8 @@ def lingering(front_end):
     """All of the run's processes, once the job has started both of its own."""
     try:
         family = psutil.Process(front_end.pid).children(recursive=True)
+        if any(each.name() == "sleep" and each.status() != psutil.STATUS_SLEEPING for each in family):
+            return None
         return family if {("sleep", "600"), ("sleep", "601")} <= {tuple(each.cmdline()) for each in family} else None
     except psutil.Error:
         return None

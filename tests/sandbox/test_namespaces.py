@@ -42,6 +42,12 @@ def test_without_a_supervisor_the_kernels_counters_show_a_connection():
     assert (results["quiet"]["refusals"], results["loud"]["refusals"]) == ([], ["reach the network"])
 
 
+def test_a_worker_that_wrote_only_to_the_scratch_folder_is_used_again():
+    with new_site() as (site, root):
+        jobs = {"first": "(workspace.scratch / 'x').touch(); sys.seen = True", "second": "result = sys.seen"}
+        assert Machine("namespaces").run(site, {"root": root, "jobs": jobs})["second"]["result"] is True
+
+
 def test_landlock_is_preferred_where_the_overlay_cannot_keep_attributes():
     require("landlock")
     with new_site() as (site, root):
