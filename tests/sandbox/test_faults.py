@@ -87,8 +87,6 @@ def lingering(front_end):
     """All of the run's processes, once the job has started both of its own."""
     try:
         family = psutil.Process(front_end.pid).children(recursive=True)
-        if any(each.name() == "sleep" and each.status() != psutil.STATUS_SLEEPING for each in family):
-            return None
         return family if {("sleep", "600"), ("sleep", "601")} <= {tuple(each.cmdline()) for each in family} else None
     except psutil.Error:
         return None
@@ -119,7 +117,8 @@ def test_nothing_outlives_a_run_that_is_stopped(machine, number):
 @pytest.mark.parametrize("machine", BOTH, ids=str)
 def test_a_killed_keeper_loses_its_job_and_leaves_no_process(machine):
     with new_site() as (site, root):
-        code = "sh('(setsid sleep 600 >/dev/null 2>&1 &)'); subprocess.run(['sleep', '601'])"
+        # Without libfaketime, whose half-made files in /dev/shm only the keeper would remove.
+        code = "sh('(setsid env -i sleep 600 >/dev/null 2>&1 &)'); subprocess.run(['env', '-i', 'sleep', '601'])"
         with machine.start(site, {"root": root, "jobs": {"linger": code}}) as front_end:
             family = until(lambda: lingering(front_end))
             next(each for each in family if each.cmdline() == ["sleep", "601"]).parent().parent().kill()
