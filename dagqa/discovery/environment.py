@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dagqa.discovery.compose import Compose
 from dagqa.discovery.documents import read_dotenv
+from dagqa.project import is_safe_airflow_setting
 from dagqa.source.files import read_text
 
 # Airflow's own sections say where its database, logs and secrets are. Only what shapes a DAG is taken from them.
@@ -18,7 +19,7 @@ _SHAPES_A_DAG = re.compile(
     r"|SENSITIVE_VAR_CONN_NAMES|HIDE_SENSITIVE_VAR_CONN_FIELDS|ENABLE_XCOM_PICKLING|ALLOWED_DESERIALIZATION_\w+"
     r"|DAG_RUN_CONF_OVERRIDES_PARAMS)$"
 )
-_OF_THE_MACHINE = re.compile(r"(?:PATH|HOME|USER|TMPDIR|VIRTUAL_ENV|AIRFLOW_HOME|AIRFLOW_CONFIG|LD_\w+|PYTHON\w+)$")
+_OF_THE_MACHINE = re.compile(r"(?:PATH|HOME|USER|TMPDIR|VIRTUAL_ENV|LD_\w+|PYTHON\w+)$")
 
 
 def project_env(folders: list[Path], compose: Compose) -> dict[str, str]:
@@ -36,7 +37,9 @@ def portable(env: dict[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in env.items()
-        if not _OF_THE_MACHINE.match(name) and (not _OWN_SECTIONS.match(name) or _SHAPES_A_DAG.search(name))
+        if is_safe_airflow_setting(name)
+        and not _OF_THE_MACHINE.match(name)
+        and (not _OWN_SECTIONS.match(name) or _SHAPES_A_DAG.search(name))
     }
 
 

@@ -27,7 +27,7 @@ class VariableUse(Struct, frozen=True):
     optional: bool = False
     """It has a default, or stands in a `try` or in a branch that may not be taken."""
     repeated: bool = False
-    """A loop makes the same call on every pass."""
+    """A loop makes the call on every pass."""
 
 
 class LoggedVariable(Struct, frozen=True):

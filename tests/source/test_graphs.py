@@ -124,7 +124,7 @@ def test_arguments(tmp_path):
         now = datetime.now()
         defaults = {"retry_delay": timedelta(minutes=5),
                     "start_date": now - timedelta(1)}
-        d = DAG("a", default_args=defaults, schedule=(Asset("x") | Asset("y")) & Asset("z"),
+        d = DAG("a", default_args=defaults | {}, schedule=(Asset("x") | Asset("y")) & Asset("z"),
                 start_date=pendulum.datetime(2025, 1, 1, tz="Europe/Paris"), tags=["a", os.getenv("B")])
         BashOperator(task_id="t", dag=d, bash_command=f"echo {uuid.uuid4()}", outlets=[Asset("n", "s3://u")])
     """
@@ -155,6 +155,11 @@ def test_arguments(tmp_path):
 )
 def test_an_argument_that_may_be_given_is_unknown(tmp_path, text):
     assert not read(tmp_path, module(text))[0].dags[0].arguments["catchup"].known
+
+
+def test_a_factory_over_unknown_names_is_read_once(tmp_path):
+    facts, source = read(tmp_path, module("for name in os.environ:\n    globals()[name] = DAG(f'load_{name}')"))
+    assert ([dag.dag_id for dag in facts.dags], source.stopped) == (["load_…"], None)
 
 
 def test_alternative_dags_are_not_known_to_exist(tmp_path):

@@ -49,8 +49,10 @@ CASES = {
     "read in a short loop": (in_task("[Variable.get('k') for _ in 'abc']"), LOOP),
     "read while paging": (in_task("while ds:\n    ds = requests.get(Variable.get('k'))"), LOOP),
     "read through a helper": (in_task("def f():\n    return Variable.get('k')\nfor _ in ds:\n    f()"), LOOP),
+    "read by a callback": (in_task("ds.apply(lambda row: Variable.get('k'))"), LOOP),
+    "a key for each row": (in_task("for row in ds:\n    Variable.get(f'target_{row}')"), LOOP),
     "read before a loop": (in_task("for key in Variable.get('k', deserialize_json=True):\n    print(key)"), None),
-    "another key each pass": (in_task("for key in ds:\n    Variable.get(key)"), None),
+    "keys that are given": (in_task("for key in ds:\n    Variable.get(key)"), None),
     "kept after one read": (in_task("x = None\nfor _ in ds:\n    if x is None:\n        x = Variable.get('k')"), None),
     "cached": (
         in_task("import functools\nf = functools.cache(lambda: Variable.get('k'))\nfor _ in ds:\n    f()"),

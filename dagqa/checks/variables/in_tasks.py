@@ -223,7 +223,7 @@ def variable_passes_data(facts: Facts) -> Iterator[Fault]:
                     yield Fault(
                         write.trace,
                         f"The Variable {write.key.replace(HOLE, '…')} hands a value from {writer} to {task.task_id}. "
-                        "All runs share it, so one run can read another's value.",
+                        "A Variable does not belong to a run, so runs can overwrite it and nothing clears it.",
                         "return the value from the task, and take it from the XCom.",
                         dag_id=dag.dag_id,
                         task_id=writer,

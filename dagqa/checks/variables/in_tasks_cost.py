@@ -14,7 +14,7 @@ _MANY_ALIKE = 5
 
 @rule("variables", "warning")
 def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
-    """A task fetches the same Variable on every pass of a loop.
+    """A task fetches a Variable on every pass of a loop.
 
     Each `Variable.get` is a request to the API server or a query of the metadata database. The value can also change
     between two passes.
@@ -64,12 +64,12 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
     """
     for _, task in task_sources(facts):
         for uses in _by_function(use for use in task.variables if use.repeated and not use.writes):
-            keys = list(dict.fromkeys(use.key for use in uses))
+            keys = list(dict.fromkeys(use.key.replace(HOLE, "…") for use in uses))
             subject = f"The Variable {keys[0]} is" if len(keys) == 1 else f"The Variables {', '.join(keys)} are"
             yield Fault(
                 uses[0].trace,
-                f"{subject} fetched again on every pass of a loop.",
-                "read once, before the loop.",
+                f"{subject} fetched on every pass of a loop.",
+                "read one JSON Variable before the loop." if "…" in subject else "read once, before the loop.",
                 dag_id=task.dag_id,
                 task_id=task.task_id,
             )

@@ -31,7 +31,8 @@ _MASKED_WHOLE_IN_3 = (
 _SECRET = re.compile(
     r"(?:^|_)(?:pwd?|pass|passw(?:or)?d|passcode|passphrase|pin|pat|secret|token|jwt|bearer|auth|creds?|credentials?|dsn"
     r"|webhook(?:_url)?|connection_string|conn_str(?:ing)?|apikey"
-    r"|(?:api|app|access|account|auth|client|encryption|license|master|private|secret|service|signing|ssh)_key)$"
+    r"|(?:api|app|access|account|auth|client|encryption|license|master|private|secret|service|signing|ssh"
+    r"|sa|gpg|pgp|hmac|fernet|subscription|developer|consumer|admin)_key)$"
 )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, timedelta
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -9,7 +10,9 @@ from dagqa.source.library import builtins, clock, containers, disk, reflection, 
 from dagqa.source.library.effects import note_effect
 from dagqa.source.library.registry import MODELS
 from dagqa.source.python.access import attribute, field_of
+from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
+from dagqa.source.python.objects import Function, Partial
 from dagqa.source.python.values import MISSING, NO_MARKS, Call, Unknown, derived_marks, release
 from dagqa.source.tasks.actions import note_action
 from dagqa.source.tasks.variables import note_logging, use_variable
@@ -20,6 +23,9 @@ __all__ = ["builtins", "call_foreign", "call_method", "reflection"]  # Importing
 _PURE = re.compile(
     r"(?:builtins|datetime|pendulum|dateutil|arrow|os\.path|posixpath|pathlib|json|hashlib|base64|math|re|urllib\.parse"
     r"|calendar|time|uuid)\.|pandas\.(?:to_datetime|Timestamp|date_range)$|airflow\.macros\."
+)
+_CALLS_BACK = re.compile(
+    r"(?P<often>builtins\.(?:map|filter|sorted)|.*\.(?:map|apply|applymap))|.*\.submit|threading\.Thread"
 )
 _ONLY_LOOKS = re.compile(r"builtins\.|logging\.|structlog\.|.*\.log\.\w+$")
 
@@ -40,11 +46,25 @@ def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = 
         result = machine.workshop.build(machine, name, call)
     if result is not MISSING:
         return result
+    _call_back(machine, name, call)
     if not _ONLY_LOOKS.match(name):
         release(call.values())
     # At parse time an object that is built from a varying value, such as a Param, differs with it.
     keeps = callee.marks or _PURE.match(name) or (machine.task is None and name.rpartition(".")[2][:1].isupper())
     return Unknown(f"{name}()", derived_marks([callee, *call.values()]) if keeps else NO_MARKS)
+
+
+def _call_back(machine: Machine, name: str, call: Call) -> None:
+    """Run the project's functions that are handed to something which is known to call them."""
+    if match := _CALLS_BACK.fullmatch(name):
+        for function in (value for value in call.values() if isinstance(value, Function | Partial)):
+            repeat(machine, Unknown() if match["often"] else [None], partial(_call_once, machine, function))
+
+
+def _call_once(machine: Machine, function: Function | Partial, _: Any) -> None:
+    unknown = Call()
+    unknown.open = True
+    function.call(machine, unknown)
 
 
 def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:

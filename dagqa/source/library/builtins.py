@@ -127,7 +127,7 @@ def _map(machine: Machine, call: Call) -> Any:
 @models("builtins", "filter iter next")
 def _not_followed(machine: Machine, call: Call) -> Any:
     release(call.args)
-    return Unknown()
+    return MISSING
 
 
 @models("functools", "reduce")

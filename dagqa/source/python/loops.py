@@ -14,6 +14,7 @@ from dagqa.source.python.values import Unknown, derived_marks, is_vague, release
 _PASSES_AT_PARSE = 50_000
 _PASSES_IN_TASK = 12
 _PASSES_WITH_CUTS = 100
+_SETTLING_PASSES = 4
 _SETTLED_NESTING = 3
 _WHILE_PASSES = 2_000
 _HEAVY_PASSES = 10_000_000
@@ -121,9 +122,11 @@ def _settle(machine: Machine, body: Block) -> None:
     names = machine.frame.scope.names
     machine.muted += 1
     try:
-        known = None
-        while known != (known := sum(not isinstance(value, Unknown) for value in names.values())):
+        for _ in range(_SETTLING_PASSES):
+            known = [name for name, value in names.items() if not isinstance(value, Unknown)]
             _maybe_pass(machine, body)
+            if not any(isinstance(names.get(name), Unknown) for name in known):
+                break
     finally:
         machine.muted -= 1
 

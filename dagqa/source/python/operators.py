@@ -12,6 +12,7 @@ from dagqa.source.python.machine import Machine, handles
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MISSING,
+    Entries,
     Thing,
     Unknown,
     concatenate,
@@ -90,7 +91,10 @@ def _on_known(machine: Machine, name: str, left: Any, right: Any) -> Any:
         return MISSING
     if isinstance(result, int) and result.bit_length() > _MAX_BITS:
         return MISSING
-    return machine.own(result, is_vague(left) or is_vague(right))
+    result = machine.own(result, is_vague(left) or is_vague(right))
+    if isinstance(result, Entries):
+        result.places = (getattr(left, "places", None) or {}) | (getattr(right, "places", None) or {})
+    return result
 
 
 def _too_large(name: str, left: Any, right: Any) -> bool:

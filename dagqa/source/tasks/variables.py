@@ -12,7 +12,7 @@ from dagqa.source.python.values import MISSING, Call, Mark, Unknown, marks_of, t
 _USE = re.compile(r"(airflow[\w.]*)\.Variable(?:\(\))?\.(get|get_variable_from_secrets|set|setdefault|update|delete)")
 _LOGS = re.compile(
     r"builtins\.print|pprint\.pprint|sys\.std(?:out|err)\.write"
-    r"|(?:logging|(?:logging|structlog|loguru)\..*|.*\.log(?:ger)?)\.(?:info|warning|warn|error|exception|critical)"
+    r"|(?:logging|(?:logging|structlog|loguru)\..*|.*\.log(?:ger)?)\.(?:debug|info|warning|warn|error|exception|critical)"
 )
 
 
@@ -44,7 +44,7 @@ def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None
     same = next((index for index, old in enumerate(uses) if (old.key, old.trace) == (use.key, use.trace)), None)
     if same is None:
         uses.append(use)
-    elif HOLE not in use.key and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
+    elif use.key != HOLE and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
         uses[same] = replace(uses[same], repeated=True)
 
 
