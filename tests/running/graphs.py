@@ -84,7 +84,8 @@ def graphs(draw, known_rules):
             lines += [f"t{other} >> {name}_input" for other in sorted(upstream[node])[:1]]
             made = f"work({name!r}, {rule!r}).expand(outcome={name}_input)"
             if kind == "group":
-                made = f"group({name!r}, {name}_input, {rule!r}, {draw(st.booleans())})"
+                over = draw(st.sampled_from([f"{name}_input", each]))
+                made = f"group({name!r}, {over}, {rule!r}, {draw(st.booleans())})"
         elif kind == "setup":
             made = f"work({name!r})({draw(outcomes)!r}).as_setup()"
             setups.append(name)

@@ -1,6 +1,7 @@
-"""Airflow Variables as state."""
+"""Airflow Variables, and its other stores of keys and values, as state."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, MutableMapping
 from functools import partial
 from pathlib import Path
@@ -16,10 +17,12 @@ class Variables(MutableMapping[str, str], Holder):
 
     __hash__ = object.__hash__
 
-    def __init__(self, file: Path, supplied: Mapping[str, str]) -> None:
+    def __init__(self, file: Path, supplied: Mapping[str, str], prefix: str = PREFIX, *, counts: bool = True) -> None:
+        """Without `counts`, it is rolled back and watched, but not compared."""
+        self._prefix = prefix
+        self._counts = counts
         self._file = file
         self._supplied = supplied
-        self.restore({})
 
     def __getitem__(self, key: str) -> str:
         value = self.capture().get(key, self._supplied.get(key))
@@ -40,21 +43,21 @@ class Variables(MutableMapping[str, str], Holder):
         return sum(1 for _ in self)
 
     def stamps(self) -> dict[str, str | None]:
-        return {PREFIX + key: value for key, value in self.capture().items()}
+        return {self._prefix + key: value for key, value in self.capture().items()}
 
     def capture(self) -> dict[str, str | None]:
         """Only what tasks set or deleted."""
-        changed: dict[str, str | None] = json.loads(self._file.read_bytes())
+        changed: dict[str, str | None] = json.loads(self._file.read_bytes()) if os.access(self._file, os.F_OK) else {}
         return changed
 
     def restore(self, captured: dict[str, str | None]) -> None:
-        self._file.write_text(json.dumps(captured))
+        self._file.write_text(json.dumps(captured)) if captured else self._file.unlink(missing_ok=True)
 
     def versions(self, captured: dict[str, str | None]) -> Versions:
-        return {PREFIX + key: _version(value) for key, value in captured.items()}
+        return {self._prefix + key: _version(value) for key, value in captured.items() if self._counts}
 
     def initial(self, name: str) -> Version | None:
-        return _version(self._supplied.get(name.removeprefix(PREFIX)))
+        return _version(self._supplied.get(name.removeprefix(self._prefix)))
 
 
 def _version(value: str | None) -> Version | None:

@@ -1,7 +1,7 @@
 """What running one DAG run means, whichever Airflow does it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -53,6 +53,9 @@ class Past:
     """By task, map index and key, as stored."""
     triggered: dict[tuple[str, object], Instance] = field(default_factory=dict)
     """Runs of other DAGs that it asked for, by DAG and run id or logical date."""
+    task_state: MutableMapping[str, str] = field(default_factory=dict)
+    asset_state: MutableMapping[str, str] = field(default_factory=dict)
+    """Airflow's state stores, as JSON texts. They must outlive a killed try, and the second outlives the run."""
 
 
 History = dict[str, Past]

@@ -49,7 +49,9 @@ class Lab:
         self.log = Log()
         self.files = Files(job.workspace)
         self.variables = Variables(private / "variables.json", deployment.variables)
-        self.holders: list[Holder] = [self.files, self.variables]
+        self._task_state = Variables(private / "task-state.json", {}, "task state ", counts=False)
+        self._asset_state = Variables(private / "asset-state.json", {}, "the state of Asset ")
+        self.holders: list[Holder] = [self.files, self.variables, self._task_state, self._asset_state]
         self.store = Store(self.variables, dict(deployment.connections), on_missing=self._note_missing)
         self.listener = Listener(job, self.files)
         self.shells = Shells(private / "shells", self.clock)
@@ -113,7 +115,9 @@ class Lab:
             for prepare in self.preparations:
                 stack.enter_context(prepare(dag))
             try:
-                dag_run = start_run(dag, begin(self.history, spec, at), self.history)
+                past = begin(self.history, spec, at)
+                past.task_state, past.asset_state = self._task_state, self._asset_state
+                dag_run = start_run(dag, past, self.history)
                 for instance in dag_run.ready():
                     tries += self._run_instance(dag_run, instance, watcher, intervene)
                     if tries[-1].obstacle and stop_when_blocked:

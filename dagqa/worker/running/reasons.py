@@ -1,5 +1,7 @@
 """The words for why a DAG is not verified."""
 
+from subprocess import CalledProcessError
+
 from dagqa.findings import Trace
 from dagqa.worker.host.execution import Instance
 from dagqa.worker.running.listening import Obstacle
@@ -31,6 +33,9 @@ def missing(kind: str, key: str) -> Obstacle:
 
 def describe_error(error: BaseException, log: list[str]) -> str:
     message = " ".join(str(error).split())
+    if isinstance(error, CalledProcessError):  # Its own message is the whole command line.
+        said = [line for line in log if not line.startswith("Task failed")]
+        message = f"exit status {error.returncode}." + (f" Last output: {said[-1]}" if "Output:" in said[:-1] else "")
     # A shell's own complaint is in the log, just before its exit status.
     ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
     if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from airflow.sdk import Asset
 from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms
@@ -25,7 +26,8 @@ _ONLY_NOTED = frozenset(
 )
 _ANOTHER_DAG = "waits for another DAG"
 _UNKNOWN = {
-    "GetDRCount": _ANOTHER_DAG,
+    "GetAssetEventByAsset": "reads the events of an Asset, which other DAGs make",
+    "GetAssetEventByAssetAlias": "reads the events of an Asset, which other DAGs make",
     "GetDagRunState": _ANOTHER_DAG,
     "GetTaskStates": _ANOTHER_DAG,
     "CreateHITLDetailPayload": "waits for a person's answer",
@@ -73,6 +75,8 @@ class Supervisor:
         name = type(msg).__name__
         if name in _ONLY_NOTED:
             return None
+        if "StateStore" in name:
+            return self._state_store(name, msg)
         if answer := getattr(self, name, None):
             return answer(msg)
         raise self._unknown(_UNKNOWN.get(name, f"asks Airflow for what dagqa does not keep ({name})"))
@@ -126,11 +130,20 @@ class Supervisor:
         name, uri = getattr(msg, "name", None), getattr(msg, "uri", None)
         for task in self.dag.tasks:
             for asset in (*task.inlets, *task.outlets):
-                if type(asset).__name__ == "Asset" and (asset.name == name or asset.uri == uri):
+                if isinstance(asset, Asset) and (asset.name == name or asset.uri == uri):
                     return comms.AssetResult(name=asset.name, uri=asset.uri, group=asset.group, extra=asset.extra)
         raise self._unknown(f"looks up the Asset {name or uri}, which this DAG does not define")
 
     GetAssetByUri = GetAssetByName
+
+    def GetAssetsByAlias(self, msg: Any) -> Any:
+        return comms.AssetsByAliasResult(assets=[])
+
+    def GetDRCount(self, msg: Any) -> Any:
+        """Known only for a run that this DAG would itself trigger."""
+        if msg.states or not msg.run_ids:
+            raise self._unknown(_ANOTHER_DAG)
+        return comms.DRCount(count=sum(self._was_triggered(msg.dag_id, run_id) for run_id in msg.run_ids))
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
         run = next((run for run in self._earlier(self.past.spec.logical_date) if run.state == "success"), None)
@@ -147,10 +160,31 @@ class Supervisor:
 
     def TriggerDagRun(self, msg: Any) -> Any:
         keys = [(msg.dag_id, identity) for identity in (msg.run_id, msg.logical_date) if identity]
-        exists = any(key in run.triggered for run in self.history.values() for key in keys)
-        if exists and not msg.reset_dag_run:
+        if any(self._was_triggered(*key) for key in keys) and not msg.reset_dag_run:
             return comms.ErrorResponse(error=ErrorType.DAGRUN_ALREADY_EXISTS)
         self.past.triggered.update(dict.fromkeys(keys, self.current))
+        return comms.OKResponse(ok=True)
+
+    def _was_triggered(self, dag_id: str, identity: object) -> bool:
+        return any((dag_id, identity) in run.triggered for run in self.history.values())
+
+    def _state_store(self, name: str, msg: Any) -> Any:
+        if "Task" in name:  # Clearing a run discards what its tasks stored.
+            store, owner = self.past.task_state, f"{self.past.spec.run_id} {self.past.clears} {self.current} "
+            found, missing = comms.TaskStateStoreResult, ErrorType.TASK_STORE_NOT_FOUND
+        else:
+            store, owner = self.past.asset_state, f"{getattr(msg, 'name', None) or msg.uri} "
+            found, missing = comms.AssetStateStoreResult, ErrorType.ASSET_STORE_NOT_FOUND
+        if name.startswith("Get"):
+            text = store.get(owner + msg.key)
+            return comms.ErrorResponse(error=missing) if text is None else found(value=json.loads(text))
+        if name.startswith("Set"):
+            store[owner + msg.key] = json.dumps(msg.value)
+        elif name.startswith("Delete"):
+            store.pop(owner + msg.key, None)
+        else:
+            for key in [key for key in store if key.startswith(owner)]:
+                del store[key]
         return comms.OKResponse(ok=True)
 
     def _unknown(self, what: str) -> Unknown:
