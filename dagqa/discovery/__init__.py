@@ -1,5 +1,6 @@
 """Finds the DAG folders of a project, the files that Airflow would open in them, and what surrounds them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from dagqa.project import Project
 def discover(start: Path, paths: Sequence[Path] = ()) -> Project:
     """The project around `start`. DAGs that `paths` names are added when they lie elsewhere or are excluded."""
     root, settings, settings_file = load_settings(start)
-    folders = {(root / name).resolve(): False for name in settings.dags} or guess_folders(root)
+    folders = {_located(root / name, root): False for name in settings.dags} or guess_folders(root)
     for folder in folders:
         if not folder.exists():
             raise UsageError(f"{settings_file}: dags names {folder}, which does not exist.")
@@ -21,7 +22,7 @@ def discover(start: Path, paths: Sequence[Path] = ()) -> Project:
         survey(root, settings, folder if folder.is_dir() else folder.parent, within=folder, guessed=guessed)
         for folder, guessed in folders.items()
     ]
-    for path in sorted({(start / path).resolve() for path in paths}):
+    for path in sorted({_located(start / path, root) for path in paths}):
         if path.exists() and not any(found.covers(path) for found in surveys):
             named = survey(root, settings, folder_around(path, root), within=path, named=True)
             if named.builds_dags:
@@ -33,6 +34,12 @@ def discover(start: Path, paths: Sequence[Path] = ()) -> Project:
     skipped = {path: found.deployment for found in surveys for path in found.skipped if path not in files}
     deployments = tuple(found.deployment for found in surveys)
     return Project(root, settings, settings_file, deployments, dict(sorted(files.items())), skipped)
+
+
+def _located(path: Path, root: Path) -> Path:
+    """A link inside the project keeps its own name, as it does for Airflow."""
+    plain = Path(os.path.abspath(path))
+    return plain if plain.is_relative_to(root) else path.resolve()
 
 
 def _joined(surveys: list[Survey]) -> list[Survey]:

@@ -30,6 +30,8 @@ def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[
     linked = any(_has_links(facts) for facts, _ in found.values())
     words = {dag.dag_id.encode() for facts, _ in found.values() for dag in facts.dags}
     words |= {PurePosixPath(path).stem.encode() for path, (_, source) in found.items() if source.uncalled}
+    arguments = [task.arguments for facts, _ in found.values() for dag in facts.dags for task in dag.tasks]
+    words |= {str(given[name].value).encode() for given in arguments for name in _LINKS if name in given}
     if any(deployment.variables_file for deployment in project.deployments):
         # Another DAG may be the one that sets a Variable.
         tasks = (task for _, source in found.values() for task in source.tasks)

@@ -121,6 +121,7 @@ def test_links_are_followed_but_not_round_a_loop(tmp_path):
     (tmp_path / "dags/shared").symlink_to(tmp_path / "shared")
     os.mkfifo(tmp_path / "dags/pipe.py")
     assert list(discover(tmp_path).files) == ["dags/a.py", "dags/shared/b.py"]
+    assert len(discover(tmp_path, [Path("dags/shared/b.py")]).files) == 2
 
 
 def test_a_tree_of_data_is_not_walked_to_its_end(tmp_path, monkeypatch):

@@ -139,6 +139,7 @@ HELPER = {"dags/helper.py": "x = 1"}
         ("for name in os.environ:\n    last = name\nprint(last)", {}, None),
         ("def f():\n    global late\n    late = 1\nf()\nprint(late)", {}, None),
         ("def f():\n    global late\n    late = 1\nimport other\nother.run(f)\nprint(late)", {}, None),
+        ("[last := name for name in 'ab']\nprint(last)", {}, None),
         ("datetime(2025, 2, 30)", {}, "exception ValueError dags/a.py:2"),
         (
             "import pendulum\npendulum.datetime(2025, 1, 1, tz='Europe/Pari')",

@@ -210,6 +210,8 @@ def _conditional(machine: Machine, node: ast.IfExp) -> Any:
 def _walrus(machine: Machine, node: ast.NamedExpr) -> Any:
     value = machine.evaluate(node.value)
     assign(machine, node.target, value)
+    # Inside a comprehension it binds the name outside too.
+    machine.frame.scope.module.scope.names.setdefault(node.target.id, Unknown())
     return value
 
 

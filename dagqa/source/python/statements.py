@@ -45,6 +45,11 @@ def _annotated(machine: Machine, node: ast.AnnAssign) -> None:
         assign(machine, node.target, machine.evaluate(node.value))
 
 
+@handles(*filter(None, [getattr(ast, "TypeAlias", None)]))
+def _type_alias(machine: Machine, node: Any) -> None:
+    assign(machine, node.name, Unknown())
+
+
 @handles(ast.AugAssign)
 def _augmented(machine: Machine, node: ast.AugAssign) -> None:
     old, value, name = machine.evaluate(node.target), machine.evaluate(node.value), type(node.op).__name__
@@ -130,6 +135,8 @@ def _decorate(machine: Machine, decorator: Any, value: Any) -> Any:
 @handles(ast.ClassDef)
 def _class(machine: Machine, node: ast.ClassDef) -> None:
     decorators = [machine.evaluate(decorator) for decorator in node.decorator_list]
+    for parameter in getattr(node, "type_params", ()):
+        machine.frame.scope.names.setdefault(parameter.name, Unknown())
     bases = [machine.evaluate(base) for base in node.bases]
     outer = machine.frame
     frame = Frame(Scope(outer.scope.module, outer.closure, machine.region), node.lineno)
