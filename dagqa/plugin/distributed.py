@@ -68,17 +68,22 @@ class Controller(LocalRun):
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        from xdist.scheduler import LoadScopeScheduling
+        from xdist.scheduler import LoadScheduling
 
-        items = self._items
+        files = {node_id: path for node_id, (path, _) in self._items.items()}
 
-        class ByDagFile(LoadScopeScheduling):  # type: ignore[misc]
-            """A file's items go to one worker, so that its tasks run once. Other tests go one by one."""
+        class ByDagFile(LoadScheduling):  # type: ignore[misc]
+            """A batch never ends within a DAG file's items, so that the file's tasks run on one worker only."""
 
-            def _split_scope(self, nodeid: str) -> str:
-                return items[nodeid][0] if nodeid in items else nodeid
+            def _send_tests(self, node: Any, num: int) -> None:
+                while 0 < num < len(self.pending) and self._file(num) and self._file(num) == self._file(num - 1):
+                    num += 1
+                super()._send_tests(node, num)
 
-        return ByDagFile(config, log) if config.option.dist == "load" and items else None
+            def _file(self, position: int) -> str | None:
+                return files.get(self.collection[self.pending[position]])
+
+        return ByDagFile(config, log) if config.option.dist == "load" and files else None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:

@@ -22,6 +22,11 @@ from dagqa.results import Outcome, Results
 NEED_TASKS = ("rerun", "data")
 
 
+def heading(item: Item) -> str:
+    """Not the node's id: pytest would take the dot in that for one between a class and a method."""
+    return one_line(f"{item[0]} ({item[1]})")
+
+
 def log_item(config: pytest.Config, node_id: str, location: tuple[str, int | None, str], failure: str | None) -> None:
     """Report an item whose result is known already, as if pytest had run it."""
     hook, now = config.hook, time.time()
@@ -90,7 +95,7 @@ class CheckItem(pytest.Item):
         return str(excinfo.value) if isinstance(excinfo.value, CheckFailed) else super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, one_line(f"{self.file.name_in_project}::{self.name}")
+        return self.path, 0, heading(self.key)
 
 
 class Collecting(ABC):

@@ -13,7 +13,7 @@ from dagqa.facts import Facts
 from dagqa.findings import Finding
 from dagqa.judging import judge
 from dagqa.judging.scope import Item
-from dagqa.plugin.items import NEED_TASKS, Answers, CheckItem, Collecting, log_item
+from dagqa.plugin.items import NEED_TASKS, Answers, CheckItem, Collecting, heading, log_item
 from dagqa.plugin.request import as_pytest_errors
 from dagqa.reports import check_writable, github, write_reports
 from dagqa.reports.progress import Progress
@@ -113,7 +113,7 @@ class LocalRun(Collecting):
         session.testscollected += len(rest)
         for (path, check), findings in rest.items():
             file, text = self.node_id(path), format_findings(findings, Style(), in_full=True)
-            log_item(self.config, f"{file}::{check}", (file, 0, f"{path}::{check}"), text)
+            log_item(self.config, f"{file}::{check}", (file, 0, heading((path, check))), text)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.final is None:

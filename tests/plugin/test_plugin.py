@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -157,4 +158,17 @@ def test_local_and_remote_workers_give_the_same_report(project, whole, gateway):
     done = pytest_in(project, "--dagqa", *workers, "--junitxml=spread.xml", "--dagqa-report=spread.json")
     assert outcomes(project, "spread.xml") == outcomes(project), done.stdout
     assert report(project, "spread.json") == report(project, "whole.json")
-    assert "[gw0] [" in done.stdout and "[gw1] [" in done.stdout
+    given = set(re.findall(r"^\[(gw\d)\] .* (dags/\w+)\.py::", done.stdout, re.MULTILINE))
+    assert ({worker for worker, _ in given}, len(given)) == ({"gw0", "gw1"}, 4)
+
+
+def test_a_lost_worker_fails_the_run_and_the_report(tmp_path):
+    conftest = """
+        import os
+        def pytest_runtest_call(item):
+            os._exit(0)
+    """
+    write_project(tmp_path, {"dags/a.py": dag("a"), "conftest.py": conftest})
+    done = pytest_in(tmp_path, "--dagqa", "--dagqa-select=cycles", "-n1", "--dagqa-report=r.json")
+    assert (done.returncode, report(tmp_path, "r.json")["passed"]) == (1, False)
+    assert "1 of the checks have no result" in done.stdout
