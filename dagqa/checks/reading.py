@@ -52,7 +52,7 @@ def at_default(facts: Facts, dag: DagFacts, name: str) -> Trace:
 
 
 def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
-    """The line on which a part of an argument is written: in the call, or else in a constant of the same files."""
+    """Where a part of an argument is written: in the call, in a constant, or in YAML that the file reads."""
     place = text_line(facts.project.root, task.trace[-1], text)
     if text and text in line_at(facts, place):
         return extended(task.trace, place)
@@ -86,7 +86,10 @@ def listed(names: Iterable[str]) -> str:
 
 
 def _search(facts: Facts, trace: Trace, texts: tuple[str, ...], only: bool = False) -> Place | None:
-    for path in dict.fromkeys(place.path for place in reversed(trace)):
+    file = facts.files.get(trace[0].path)
+    read = file.inputs.files if file and file.inputs else ()
+    definitions = (path for path in read if path.endswith((".yml", ".yaml", ".json")) and not path.startswith("/"))
+    for path in dict.fromkeys([*(place.path for place in reversed(trace)), *definitions]):
         lines = enumerate(lines_of(facts, path), 1)
         found = [Place(path, number) for number, line in lines if any(text in line for text in texts)]
         if len(found) == 1 or (found and not only):

@@ -119,6 +119,8 @@ class TaskFacts(Struct):
     """None when they were not really rendered."""
     renders_itself: bool = False
     """Its class, or its callable, renders further text while it runs."""
+    braces_in_code: tuple[tuple[str, Place], ...] = ()
+    """Texts with double braces in the body of its callable, each with the callable's first line."""
     may_skip: bool = False
     """Its own code can skip it."""
     owner: str | None = None

@@ -50,15 +50,17 @@ def moving_start_date(facts: Facts) -> Iterator[Fault]:
         seen = set()
         for name, argument, trace in _moving(facts, dag):
             at = extended(trace, argument.origin) if argument.origin else trace
+            by_hand = is_timed(facts, dag) is False and not dag.assets
+            consequence = "so the DAG is never the same twice" if by_hand else _CONSEQUENCES[name]
             if at[-1] not in seen:
                 seen.add(at[-1])
                 yield Fault(
                     at,
-                    f"`{name}` moves each time Airflow parses the file, {_CONSEQUENCES[name]}.",
+                    f"`{name}` moves each time Airflow parses the file, {consequence}.",
                     "use a fixed date, with catchup=False if past runs are not wanted.",
                     related=trace[-1:],
                     dag_id=dag.dag_id,
-                    severity="warning" if is_timed(facts, dag) is False and not dag.assets else None,
+                    severity="warning" if by_hand else None,
                 )
 
 

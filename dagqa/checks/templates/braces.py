@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.reading import at_text, lines_of, listed, tasks_of
+from dagqa.checks.reading import at_text, extended, is_a, lines_of, listed, tasks_of
 from dagqa.checks.templates import names
 from dagqa.checks.templates.texts import strings_in, template_fault, templates_of, without_verbatim
 from dagqa.facts import Facts
 from dagqa.facts.parsing import TaskFacts
-from dagqa.findings import Fault
+from dagqa.findings import Fault, Place
 from dagqa.rules import rule
 
 _NAME = "|".join(sorted(names.ALL))
@@ -75,6 +75,55 @@ def template_in_plain_field(facts: Facts) -> Iterator[Fault]:
                 message = f"`{field}` is not a template field of {task.operator}, so {found[0]} stays as it is."
                 at = at_text(facts, task, field, found.string.strip().partition("\n")[0])
                 yield Fault(at, message, _remedy(task, field), dag_id=dag.dag_id, task_id=task.task_id)
+
+
+@rule("templates", "warning")
+def template_in_task_code(facts: Facts) -> Iterator[Fault]:
+    """A template is written in the body of a Python task, where nothing renders it.
+
+    Airflow renders an operator's arguments, and not the strings in a function. The task uses the braces as they are.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, task
+
+    with DAG("exports"):
+
+        @task
+        def export():
+            print("exports/{{ ds }}.csv")
+
+        export()
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, task
+
+    with DAG("exports"):
+
+        @task
+        def export(ds=None):
+            print(f"exports/{ds}.csv")
+
+        export()
+    ```
+    """
+    for dag, task in tasks_of(facts):
+        # `@task.bash` and its like render what the function returns.
+        if task.renders_itself or not is_a(task, "PythonOperator"):
+            continue
+        for text, function in task.braces_in_code:
+            if found := _DOUBLE.search(text):
+                lines = enumerate(lines_of(facts, function.path)[function.line - 1 :], function.line)
+                line = next((number for number, code in lines if found[0] in code), function.line)
+                yield Fault(
+                    extended(task.trace, Place(function.path, line)),
+                    f"Nothing renders {found[0]} in the body of a function.",
+                    "take the value as a parameter such as `ds`, or pass the template as an argument.",
+                    dag_id=dag.dag_id,
+                    task_id=task.task_id,
+                )
 
 
 @rule("templates")

@@ -7,7 +7,7 @@ from dagqa.checks.reading import nearest, value_of
 from dagqa.checks.templates import names
 from dagqa.checks.templates.texts import template_fault, templates_of
 from dagqa.checks.templates.unrendered import examined
-from dagqa.checks.variables.in_templates import indexes_into_text
+from dagqa.checks.variables.in_templates import indexes_into_text, lacks_accessor
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
 from dagqa.findings import Fault, Severity
@@ -74,7 +74,8 @@ def undefined_in_template(facts: Facts) -> Iterator[Fault]:
     for dag, task, template, error in _errors(facts, "undefined"):
         found = _UNDEFINED.match(error.message)
         name = (found["name"] or found["attribute"]) if found else ""
-        if any(name in (each["part"], each["item"]) for each in indexes_into_text(template.text)):
+        about_variables = (*indexes_into_text(template.text), *lacks_accessor(template.text))
+        if any(each[0].rstrip("'\"]").endswith(name) for each in about_variables):
             continue
         severity: Severity | None = None
         if found and found["name"]:

@@ -1,6 +1,7 @@
 """What is wrong with a template that was not really rendered, as far as its text shows."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from dagqa.checks.reading import value_of
@@ -55,8 +56,26 @@ def _search_path(facts: Facts, dag: DagFacts) -> list[Path] | None:
 
 
 def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateError | None:
-    if not _JINJA.search(text):
+    needed = _needs(text)
+    if isinstance(needed, TemplateError):
+        return needed
+    if not needed or "template_undefined" in dag.arguments or (context := _context(facts, dag)) is None:
         return None
+    for name, line in needed.items():
+        if name not in context:
+            return TemplateError("undefined", f"'{name}' is undefined", line, tuple(sorted(context)))
+    params = _params(dag, task)
+    for key in _PARAM.findall(expressions(text)) if params is not None else ():
+        if key not in (params or ()):
+            return TemplateError("undefined", f"'dict object' has no attribute '{key}'", None, tuple(params or ()))
+    return None
+
+
+@cache
+def _needs(text: str) -> dict[str, int] | TemplateError:
+    """The names that the template surely takes from its context, each with its line."""
+    if not _JINJA.search(text):
+        return {}
     import jinja2
     from jinja2 import nodes
 
@@ -65,20 +84,12 @@ def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateE
         tree = environment.parse(text)
     except jinja2.TemplateSyntaxError as error:
         return TemplateError("syntax", error.message or "", error.lineno)
-    context = _context(facts, dag)
-    borrows = any(tree.find_all((nodes.Import, nodes.FromImport, nodes.Extends)))
-    if context is None or borrows or "template_undefined" in dag.arguments or _GUARDED.search(expressions(text)):
-        return None
+    if any(tree.find_all((nodes.Import, nodes.FromImport, nodes.Extends))) or _GUARDED.search(expressions(text)):
+        return {}
     used = list(tree.find_all(nodes.Name))
     own = {name.name for name in used if name.ctx != "load"} | {macro.name for macro in tree.find_all(nodes.Macro)}
-    for name in used:
-        if name.name not in context | own | environment.globals.keys() | _JINJA_NAMES:
-            return TemplateError("undefined", f"'{name.name}' is undefined", name.lineno, tuple(sorted(context)))
-    params = _params(dag, task)
-    for key in _PARAM.findall(expressions(text)) if params is not None else ():
-        if key not in (params or ()):
-            return TemplateError("undefined", f"'dict object' has no attribute '{key}'", None, tuple(params or ()))
-    return None
+    own |= environment.globals.keys() | _JINJA_NAMES
+    return {name.name: name.lineno for name in used if name.name not in own}
 
 
 def _context(facts: Facts, dag: DagFacts) -> set[str] | None:
@@ -87,12 +98,12 @@ def _context(facts: Facts, dag: DagFacts) -> set[str] | None:
         return None
     version = facts.airflow_version(dag.path)
     known = set(names.CURRENT if version and version >= (3,) else names.ALL)
-    if version and version >= (3,) and dag.assets and only_assets_schedule(dag):
+    if version and version >= (3,) and dag.assets and _only_assets_schedule(dag):
         known -= names.DATED
     return known | set((macros and macros.value) or ())
 
 
-def only_assets_schedule(dag: DagFacts) -> bool:
+def _only_assets_schedule(dag: DagFacts) -> bool:
     """A list of Assets does. Any other object may be a timetable that has times as well."""
     return "schedule" in dag.arguments and isinstance(dag.arguments["schedule"].value, list)
 

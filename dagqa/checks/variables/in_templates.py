@@ -1,7 +1,7 @@
 """Variables that templates ask for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dagqa.checks.reading import nearest
 from dagqa.checks.templates.texts import expressions, template_fault, templates_of
@@ -13,6 +13,12 @@ from dagqa.rules import rule
 _KEY = r"""(?:\.(?!get\b)(?P<dotted>\w+)|\[['"](?P<indexed>[^'"]+)['"]\]|\.get\(['"](?P<got>[^'"]+)['"]\))"""
 _LOOKUP = re.compile(rf"\bvar\.(?:value|json){_KEY}")
 _INTO_TEXT = re.compile(rf"""\bvar\.value{_KEY}(?:\.(?P<part>[A-Za-z_]\w*)|\[['"](?P<item>[^'"]+)['"]\])""")
+_NO_ACCESSOR = re.compile(r"(?<=\{\{)\s*var\.(?!value\b|json\b|get\b)(?P<part>\w+)")
+_OWN_VAR = re.compile(r"\b(for|set|macro)\b[^%]*\bvar\b")
+
+
+def lacks_accessor(text: str) -> Iterable[re.Match[str]]:
+    return () if "var." not in text or _OWN_VAR.search(text) else _NO_ACCESSOR.finditer(expressions(text))
 
 
 def indexes_into_text(text: str) -> Iterator[re.Match[str]]:
@@ -48,6 +54,36 @@ def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
             message = f"var.value gives {_key(found)} as text, which has no `{found['part'] or found['item']}`."
             fix = f"write {found[0].replace('var.value', 'var.json', 1)}, which decodes it."
             yield template_fault(facts, dag, task, template, found[0], message, fix)
+
+
+@rule("variables")
+def var_without_accessor(facts: Facts) -> Iterator[Fault]:
+    """A template asks `var` for something other than `value` or `json`.
+
+    `var` has only those two, so the task fails when its template is rendered.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("upload"):
+        BashOperator(task_id="upload", bash_command="echo {{ var.bucket }}")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("upload"):
+        BashOperator(task_id="upload", bash_command="echo {{ var.value.bucket }}")
+    ```
+    """
+    for dag, task, template in templates_of(facts):
+        for found in lacks_accessor(template.text):
+            fix = "write var.value.KEY for text, or var.json.KEY for JSON."
+            yield template_fault(facts, dag, task, template, found[0], f"`var` has no `{found['part']}`.", fix)
 
 
 @rule("variables")

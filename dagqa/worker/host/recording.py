@@ -22,6 +22,7 @@ else:
 
 _POSITIONAL = ("dag_id", "description", "schedule_interval", "schedule") if not AIRFLOW_3 else ("dag_id",)
 _SET_LATER = ("catchup", "max_active_runs")
+_FILLED_IN = ("max_active_runs", 16)  # dag-factory passes Airflow's default on as if the author had chosen it.
 _Operators: Any = type(BaseOperator)
 _EDGE_OWNER = next(kind for kind in DAGNode.__mro__ if "_set_relatives" in vars(kind))
 
@@ -75,6 +76,8 @@ class Recording:
             if function := _decorated_function(caller):
                 arguments = {"dag_id": dag.dag_id} | self._decorated.get(function, arguments)
                 trace = (*trace, *self._definition(function))
+            elif caller.f_globals.get("__name__", "").startswith("dagfactory."):
+                arguments = {name: value for name, value in arguments.items() if (name, value) != _FILLED_IN}
             self.dags[id(dag)] = Made(dag, trace, arguments, {name: getattr(dag, name) for name in _SET_LATER})
 
         return __init__

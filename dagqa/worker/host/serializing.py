@@ -1,8 +1,10 @@
 """Serializing a DAG as the DAG processor does, with the project's plugins when it needs them."""
 
+import functools
 import importlib
 import os
 import sys
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,44 @@ from airflow.serialization import serialized_objects
 
 from dagqa.project import Deployment
 from dagqa.worker.host.version import AIRFLOW_3
+from dagqa.worker.patching import patched
 
 _Serializer = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
+_Operators = getattr(serialized_objects, "OperatorSerialization", None) or serialized_objects.SerializedBaseOperator
+_accepted: dict[Hashable, dict[str, Any]] = {}
+_MOST_REMEMBERED = 10_000
 
 
-def serialize(dag: Any) -> None:
-    _Serializer.to_dict(dag)
+def serialize(dag: Any, likeness: Callable[[Any], Hashable | None] = lambda task: None) -> None:
+    """Raise what the DAG processor would. Tasks of equal `likeness` stand or fall together, so one answers for all."""
+    serialize_operator, validate_schema = _Operators.serialize_operator, _Serializer.validate_schema
+    fresh: dict[Hashable, dict[str, Any]] = {}
+    repeated = set()
+
+    def serialize_once(task: Any) -> Any:
+        key = likeness(task)
+        if known := key and (_accepted.get(key) or fresh.get(key)):
+            repeated.add(id(copy := dict(known)))
+            return copy
+        serialized = serialize_operator(task)
+        if key:
+            fresh[key] = serialized
+        return serialized
+
+    def validate_once(document: dict[str, Any]) -> None:
+        tasks = [task for task in document["dag"]["tasks"] if id(task.get("__var", task)) not in repeated]
+        validate_schema(document | {"dag": document["dag"] | {"tasks": tasks}})
+
+    with patched([(_Operators, "serialize_operator", serialize_once), (_Serializer, "validate_schema", validate_once)]):
+        _Serializer.to_dict(dag)
+    if len(_accepted) < _MOST_REMEMBERED:
+        _accepted.update(fresh)
+
+
+def remember_cron_descriptions() -> None:
+    """Each timetable describes itself in words, and loads a language's catalogue to do so."""
+    module: Any = importlib.import_module("airflow.timetables._cron")
+    module.ExpressionDescriptor = functools.cache(module.ExpressionDescriptor)
 
 
 def plugins_folder(deployment: Deployment) -> Path | None:

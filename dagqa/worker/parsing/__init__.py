@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 
 def warm_up() -> None:
     """Import, before any fork, what every load needs."""
-    from dagqa.worker.parsing import observing
+    from dagqa.worker.host.shortcuts import skipping_unused_imports
 
+    with skipping_unused_imports():
+        from dagqa.worker.parsing import observing
     observing.warm_up()
 
 

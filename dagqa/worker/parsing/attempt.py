@@ -12,6 +12,7 @@ from dagqa.worker.host.recording import Recording
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.computation import profiling
 from dagqa.worker.parsing.effects import Watch, watching
+from dagqa.worker.parsing.hashing import Hashing
 from dagqa.worker.parsing.importing import Parsed, load
 from dagqa.worker.parsing.inputs import InputLog
 from dagqa.worker.parsing.libraries import ImportLog
@@ -30,6 +31,7 @@ class Attempt:
     """Those handed out so far: the list grows while templates are rendered."""
     timeline: Timeline
     imports: ImportLog
+    hashing: Hashing
     watch: Watch
     seconds: float
 
@@ -41,7 +43,7 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
     deployment = project.deployment_of(path)
     job.step("parsing", project.settings.limits.parse_seconds)
     watch = Watch(project, job.confined, scratch, InputLog(project, scratch))
-    imports, recording = ImportLog(project), Recording(project)
+    imports, recording, hashing = ImportLog(project), Recording(project), Hashing(project)
     placeholders: list[tuple[Access, str]] = []
     store = Store(dict(deployment.variables), deployment.connections, placeholders=True)
     store.on_access = watch.record
@@ -52,7 +54,7 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         stack.enter_context(watching(watch))
         stack.enter_context(patched([*watch.inputs.patches(), *imports.patches()]))
         began, given_paths = time.perf_counter(), set(sys.path)
-        with patched(recording.patches()), following(timeline), profiling(project) as profile:
+        with patched([*recording.patches(), hashing.patch()]), following(timeline), profiling(project) as profile:
             parsed = load(project, path)
             seconds = time.perf_counter() - began
             if imports.left_patches():
@@ -60,4 +62,4 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         added_paths = (os.path.abspath(folder) for folder in set(sys.path) - given_paths)
         watch.inputs.folders.update(imports.searched_in_vain(), added_paths)
         effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]
-        yield Attempt(parsed, recording, effects, placeholders, timeline, imports, watch, seconds)
+        yield Attempt(parsed, recording, effects, placeholders, timeline, imports, hashing, watch, seconds)

@@ -20,7 +20,7 @@ _INTERVAL = 0.01
 _NOT_COMPUTATION = ("airflow", "importlib", "_frozen_importlib", "_frozen_importlib_external")
 
 
-@dataclass
+@dataclass(repr=False)  # `signal.signal` takes the repr of the handler that it replaces.
 class Profile:
     project: Project
     spent: defaultdict[Trace, float] = field(default_factory=lambda: defaultdict(float))

@@ -7,13 +7,16 @@ from typing import Any
 
 from dagqa.facts.parsing import Argument, DagFacts, Edge, TaskFacts
 from dagqa.findings import Place, Trace
+from dagqa.project import Project
 from dagqa.worker.host import schedules
 from dagqa.worker.host.recording import Made, Recording
+from dagqa.worker.parsing.frames import project_paths
 from dagqa.worker.parsing.values import argument, plain
 
 SCHEDULE_NAMES = ("schedule_interval", "timetable")
 WIRING = ("dag", "task_group")
 _RENDERING = {"render_template", "render_template_fields", "from_string", "get_template_env", "Template"}
+_FILLING = {"replace", "format", "sub", "render"}
 _SKIPPING = {"AirflowSkipException", "skip", "skip_all_except"}
 
 
@@ -25,7 +28,7 @@ def describe_dag(recording: Recording, dag: Any, path: str) -> DagFacts:
         arguments["schedule"] = argument(cadence)
     if "params" in arguments:
         arguments["params"] = Argument(dict.fromkeys(map(str, dag.params)))
-    tasks = [_task(recording.tasks.get(id(task)) or Made(task, (), {}), trace) for task in dag.tasks]
+    tasks = [_task(recording.project, recording.tasks.get(id(task)) or Made(task, (), {}), trace) for task in dag.tasks]
     return DagFacts(
         dag_id=str.__str__(dag.dag_id),
         path=path,
@@ -46,11 +49,12 @@ def dag_arguments(made: Made) -> dict[str, Any]:
     return {"schedule" if name in SCHEDULE_NAMES else name: given[name] for name in given if name != "default_args"}
 
 
-def _task(made: Made, fallback: Trace) -> TaskFacts:
+def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
     task = made.thing
     mapped = hasattr(task, "partial_kwargs")
     kind: Any = task.operator_class if mapped else type(task)
-    code_names = _names_used(kind) | _names_in(getattr(made.arguments.get("python_callable"), "__code__", None))
+    function = made.arguments.get("python_callable")
+    code_names = _names_used(kind) | _names_in(getattr(function, "__code__", None))
     return TaskFacts(
         task_id=str.__str__(task.task_id),
         operator=kind.__name__,
@@ -63,10 +67,20 @@ def _task(made: Made, fallback: Trace) -> TaskFacts:
         mapped=mapped,
         observed=True,
         renders_itself=not _RENDERING.isdisjoint(code_names),
+        braces_in_code=_braces_in_code(project, function),
         may_skip=not _SKIPPING.isdisjoint(code_names) or bool(getattr(task, "_pre_execute_hook", None)),
         owner=plain(task.owner),
         retries=task.retries if type(task.retries) is int else 0,
     )
+
+
+def _braces_in_code(project: Project, function: Any) -> tuple[tuple[str, Place], ...]:
+    code = getattr(function, "__code__", None)
+    if not isinstance(code, CodeType) or not _FILLING.isdisjoint(code.co_names):
+        return ()
+    path = project_paths(project)[code.co_filename]
+    texts = (each for each in code.co_consts if isinstance(each, str) and "{{" in each and each != function.__doc__)
+    return tuple((text, Place(path, code.co_firstlineno)) for text in texts) if path else ()
 
 
 def _groups(task: Any) -> Iterator[str]:

@@ -5,6 +5,7 @@ Under a kernel sandbox, files and processes are left alone, since nothing outliv
 
 import errno
 import os
+import re
 import socket
 import sqlite3
 import sys
@@ -18,10 +19,13 @@ from dagqa.findings import Trace
 from dagqa.project import Project
 from dagqa.worker.parsing.callers import responsible
 from dagqa.worker.parsing.inputs import InputLog
+from dagqa.worker.placeholders import PREFIX
 
 METADATA_DATABASE = "Airflow's metadata database"
 REFUSED = "dagqa does not allow this while a DAG file is parsed"
 
+_PLACEHOLDER = re.compile(rf"\S*{PREFIX}(\w+)\S*")
+_LOOKUPS = ("variable-read", "variable-write", "connection")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/", "/proc/self/fd/")
 
@@ -39,6 +43,7 @@ class Watch:
     def record(self, kind: EffectKind, subject: str, seconds: float | None = None, *, minor: bool = False) -> bool:
         trace = responsible(self.project, sys._getframe(1))
         if trace:
+            subject = _PLACEHOLDER.sub(r"what \1 names", subject) if kind not in _LOOKUPS else subject
             self.effects.setdefault((kind, subject, trace), Effect(kind, subject, trace, seconds, minor))
         return bool(trace)
 

@@ -75,7 +75,8 @@ class InputLog:
     def _shown(self, paths: set[str]) -> list[str]:
         root = f"{self.project.root}/"
         foreign = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", f"{self.scratch}/", "/proc/", "/sys/", "/dev/")
-        own = (path for path in paths if "/site-packages" not in path and "/dagqa/worker/" not in path)
+        ours = (path for path in paths if "/site-packages" not in path and "/dagqa/worker/" not in path)
+        own = (path for path in ours if not f"{sys.prefix}/".startswith(f"{path}/") or f"{path}/".startswith(root))
         return sorted(
             f"{path}/".removeprefix(root).rstrip("/") or "."
             for path in own

@@ -62,9 +62,9 @@ class ImportLog:
                 raise
             if len(sys.modules) != loaded:
                 drivers.watch_new_drivers()
-            self._note(
-                caller, bool(paths[caller.f_code.co_filename]), module.__name__ if level else name, fromlist or ()
-            )
+            by_project = bool(paths[caller.f_code.co_filename])
+            if by_project or caller.f_code.co_name == "<module>":
+                self._note(caller, by_project, module.__name__ if level else name, fromlist or ())
             return module
 
         def watched_import_module(name: str, package: str | None = None) -> ModuleType:

@@ -21,12 +21,14 @@ from dagqa.worker.parsing.blame import with_cause
 from dagqa.worker.parsing.describing import describe_dag
 from dagqa.worker.parsing.rendering import Renderer
 from dagqa.worker.parsing.timeline import Timeline
+from dagqa.worker.parsing.values import likeness
 
 
 def warm_up() -> None:
     """Airflow imports much on first use, so use it once here and not once in each worker."""
     store.redirections()
     without_database()
+    serializing.remember_cron_descriptions()
     # A project's Airflow settings can break this; its own files will then show how.
     with contextlib.suppress(Exception):
         dag = DAG("warm_up", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
@@ -94,8 +96,9 @@ def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Fa
 
 
 def _serialize_and_render(first: Attempt, dag: Any, described: DagFacts) -> Failure | None:
+    made = first.recording.tasks
     try:
-        serializing.serialize(dag)
+        serializing.serialize(dag, lambda task: likeness(task, made[id(task)].arguments) if id(task) in made else None)
     except Exception as error:
         return Failure(
             "serialization", type(error).__name__, _explained(error), described.trace, dag_id=described.dag_id

@@ -45,7 +45,8 @@ class Snapshot(NamedTuple):
 
 
 def may_vary(first: Attempt) -> bool:
-    return bool(first.timeline.readers) or any(name.partition(".")[0] not in _STEADY for name in first.imports.imported)
+    packages = {name.partition(".")[0] for name in first.imports.imported}
+    return bool(first.timeline.readers or first.hashing.used or packages - _STEADY)
 
 
 def found_dags(parse: Attempt) -> list[Any]:
