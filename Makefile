@@ -13,7 +13,7 @@ demo: $(READY)  ## Check the good samples, which pass, and the flawed ones, whic
 	@printf '\nThe good samples passed and the flawed ones were caught. build/flawed.html has the same as a page.\n'
 
 test: $(READY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

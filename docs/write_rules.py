@@ -35,7 +35,8 @@ def _index(rules: list[Rule]) -> str:
 
 def _page(rule: Rule) -> str:
     manual = re.sub(r"^(Bad|Good):\n+", r"## \1\n\n", rule.manual, flags=re.MULTILINE)
-    return f"{NOTICE}\n# {rule.name}\n\nCheck: [{rule.check}](README.md#{rule.check}). Severity: {standing(rule)}.\n\n{manual}\n"
+    facts = f"Check: [{rule.check}](README.md#{rule.check}). Severity: {standing(rule)}."
+    return f"{NOTICE}\n# {rule.name}\n\n{facts}\n\n{manual}\n"
 
 
 if __name__ == "__main__":
