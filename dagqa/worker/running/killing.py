@@ -27,6 +27,8 @@ class Kill:
     """The line that last changed state."""
     point: Point | None = None
     command: tuple[str, int] | None = None
+    is_last: bool = False
+    """Nothing changes after it, so it leaves what an unbroken try leaves."""
 
     @property
     def instance(self) -> Instance:
@@ -75,6 +77,11 @@ def kill_try(lab: Lab, dag_run: DagRun, attempt: Try, kill: Kill) -> Try:
     lab.clock.advance(0)  # The fork's sleeps may have moved the clock of stand-ins.
     if not in_time:
         raise CannotRun(f"{attempt.instance} hung in the process forked to be killed, so its retry was not tried.")
+    return next_try(attempt)
+
+
+def next_try(attempt: Try) -> Try:
+    """A task without retries is cleared by a person, which comes to the same."""
     return Try(attempt.instance, attempt.number + 1, attempt.max_tries + 1)
 
 
@@ -89,7 +96,7 @@ def _kills_of(record: TryRecord) -> list[Kill]:
     in_python = [Kill(record, mark.trace, mark.point) for mark in watch.marks[:-1] if mark.point]
     in_shell = [Kill(record, (), command=command) for command in watch.commands[1:]]
     last = watch.marks[-1]
-    return [*in_python, *in_shell, Kill(record, last.trace, last.point)]
+    return [*in_python, *in_shell, Kill(record, last.trace, last.point, is_last=True)]
 
 
 def _spread(items: Sequence[T], most: int) -> list[T]:

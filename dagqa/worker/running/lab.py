@@ -19,6 +19,7 @@ from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, 
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import BaseSensorOperator, start_run
 from dagqa.worker.host.runs import RunSpec
+from dagqa.worker.host.task_shortcuts import shortcuts
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.frames import project_trace
 from dagqa.worker.parsing.importing import parsed
@@ -64,6 +65,7 @@ class Lab:
         """When each run went on, by the clock that it saw."""
         self._missing_variable: Obstacle | None = None
         self._runs = 0
+        self._process = os.getpid()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Lab"]:
@@ -112,6 +114,7 @@ class Lab:
         watcher = Watcher(self.project, self.holders) if watch else None
         tries: list[TryRecord] = []
         with self.dag() as dag, contextlib.ExitStack() as stack:
+            stack.enter_context(patched(shortcuts(dag)))
             for prepare in self.preparations:
                 stack.enter_context(prepare(dag))
             try:
@@ -141,6 +144,8 @@ class Lab:
     def execute(self, dag_run: DagRun, attempt: Try, watch: Watch | None = None) -> TryRecord:
         """One try, through all the pokes of a sensor that reschedules itself."""
         is_sensor = issubclass(operator_class(dag_run.dag.task_dict[attempt.instance.task_id]), BaseSensorOperator)
+        if os.getpid() == self._process:  # A fork that is to be killed has its own time limit.
+            self.job.step(f"task {attempt.instance}", self.project.settings.limits.task_seconds)
         self.waiting.begin(polls=is_sensor)
         self.log.clear()
         started = time.perf_counter()
@@ -171,7 +176,6 @@ class Lab:
                 # A blocked task would only be blocked again, so its next try is its last.
                 last = 0 if records[-1].obstacle else attempt.max_tries
                 attempt = Try(instance, attempt.number + 1, last)
-            self.job.step(f"task {instance}", self.project.settings.limits.task_seconds)
             watched = watcher and watcher.allowance > 0
             records.append(
                 self._watch(dag_run, attempt, watcher) if watcher and watched else self.execute(dag_run, attempt)

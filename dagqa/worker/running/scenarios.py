@@ -11,7 +11,7 @@ from dagqa.worker.host.execution import DagRun, Try
 from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.running import reasons
 from dagqa.worker.running.blaming import blame
-from dagqa.worker.running.killing import Kill, kill_try, plan_kills
+from dagqa.worker.running.killing import Kill, kill_try, next_try, plan_kills
 from dagqa.worker.running.lab import Lab
 from dagqa.worker.running.records import CannotRun, Checkpoint, Run
 from dagqa.worker.running.wall_clock import holds_wall_clock
@@ -105,7 +105,11 @@ class Scenarios:
             own = [kill for kill in kills if kill.instance == attempt.instance]
             before = State.of(self.lab.holders if own else ())
             for kill in own:
-                retried = self.lab.execute(dag_run, kill_try(self.lab, dag_run, attempt, kill))
+                if kill.is_last:  # A fork costs as much as ten tries.
+                    self.lab.execute(dag_run, attempt)
+                else:
+                    kill_try(self.lab, dag_run, attempt, kill)
+                retried = self.lab.execute(dag_run, next_try(attempt))
                 expected, state = kill.unbroken.after, State.of(self.lab.holders)
                 if retried.state != "success" or retried.obstacle or (expected and any(self._lasting(expected, state))):
                     suspects.append(kill)

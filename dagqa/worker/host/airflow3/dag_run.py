@@ -1,6 +1,7 @@
 """One DAG run through the Task SDK's own task runner."""
 
 import contextlib
+import functools
 import importlib
 import json
 import pkgutil
@@ -21,6 +22,9 @@ from dagqa.worker.host.version import VERSION
 from dagqa.worker.host.xcoms import as_stored
 
 _log = structlog.get_logger(logger_name="task")
+
+if hasattr(task_runner, "TypeAdapter"):  # It builds the same one for each template field: half of a short task's time.
+    task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)
 
 
 class SupervisedRun(DagRun):
