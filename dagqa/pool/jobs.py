@@ -13,7 +13,9 @@ from dagqa.source.files import read_bytes
 from dagqa.worker.job import Call, ProofRequest, Step
 
 # Slow to import, and safe to fork after.
-_SHAREABLE = re.compile(rb"^\s*(?:import|from) (pandas|numpy|requests|httpx|boto3)\b", re.MULTILINE)
+_SHAREABLE = re.compile(
+    rb"^\s*(?:import|from) (pandas|numpy|requests|httpx|boto3|airflow\.providers\.[\w.]+)\b", re.MULTILINE
+)
 
 
 def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:
@@ -45,6 +47,7 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     project = pool.project
     sources = (read_bytes(str(project.root / request.path)) or b"" for request in requests)
     uses = Counter(name.decode() for source in sources for name in set(_SHAREABLE.findall(source)))
+    uses["dagqa.worker.stand_ins.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
     pool.interpreter.call("dagqa.worker.running.warming:warm_up", [name for name, count in uses.items() if count > 1])
     pool.retire_idle_workers()  # They were forked before that, and have parsed other files.
     step = Step("starting", project.settings.limits.task_seconds)

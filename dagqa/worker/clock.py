@@ -89,7 +89,8 @@ class Clock:
         shutil.copyfile(Path(self._inherited["LD_LIBRARY_PATH"].partition(":")[0], library), folder / library)
         self._followers.append(os.open(folder / "clock", os.O_WRONLY | os.O_CREAT, 0o644))
         self.advance(0)
-        by_file = {"LD_PRELOAD": library, "LD_LIBRARY_PATH": seen_as, "FAKETIME_TIMESTAMP_FILE": f"{seen_as}/clock"}
+        searched = f"{self._inherited['LD_LIBRARY_PATH']}:{seen_as}"
+        by_file = {"LD_PRELOAD": library, "LD_LIBRARY_PATH": searched, "FAKETIME_TIMESTAMP_FILE": f"{seen_as}/clock"}
         return {name: value for name, value in _SETTINGS.items() if name != "FAKETIME"} | by_file
 
     def _move(self, offset: float) -> None:

@@ -1,7 +1,10 @@
 import pytest
 
+from dagqa.discovery import discover
+from dagqa.errors import UsageError
 from dagqa.worker.stand_ins.postgres import programs
-from tests.support.projects import check
+from dagqa.worker.stand_ins.services import Site, open_services
+from tests.support.projects import check, write_project
 from tests.support.services import dag_file, found, needs_postgres, outcome, task_file
 
 pytestmark = pytest.mark.airflow
@@ -32,6 +35,9 @@ TASKS = {
         if not db.get_first("SELECT 1 FROM totals WHERE day = %s", (ds,)):
             db.run("INSERT INTO totals VALUES (%s, 1)", parameters=(ds,))  # here
             db.run("INSERT INTO sales (day) VALUES (%s)", parameters=(ds,))
+    """,
+    "stamps": """
+        db.run(["DELETE FROM staging", "INSERT INTO staging VALUES (now())"])
     """,
     "bad_seed": 'PostgresHook("broken").run("SELECT 1")',
     "no_seed": 'PostgresHook("unseeded").run("SELECT 1")',
@@ -98,6 +104,21 @@ def test_flawed_loads_are_refuted_at_their_statement(results, dag_id, words):
 def test_a_bad_seed_names_the_cause(results, dag_id, why):
     assert outcome(results, dag_id).rerun == "not-verified"
     assert why in outcome(results, dag_id).reason
+
+
+@needs_postgres
+def test_a_column_that_holds_the_servers_time_is_only_a_warning(results):
+    assert [finding.severity for finding in found(results, "stamps")] == ["warning"]
+
+
+def test_without_postgres_the_reason_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(programs, "_FOLDERS", [])
+    project = discover(write_project(tmp_path, {"dags/a.py": task_file("a", "pass"), **FILES}))
+    with open_services(Site(project, tmp_path, -1)) as [databases]:
+        assert databases.connection("other", {}) is None
+        with pytest.raises(UsageError, match="apt install postgresql"):
+            databases.connection("warehouse", {})
 
 
 def test_the_newest_installed_server_is_chosen(tmp_path, monkeypatch):

@@ -2,8 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ import pytest
 from dagqa.commands.recordings import Scrubber
 from dagqa.discovery import discover
 from tests.support.projects import check, run_module, write_project
-from tests.support.services import outcome, task_file
+from tests.support.services import listening, outcome, task_file
 
 KEY, TOKEN, COOKIE = "real-key-123", "issued/token+456", "session-cookie-7890123"
 TASK = """
@@ -38,15 +37,11 @@ class Api(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(gzip.compress(json.dumps(value).encode()))
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
+    with listening(Api) as server:
         server.seen = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
         settings = f'variables = {{ api = "http://127.0.0.1:{server.server_port}", api_key = "dummy" }}\n'
         files = {"dags/rates.py": task_file("rates", TASK, "import requests"), "dagqa.toml": settings}
         root = write_project(tmp_path_factory.mktemp("record"), files)
@@ -55,7 +50,6 @@ def recorded(tmp_path_factory):
         before = list(server.seen)
         env = {"AIRFLOW_VAR_API_KEY": KEY, "no_proxy": "127.0.0.1"}
         done = run_module(root, "dagqa", "record", "rates", "--yes", env=env)
-        server.shutdown()
     assert done.returncode == 0, done.stdout + done.stderr
     return SimpleNamespace(root=root, declined=declined, before=before, done=done, seen=server.seen)
 

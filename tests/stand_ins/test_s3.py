@@ -24,9 +24,11 @@ TASKS = {
 }
 FILES = {
     "seed/lake/in/rows.json": '[{"id": 1}, {"id": null}]',
+    "empty.yaml": "interactions: []",
     "seed/lake/old é.txt": "old",
     "dagqa.toml": """
         env.AWS_PROFILE = "production"
+        dag.copies.http = "empty.yaml"
         s3 = { seed = "seed", buckets = ["empty"] }
         [[data]]
         files = "s3://made/out/*.json"

@@ -1,6 +1,9 @@
 """What tests of stand-ins share: DAG files for either Airflow, and recordings."""
 
 import json
+import threading
+from contextlib import contextmanager
+from http.server import HTTPServer
 from textwrap import dedent, indent
 
 import pytest
@@ -44,6 +47,16 @@ def recording(*exchanges):
         for method, url, answer, *body in exchanges
     ]
     return yaml.safe_dump({"version": 1, "interactions": interactions})
+
+
+@contextmanager
+def listening(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def outcome(results, dag_id):

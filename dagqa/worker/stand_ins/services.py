@@ -1,5 +1,6 @@
 """What the servers that stand in for Postgres and S3 have in common."""
 
+import fcntl
 import json
 import subprocess
 from abc import abstractmethod
@@ -93,6 +94,11 @@ def start_server(
     """In a session of its own, so that it survives the kill of a task."""
     tied = ["/bin/sh", "-c", _UNTIL_STDIN_CLOSES.format(signal=signal), "sh", *with_only(environment, command)]
     return subprocess.Popen(tied, stdin=subprocess.PIPE, start_new_session=True, **options)
+
+
+def inheritable(descriptor: int) -> int:
+    """A copy to pass to a server, above the numbers that a shell uses."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
 
 
 def stop_server(server: subprocess.Popen[bytes]) -> None:

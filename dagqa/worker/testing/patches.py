@@ -12,14 +12,11 @@ _MISSING = object()
 
 def adopt_patches(file: Path) -> None:
     """Airflow imports a DAG file under a name of its own, so `monkeypatch.setattr("orders.fetch", …)` misses it."""
-    copies = [module for name, module in sys.modules.items() if _may_be(name, file) and _is(module, file)]
+    stem = file.stem
+    copies = [module for name, module in sys.modules.copy().items() if name.endswith(stem) and _is(module, file)]
     for parsed in (module for module in copies if module.__name__.startswith("unusual_prefix_")):
         for imported in (module for module in copies if module is not parsed):
             vars(parsed).update(_patched(imported, parsed))
-
-
-def _may_be(name: str, file: Path) -> bool:
-    return name.endswith(file.stem)
 
 
 def _is(module: ModuleType, file: Path) -> bool:

@@ -21,6 +21,9 @@ from dagqa.worker.stand_ins.postgres.snapshots import Snapshot
 from dagqa.worker.stand_ins.services import Fields, Service, Site
 
 PREFIX = "Postgres "
+# Dropping a database costs as much as copying one, so it is put off.
+_MOST_UNUSED_BYTES = 128 * 2**20
+_ARE_LARGE = "SELECT sum(pg_database_size(name)) > %s FROM unnest(%s::name[]) name"
 _KEPT_EXTRAS = ("cursor", "options")
 
 Capture = dict[str, Snapshot]
@@ -43,7 +46,7 @@ class Databases(Service):
         """The databases that are known to equal a snapshot."""
         self._unused: list[str] = []
         self._numbers = itertools.count()
-        self._transactions = ""
+        self._transactions = self._strategy = ""
         self._changes = self._disconnections = 0
         self._listeners = {"connect": self._mark_pooled, "checkout": self._refuse_stale}
         for name, listener in self._listeners.items():
@@ -125,9 +128,11 @@ class Databases(Service):
             self._server = Server(self._site)
             self._server.start()
             self._admin = self._server.connect("template1")
-            self._do("DROP DATABASE postgres")  # A Connection may want the name.
+            self._do("ALTER DATABASE postgres RENAME TO dagqa_first")  # A Connection may want the name.
+            is_recent = self._do("SELECT current_setting('server_version_num')::int >= 150000")[0][0]
+            self._strategy = "STRATEGY file_copy" if is_recent else ""  # It opens a fifth of the files.
         self._notice_changes()
-        self._do(f"CREATE DATABASE {quoted(database)} TEMPLATE template0")
+        self._copy("template0", database)
         for script in scripts:
             if complaint := self._server.run_script(database, script):
                 raise UsageError(f"Its seed failed: {complaint.removeprefix('psql:')}")
@@ -158,7 +163,7 @@ class Databases(Service):
         self._notice_changes()
         self.statements()
         yield
-        while self._unused:
+        while self._unused and self._do(_ARE_LARGE, _MOST_UNUSED_BYTES, self._unused[:])[0][0]:
             self._disconnect([name := self._unused.pop()])
             self._do(f"DROP DATABASE {name}")
         self._transactions = self._ended_transactions()
@@ -171,21 +176,25 @@ class Databases(Service):
 
     def _snapshot(self, database: str) -> Snapshot:
         assert self._server
-        name = f"dagqa_{next(self._numbers)}"
-        self._do(f"CREATE DATABASE {name} TEMPLATE {quoted(database)}")
+        self._copy(database, name := f"dagqa_{next(self._numbers)}")
         return Snapshot(self._server, name, self._unused)
 
     def _replace(self, database: str, snapshot: Snapshot) -> None:
         self._disconnect([snapshot.name])
-        self._do(f"CREATE DATABASE dagqa_next TEMPLATE {snapshot.name}")
+        self._copy(snapshot.name, "dagqa_next")
         # A copy lacks what ALTER DATABASE has set, such as the search path.
         number = "(SELECT oid FROM pg_database WHERE datname = %s)"
         self._do(
             f"UPDATE pg_db_role_setting SET setdatabase = {number} WHERE setdatabase = {number}", "dagqa_next", database
         )
-        self._do(f"DROP DATABASE {quoted(database)}")
+        old = f"dagqa_{next(self._numbers)}"
+        self._do(f"ALTER DATABASE {quoted(database)} RENAME TO {old}")
+        self._unused.append(old)
         self._do(f"ALTER DATABASE dagqa_next RENAME TO {quoted(database)}")
         self._current[database] = snapshot
+
+    def _copy(self, source: str, target: str) -> None:
+        self._do(f"CREATE DATABASE {quoted(target)} TEMPLATE {quoted(source)} {self._strategy}")
 
     def _do(self, sql: str, *parameters: object) -> list[Any]:
         return query(self._admin, sql, parameters or None)

@@ -18,7 +18,7 @@ from typing import Any
 
 from dagqa.errors import UsageError
 from dagqa.worker.stand_ins.postgres.programs import INSTALL, find_programs
-from dagqa.worker.stand_ins.services import Site, start_server, stop_server, with_only
+from dagqa.worker.stand_ins.services import Site, inheritable, start_server, stop_server, with_only
 
 HOST = "127.0.0.1"
 USER = "postgres"
@@ -51,6 +51,10 @@ class Server:
         driver = next(filter(importlib.util.find_spec, ("psycopg2", "psycopg")), None)
         if driver is None:
             raise UsageError("Its stand-in needs a driver. Install apache-airflow-providers-postgres.")
+        try:
+            pwd.getpwuid(os.geteuid())
+        except KeyError:
+            raise UsageError(f"Postgres needs its user to have a name. Add {os.geteuid()} to /etc/passwd.") from None
         self._site, self._programs, self._driver = site, programs, importlib.import_module(driver)
         self._folder = site.folder / "postgres"
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -103,14 +107,14 @@ class Server:
         """Postgres refuses to run as root. Its user may not enter the folders above, so it is given a descriptor."""
         nobody = pwd.getpwnam("nobody")
         opened = os.open(self._folder, os.O_RDONLY)
-        descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 10)  # Above those that a shell uses.
+        descriptor = inheritable(opened)
         os.close(opened)
         self._home = f"/proc/self/fd/{descriptor}"
         self._as_owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "pass_fds": [descriptor]}
 
     def _hand_over(self) -> None:
         try:
-            for path in (self._folder, *self._folder.rglob("*")) if self._as_owner else ():
+            for path in (self._folder, *self._folder.iterdir()) if self._as_owner else ():
                 os.chown(path, self._as_owner["user"], self._as_owner["group"])
         except OSError:
             raise UsageError(
@@ -125,20 +129,20 @@ class Server:
                 self._initdb()
                 self._share()
                 return
-        with self._shared_file("postgres.tar", "rb") as packed, tarfile.open(fileobj=packed) as archive:
-            for member in archive:
-                if content := archive.extractfile(member):
-                    (self._folder / member.name).write_bytes(content.read())
-                else:
-                    (self._folder / member.name).mkdir(mode=0o700)
+        self._hand_over()
+        with self._shared_file("postgres.tar", "rb") as packed:
+            self._make(["tar", "-xf", "-", "-C", self._home], stdin=packed)
+
+    def _make(self, command: list[str], **options: Any) -> None:
+        alone = with_only({"TZ": "UTC", "PATH": os.defpath}, command)
+        if complaint := _complaint(alone, cwd="/", **self._as_owner, **options):
+            raise UsageError(f"Its stand-in could not be made: {complaint}")
 
     def _initdb(self) -> None:
         (self._folder / "password").write_text(secrets.token_hex())
         self._hand_over()
         options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", "--auth=md5", f"--username={USER}"]
-        command = [str(self._programs / "initdb"), *options, f"--pwfile={self._home}/password", f"{self._home}/data"]
-        if complaint := _complaint(with_only({"TZ": "UTC"}, command), cwd="/", **self._as_owner):
-            raise UsageError(f"Its stand-in could not be made: {complaint}")
+        self._make([str(self._programs / "initdb"), *options, f"--pwfile={self._home}/password", f"{self._home}/data"])
         (self._folder / "password").rename(self._folder / "data" / "password")
 
     def _share(self) -> None:
@@ -183,7 +187,7 @@ def query(connection: Any, sql: str, parameters: Sequence[object] | None = None)
         return list(cursor.fetchall()) if cursor.description else []
 
 
-def _complaint(command: Sequence[str], **options: Any) -> str | None:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", **options)
+def _complaint(command: Sequence[str], stdin: Any = subprocess.DEVNULL, **options: Any) -> str | None:
+    done = subprocess.run(command, stdin=stdin, capture_output=True, errors="replace", **options)
     lines = [line for line in done.stderr.splitlines() if re.search("error|fatal", line, re.IGNORECASE)]
     return " ".join((lines[0] if lines else done.stderr).split()) or "it failed" if done.returncode else None

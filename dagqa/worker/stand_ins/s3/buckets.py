@@ -14,7 +14,7 @@ from dagqa.errors import UsageError
 from dagqa.sandbox.state.formats import read_file
 from dagqa.sandbox.state.holders import Version, Versions
 from dagqa.worker.stand_ins.s3.ledger import SCHEME, Entry, Ledger
-from dagqa.worker.stand_ins.services import Fields, Service, Site, start_server, stop_server
+from dagqa.worker.stand_ins.services import Fields, Service, Site, inheritable, start_server, stop_server
 
 _KEY = "dagqa-stand-in"
 _REGION = "us-east-1"
@@ -35,13 +35,16 @@ class Buckets(Service):
         self._seed = dict(_seed(site.project.root, settings))
         self._ledger = Ledger(self._folder)
         self._ledger.write(self._seed)
+        self._ledger.touched.clear()
         environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "TMPDIR"))}
         environment |= site.clock.follower_environment(self._folder, str(self._folder)) if site.clock else {}
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            command = [sys.executable, "-BP", "-m", f"{__package__}.server", str(listener.fileno()), str(self._folder)]
-            silent = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-            self._server = start_server(command, environment, "KILL", pass_fds=[listener.fileno()], **silent)
+            descriptor = inheritable(listener.fileno())
+        command = [sys.executable, "-BP", "-m", f"{__package__}.server", str(descriptor), str(self._folder)]
+        silent = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        self._server = start_server(command, environment, "KILL", pass_fds=[descriptor], **silent)
+        os.close(descriptor)
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
         if conn_id not in self._connections and own.get("conn_type") not in ("aws", "s3"):
@@ -67,10 +70,10 @@ class Buckets(Service):
     def close(self) -> None:
         stop_server(self._server)
 
-    def stamps(self) -> Capture:
-        return {name: entry for name, entry in self.capture().items() if entry != self._seed.get(name)} | {
-            name: Entry() for name in self._seed.keys() - self._ledger.entries.keys()
-        }
+    def stamps(self) -> dict[str, Entry | None]:
+        """Of what has changed since the seed, however large that is."""
+        self._ledger.catch_up()
+        return {name: self._ledger.entries.get(name) for name in self._ledger.touched}
 
     def capture(self) -> Capture:
         self._ledger.catch_up()

@@ -23,6 +23,7 @@ class Ledger:
         self._read = 0
         self.entries: dict[str, Entry] = {}
         """By `s3://bucket/key`, or `s3://bucket/`."""
+        self.touched: set[str] = set()
 
     def catch_up(self) -> set[str]:
         """Read what the other side added, and say which names that concerns."""
@@ -38,6 +39,7 @@ class Ledger:
                     self.entries[name] = Entry(fields[0], tuple(map(tuple, fields[1])), fields[2])
                 else:
                     self.entries.pop(name, None)
+        self.touched |= names
         return names
 
     def write(self, changes: Mapping[str, Entry | None]) -> None:
