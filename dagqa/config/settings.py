@@ -19,7 +19,7 @@ class Limits(Table):
     task_seconds: Seconds = 60
     memory_mb: Count = 4096
     disk_mb: Count = 4096
-    kills_per_task: Count = 8
+    kills_per_task: Count = 16
     kills_per_dag: Count = 64
     xcom_kb: Count = 1024
 

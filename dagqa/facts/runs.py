@@ -43,6 +43,7 @@ class Divergence(Struct, kw_only=True):
     """The logical date."""
     neighbour: str | None = None
     """The date that ran in between."""
+    later_by: str = "a day"
     differences: list[Difference] = []
     error: str | None = None
     task_id: str | None = None

@@ -103,6 +103,7 @@ FAULTY = {
     ),
     "shell_appends": bash(RERUN, '"echo {{ ds }} >> days.txt"'),
     "today": python(LATER, 'Path(f"{date.today()}.txt").write_text("a")  # here'),
+    "this_month": python(LATER, 'Path(f"{date.today():%Y-%m}.txt").write_text("a")  # here'),
     "today_at_import": Case(
         LATER,
         """
@@ -227,6 +228,15 @@ CLEAN = {
             db.execute("CREATE TABLE IF NOT EXISTS t (day TEXT)")
             db.execute("DELETE FROM t WHERE day = ?", [ds])
             db.execute("INSERT INTO t VALUES (?)", [ds])
+        """,
+    ),
+    "drops_old_data": python(
+        SAME,
+        """
+        Path(f"{ds}.day").write_text("a")
+        for old in Path().glob("*.day"):
+            if date.fromisoformat(old.stem) < date.today() - timedelta(days=90):
+                old.unlink()
         """,
     ),
     "keeps_a_log": python(SAME, 'logging.FileHandler("audit.txt").emit(logging.makeLogRecord({"msg": "ran"}))'),

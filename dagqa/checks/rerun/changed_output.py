@@ -111,7 +111,7 @@ def output_follows_wall_clock(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    return faults(facts, changed_state_in("later"), "Running {run} again a day later {change}.")
+    return faults(facts, changed_state_in("later"), "Running {run} again {later_by} later {change}.")
 
 
 @rule("rerun")

@@ -15,7 +15,7 @@ _FROM_THE_RUN = "take the date from the run (`ds`, `logical_date`, `data_interva
 
 
 def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> Iterator[Fault]:
-    """`message` may use {run}, {neighbour}, {killed}, {error} and {change}."""
+    """`message` may use {run}, {neighbour}, {later_by}, {killed}, {error} and {change}."""
     for proof in facts.proofs:
         for divergence in filter(wanted, proof.divergences):
             trace = _where(facts, proof, divergence)
@@ -23,6 +23,7 @@ def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> 
             words = message.format(
                 run=divergence.run,
                 neighbour=divergence.neighbour,
+                later_by=divergence.later_by,
                 killed=divergence.killed,
                 error=divergence.error,
                 change=_change(divergence.differences[0]) if divergence.differences else "",

@@ -10,7 +10,7 @@ from dagqa.rules import rule
 
 _WHEN = {
     "rerun": "Running {run} again",
-    "later": "Running {run} again a day later",
+    "later": "Running {run} again {later_by} later",
     "retry": "After a kill {killed}, trying {run} again",
     "backfill": "After the run for {neighbour}, running {run} again",
 }

@@ -70,7 +70,10 @@ class Files(Holder):
             if present and not (entry and stat.S_IFMT(entry.mode) == stat.S_IFMT(present.mode) != stat.S_IFLNK):
                 shutil.rmtree(path) if stat.S_ISDIR(present.mode) else os.unlink(path)
         for path in stale:
-            if entry := wanted[path]:
+            entry, present = wanted[path], now.get(path)
+            if entry and present and entry[:2] == present[:2]:
+                os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
+            elif entry:
                 self._put_back(path, entry)
 
     def versions(self, captured: Capture) -> Versions:

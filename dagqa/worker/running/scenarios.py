@@ -20,7 +20,9 @@ from dagqa.worker.running.wall_clock import holds_wall_clock
 START_DELAY = timedelta(seconds=83)
 SOON = timedelta(seconds=67)
 A_DAY_ON = timedelta(days=1, hours=1, seconds=61)
+A_YEAR_ON = A_DAY_ON + timedelta(days=400)
 
+_LOSSES = ("removed", "shrank")
 _MOST_DIFFERENCES = 200
 _SCRATCH_NAME = re.compile(r"(^|/)(\.|_?te?mp[^a-z])|\.(te?mp|part|partial|lock|swp)\b", re.I)
 
@@ -45,7 +47,14 @@ class Scenarios:
         return self.repeat("rerun", self.first, self.first.end, self.start + SOON)
 
     def later(self) -> Divergence | None:
-        return self.repeat("later", self.first, self.first.end, self.start + A_DAY_ON)
+        if found := self.repeat("later", self.first, self.first.end, self.start + A_DAY_ON):
+            return found
+        # Output named by the current week, month or year shows only now. So does retention, which is meant.
+        found = self.repeat("later", self.first, self.first.end, self.start + A_YEAR_ON)
+        if found is None or (found.differences and all(each.kind in _LOSSES for each in found.differences)):
+            return None
+        found.later_by = "a year"
+        return found
 
     def backfill(self, neighbours: list[RunSpec]) -> Divergence | None:
         problems = []

@@ -57,7 +57,8 @@ class Shells:
         """Each command that Bash ran since `note_commands`, with which visit to it that was. Loops are cut short."""
         self._stepping = {}
         texts = os.fsdecode(self._commands.read_bytes()).split("\0")[:-1]
-        self._commands.write_bytes(b"")
+        if texts:
+            self._commands.write_bytes(b"")
         visits: Counter[str] = Counter()
         commands = []
         for text in texts:

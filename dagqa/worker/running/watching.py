@@ -79,7 +79,7 @@ def following(project: Project, on_point: Callable[[Point, FrameType], None]) ->
 class Watcher:
     """Looking at state costs more the more there is, so one run has an allowance of things to look at."""
 
-    def __init__(self, project: Project, holders: Sequence[Holder], allowance: int = 300_000) -> None:
+    def __init__(self, project: Project, holders: Sequence[Holder], allowance: int = 100_000) -> None:
         self._project = project
         self._holders = holders
         self.allowance = allowance
