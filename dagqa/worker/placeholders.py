@@ -23,7 +23,8 @@ class Json(Text):
     """A JSON value of unknown shape: it can be indexed, looped over and counted with."""
 
     def __getitem__(self, key: Any) -> "Json":
-        return self
+        # Each part has its own text, so that ids made from two of them differ.
+        return Json(text_for(f"{self.removeprefix(PREFIX)}_{key}"))
 
     def __iter__(self) -> Iterator["Json"]:
         yield self
@@ -32,7 +33,7 @@ class Json(Text):
         return 1
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self if default is None else default
+        return self[key] if default is None else default
 
     pop = setdefault = get
 

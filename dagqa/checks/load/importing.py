@@ -57,7 +57,8 @@ def syntax_error(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for failure in failures_of(facts, "syntax"):
-        yield Fault(failure.trace, f"This is not valid Python: {failure.message.rstrip('.')}.", "mend the syntax.")
+        message = f"This is not valid Python: {failure.message.rstrip('.')}.".replace("?.", "?")
+        yield Fault(failure.trace, message, "mend the syntax.")
 
 
 @rule("load")
