@@ -50,7 +50,7 @@ def plain_explanation(finding: Finding) -> str:
 
 def verdict(results: Results) -> str:
     if results.passed and not (results.files or results.data or results.findings):
-        return "Nothing was checked."
+        return "Passed: nothing was checked."
     severities = Counter(finding.severity for finding in results.findings)
     counts = [count(severities[name], name) for name in ("error", "warning") if severities[name]] or ["no findings"]
     counts += [f"{results.known:,} known from the baseline"] if results.known else []
