@@ -83,4 +83,6 @@ class Proof(Struct):
     skipped: list[str] = []
     """Tasks that the first run did not take, so that the verdict says nothing of them."""
     explored: int = 0
+    crash: str | None = None
+    """The traceback of an error in dagqa's own code."""
     repeated_posts: list[Post] = []

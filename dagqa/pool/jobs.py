@@ -1,17 +1,21 @@
 """The jobs that the engine orders, and what stands for the result of one that was lost."""
 
 import re
-from collections import Counter
+import uuid
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
 
 from dagqa.facts.parsing import Failure, FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.findings import Place
-from dagqa.pool import Lost, Order, Pool
+from dagqa.pool import Lost, Order, Pool, parallel_workers
 from dagqa.sandbox.kinds import UNSANDBOXED
 from dagqa.source.files import read_bytes
 from dagqa.worker.job import Call, ProofRequest, Step
 
+_MANY_DAGS = 20
 # Slow to import, and safe to fork after.
 _SHAREABLE = re.compile(
     rb"^\s*(?:import|from) (pandas|numpy|requests|httpx|boto3|airflow\.providers\.[\w.]+)\b", re.MULTILINE
@@ -50,11 +54,53 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     uses["dagqa.worker.stand_ins.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
     pool.interpreter.call("dagqa.worker.running.warming:warm_up", [name for name, count in uses.items() if count > 1])
     pool.retire_idle_workers()  # They were forked before that, and have parsed other files.
-    step = Step("starting", project.settings.limits.task_seconds)
-    job = "dagqa.worker.running.proving:prove"
-    orders = [Order(Call(job, request), project.deployment_of(request.path), step) for request in requests]
-    for request, result in zip(requests, pool.run_all(orders, on_done), strict=True):
-        yield unverified(request, result) if isinstance(result, Lost) else result
+    crowded = _batches(pool, requests)
+    batched = {request for batch in crowded for request in batch}
+    alone = [request for request in requests if request not in batched]
+    orders = [_order(pool, "prove", request, request.path) for request in alone]
+    proofs = {
+        request: unverified(request, result) if isinstance(result, Lost) else result
+        for request, result in zip(alone, pool.run_all(orders, on_done), strict=True)
+    }
+    while crowded:
+        crowded = _prove_together(pool, crowded, proofs, on_done)
+    return (proofs[request] for request in requests)
+
+
+def _batches(pool: Pool, requests: Sequence[ProofRequest]) -> list[list[ProofRequest]]:
+    """Each run parses its file afresh, which is too slow when the file makes many DAGs."""
+    by_file = defaultdict(list)
+    for request in dict.fromkeys(requests):
+        by_file[request.path].append(request)
+    settings, workers = pool.project.settings, parallel_workers()
+    crowded = [many for many in by_file.values() if len(many) > _MANY_DAGS and not (settings.postgres or settings.s3)]
+    return [many[start::workers] for many in crowded for start in range(workers)]
+
+
+def _prove_together(
+    pool: Pool, batches: list[list[ProofRequest]], proofs: dict[ProofRequest, Proof], on_done: Callable[[], None]
+) -> list[list[ProofRequest]]:
+    """Returns what is left of each batch whose worker was lost."""
+    files = [pool.interpreter.outbox / uuid.uuid4().hex for _ in batches]
+    orders = []
+    for batch, file in zip(batches, files, strict=True):
+        file.touch()
+        orders.append(_order(pool, "prove_together", (batch, file.name), batch[0].path))
+    unfinished = []
+    for batch, file, result in zip(batches, files, pool.run_all(orders), strict=True):
+        finished = msgspec.json.Decoder(Proof).decode_lines(file.read_bytes().rpartition(b"\n")[0])
+        if isinstance(result, Lost) and len(finished) < len(batch):
+            finished.append(unverified(batch[len(finished)], result))
+        for request, proof in zip(batch, finished, strict=False):
+            proofs[request] = proof
+            on_done()
+        unfinished += [batch[len(finished) :]] if len(finished) < len(batch) else []
+    return unfinished
+
+
+def _order(pool: Pool, job: str, request: object, path: str) -> Order:
+    step = Step("starting", pool.project.settings.limits.task_seconds)
+    return Order(Call(f"dagqa.worker.running.proving:{job}", request), pool.project.deployment_of(path), step)
 
 
 def unverified(request: ProofRequest, lost: Lost) -> Proof:

@@ -239,6 +239,19 @@ CLEAN = {
                 old.unlink()
         """,
     ),
+    "changes_folder": Case(
+        SAME,
+        """
+        @task
+        def leave():
+            os.chdir("/")
+        @task
+        def work():
+            assert Path("input.csv").exists()
+        leave() >> work()
+        """,
+    ),
+    "uses_a_plugin_macro": bash(SAME, '"echo {{ macros.shop.loud(ds) }}"'),
     "keeps_a_log": python(SAME, 'logging.FileHandler("audit.txt").emit(logging.makeLogRecord({"msg": "ran"}))'),
     "sleeps": python(SAME, 'time.sleep(3600)\nsubprocess.run("sleep 3600", shell=True)'),
     "retries_after_an_hour": Case(

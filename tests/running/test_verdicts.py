@@ -4,12 +4,38 @@ from pathlib import Path
 
 import pytest
 
-from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE, Case
+from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE, Case, python
 from tests.support.projects import check, findings_in
 
 pytestmark = pytest.mark.airflow
 
 SETTINGS = '[dag.declared_volatile]\nvolatile = ["loaded_at"]'
+PLUGIN = """
+from airflow.plugins_manager import AirflowPlugin
+
+def loud(text):
+    return text.upper()
+
+class Shop(AirflowPlugin):
+    name, macros = "shop", [loud]
+"""
+FACTORY = """
+import os
+from datetime import date, datetime
+from airflow import DAG
+from airflow.operators.python import PythonOperator
+
+TODAY = date.today()
+
+def write(number, ds):
+    if number == 5:
+        os._exit(1)
+    print(ds, file=open(f"{TODAY if number == 9 else ds}.txt", "a" if number == 7 else "w"))
+
+for number in range(24):
+    with DAG(f"made_{number}", schedule="@daily", start_date=datetime(2025, 1, 1 + number), catchup=False):
+        PythonOperator(task_id="work", python_callable=write, op_args=[number])
+"""
 
 
 def dag_files(cases, port=0):
@@ -42,8 +68,10 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def results(root, listener):
     files = dag_files(FAULTY | CLEAN | UNVERIFIABLE, listener.getsockname()[1])
-    files["dags/helper.py"] = 'def add(ds):\n    print(ds, file=open("days.txt", "a"))'
-    files["dags/through_helper.py"] = Case("", "import helper\ntask(helper.add)('a')").source("through_helper")
+    files["dags/helper.py"] = 'def add(ds=None):\n    print(ds, file=open("days.txt", "a"))'
+    files["dags/through_helper.py"] = Case("", "import helper\ntask(helper.add)()").source("through_helper")
+    files["dags/breaks_dagqa.py"] = python("", "import gc\ngc.collect = None").source("breaks_dagqa")
+    files["plugins/shop.py"] = PLUGIN
     return check(root, {**files, "dagqa.toml": SETTINGS, "input.csv": "a"}, select=("rerun",))
 
 
@@ -91,9 +119,24 @@ def test_a_task_in_a_helper_fails_its_dag_file(results):
 
 
 def test_nothing_real_was_touched(results, root, listener):
-    assert {path.name for path in root.iterdir()} == {".git", "dags", "dagqa.toml", "input.csv"}
+    assert {path.name for path in root.iterdir()} == {".git", "dags", "plugins", "dagqa.toml", "input.csv"}
     assert not Path("/tmp/dagqa-test-appends.txt").exists()
     assert not select.select([listener], [], [], 0)[0]
+
+
+def test_each_dag_of_a_factory_gets_its_own_verdict(tmp_path):
+    results = check(tmp_path, {"dags/factory.py": FACTORY}, select=("rerun",))
+    others = {dag.dag_id: dag.rerun for dag in results.dags if dag.rerun != "idempotent"}
+    assert others == {"made_5": "not-verified", "made_7": "not-idempotent", "made_9": "not-idempotent"}
+    assert {finding.dag_id: finding.rule for finding in results.findings if not finding.suspected} == {
+        "made_7": "rerun-changes-output",
+        "made_9": "output-follows-wall-clock",
+    }
+
+
+def test_a_task_that_breaks_dagqa_fails_only_its_own_dag(results):
+    assert verdict(results, "breaks_dagqa").rerun == "not-verified"
+    assert [finding.rule for finding in findings_in(results, "dags/breaks_dagqa.py")] == ["run-crashed"]
 
 
 @pytest.mark.smoke

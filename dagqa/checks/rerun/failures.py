@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dagqa.checks.rerun.explaining import faults
 from dagqa.facts import Facts
 from dagqa.facts.runs import Divergence
-from dagqa.findings import Fault
+from dagqa.findings import Fault, Place
 from dagqa.rules import rule
 
 _WHEN = {
@@ -122,6 +122,64 @@ def explored_run_fails(facts: Facts) -> Iterator[Fault]:
     ```
     """
     return faults(facts, _failed_in("first"), "The run for {run} failed: {error}")
+
+
+@rule("rerun")
+def run_crashed(facts: Facts) -> Iterator[Fault]:
+    """dagqa's own code failed while it ran a DAG, so nothing is known of its reruns.
+
+    Tasks run in the process that watches them, and one that replaces part of the standard library can break it.
+    Otherwise this is a fault of dagqa's, worth reporting with the lines shown.
+
+    Bad:
+
+    ```python
+    import gc
+    from datetime import datetime
+
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def write():
+            gc.collect = None
+
+        write()
+
+
+    orders()
+    ```
+
+    Good:
+
+    ```python
+    import gc
+    from datetime import datetime
+
+    from airflow.sdk import dag, task
+
+
+    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
+    def orders():
+        @task
+        def write():
+            gc.collect()
+
+        write()
+
+
+    orders()
+    ```
+    """
+    crashes = {(proof.path, proof.dag_id): proof.crash for proof in facts.proofs if proof.crash}
+    for dag in facts.dags:
+        if crash := crashes.get((dag.path, dag.dag_id)):
+            *frames, error = crash.splitlines()
+            fix = "stub the task that causes it, or report this to dagqa."
+            message = f"dagqa failed while running this DAG: {error}"
+            yield Fault(dag.trace or Place(dag.path, 1), message, fix, detail=tuple(frames[1:]), dag_id=dag.dag_id)
 
 
 def _failed_in(scenario: str) -> Callable[[Divergence], bool]:

@@ -19,6 +19,7 @@ from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, 
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import BaseSensorOperator, start_run
 from dagqa.worker.host.runs import RunSpec
+from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.task_shortcuts import shortcuts
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.frames import project_trace
@@ -26,6 +27,7 @@ from dagqa.worker.parsing.importing import parsed
 from dagqa.worker.patching import patched
 from dagqa.worker.running import reasons
 from dagqa.worker.running.listening import Listener, Obstacle
+from dagqa.worker.running.parses import shared_parse
 from dagqa.worker.running.records import CannotRun, Checkpoint, Run, TryRecord
 from dagqa.worker.running.shells import Shells
 from dagqa.worker.running.waiting import NEVER_COMES, Waiting
@@ -42,9 +44,8 @@ class Lab:
 
     def __init__(self, job: Job, path: str, dag_id: str) -> None:
         job.retire()
-        self.job, self.path, self.dag_id = job, path, dag_id
+        self.job, self.path = job, path
         self.project = job.project
-        self.settings = job.project.settings.of_dag(dag_id)
         deployment, private = job.project.deployment_of(path), job.workspace.private
         self.clock = Clock()
         self.log = Log()
@@ -52,20 +53,30 @@ class Lab:
         self.variables = Variables(private / "variables.json", deployment.variables)
         self._task_state = Variables(private / "task-state.json", {}, "task state ", counts=False)
         self._asset_state = Variables(private / "asset-state.json", {}, "the state of Asset ")
-        self.holders: list[Holder] = [self.files, self.variables, self._task_state, self._asset_state]
         self.store = Store(self.variables, dict(deployment.connections), on_missing=self._note_missing)
         self.listener = Listener(job, self.files)
         self.shells = Shells(private / "shells", self.clock)
         self.waiting = Waiting(self.clock)
+        self.shares_parses = False
+        """For a file with many DAGs that are all proved here."""
+        self._missing_variable: Obstacle | None = None
+        self._looked_for_macros = False
+        self._process = os.getpid()
+        self.turn_to(dag_id)
+
+    def turn_to(self, dag_id: str) -> None:
+        """Start on a DAG of the file. Rolling back what the one before left is up to the caller."""
+        self.dag_id = dag_id
+        self.settings = self.project.settings.of_dag(dag_id)
+        self.holders: list[Holder] = [self.files, self.variables, self._task_state, self._asset_state]
         self.history: History = {}
         self.preparations: list[Callable[[Any], contextlib.AbstractContextManager[object]]] = []
         """Each is entered with the freshly parsed DAG, for the length of a run."""
         self.stubbed: set[str] = set()
         self.periods: list[tuple[float, float]] = []
         """When each run went on, by the clock that it saw."""
-        self._missing_variable: Obstacle | None = None
         self._runs = 0
-        self._process = os.getpid()
+        self.clock.reset()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Lab"]:
@@ -84,12 +95,18 @@ class Lab:
         self.history = dict(checkpoint.history)
 
     @contextlib.contextmanager
-    def dag(self) -> Iterator[Any]:
-        """Parsed afresh, as every task of a real deployment would find it."""
+    def dag(self, lateness: timedelta | None = None) -> Iterator[Any]:
+        """Parsed afresh, as every task of a real deployment would find it, this long after the run was due."""
         self.job.step("parsing", self.project.settings.limits.parse_seconds)
         with contextlib.ExitStack() as stack:
             with self._listening(None):
-                result = stack.enter_context(parsed(self.project, self.path))
+                if self.shares_parses:
+                    days = lateness and lateness.days
+                    occasion = (self._runs, days, *self.variables.stamps().items())
+                    result = stack.enter_context(shared_parse(self.project, self.path, occasion))
+                else:
+                    result = stack.enter_context(parsed(self.project, self.path))
+                self._load_macros()
             dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
             if obstacle := self._obstacle(None, failed=dag is None):
                 raise CannotRun(reasons.blocked(self.dag_id, None, replace(obstacle, what=f"{obstacle.what} to load")))
@@ -113,7 +130,7 @@ class Lab:
         self._reseed()
         watcher = Watcher(self.project, self.holders) if watch else None
         tries: list[TryRecord] = []
-        with self.dag() as dag, contextlib.ExitStack() as stack:
+        with self.dag(at - spec.run_after) as dag, contextlib.ExitStack() as stack:
             stack.enter_context(patched(shortcuts(dag)))
             for prepare in self.preparations:
                 stack.enter_context(prepare(dag))
@@ -149,7 +166,7 @@ class Lab:
         self.waiting.begin(polls=is_sensor)
         self.log.clear()
         started = time.perf_counter()
-        with self._listening(watch):
+        with self._listening(watch), contextlib.chdir("."):  # A task that changes folder does so for itself alone.
             ending = self._poke_until_ended(dag_run, attempt)
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
@@ -230,6 +247,14 @@ class Lab:
             self.listener.obstacle = self.listener.obstacle or obstacle
         else:
             self._missing_variable = obstacle
+
+    def _load_macros(self) -> None:
+        """Plugins are slow to load, and only their macros matter to a task."""
+        if not self._looked_for_macros:
+            self._looked_for_macros = True
+            folder = plugins_folder(self.project.deployment_of(self.path))
+            if folder and any(b"macros" in file.read_bytes() for file in folder.rglob("*.py")):
+                load_plugins(folder)
 
     def _reseed(self) -> None:
         """Each run draws other random numbers, as it would in production, but the same ones every time dagqa runs."""

@@ -1,9 +1,13 @@
 """The job that runs one DAG through every scenario and gives its verdict."""
 
 import json
+import os
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from dagqa.facts.runs import Divergence, Proof
 from dagqa.worker.host.runner import BaseSensorOperator
@@ -19,6 +23,19 @@ def prove(job: Job, request: ProofRequest) -> Proof:
     return prove_in(Lab(job, request.path, request.dag_id), request)
 
 
+def prove_together(job: Job, batch: tuple[list[ProofRequest], str]) -> None:
+    """DAGs of one file. Each proof is added to a file of the outbox at once, since the next DAG may end the worker."""
+    requests, name = batch
+    lab = Lab(job, requests[0].path, requests[0].dag_id)
+    lab.shares_parses = True
+    untouched = lab.checkpoint()
+    with open(os.open(name, os.O_WRONLY | os.O_APPEND, dir_fd=job.outbox), "ab", buffering=0) as proofs:
+        for request in requests:
+            lab.turn_to(request.dag_id)
+            proofs.write(msgspec.json.encode(prove_in(lab, request)) + b"\n")
+            lab.restore(untouched)
+
+
 def prove_in(lab: Lab, request: ProofRequest) -> Proof:
     proof = Proof(request.dag_id, request.path, "not-verified")
     try:
@@ -26,6 +43,8 @@ def prove_in(lab: Lab, request: ProofRequest) -> Proof:
             _prove(lab, request, proof)
     except CannotRun as cannot:
         proof.reason = str(cannot)
+    except Exception:  # Tasks share this process and can break anything in it. That must cost only their DAG.
+        proof.reason, proof.crash = "dagqa could not finish running it.", traceback.format_exc(limit=-4)
     proof.stubbed = sorted(lab.stubbed)
     return proof
 
@@ -33,8 +52,11 @@ def prove_in(lab: Lab, request: ProofRequest) -> Proof:
 def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
     untouched = lab.checkpoint()
     with lab.dag() as dag:
-        spec = replace(scheduled_run(dag, lab.settings.when()), conf=lab.settings.params)
-        others = [replace(other, conf=spec.conf) for other in neighbours(dag, spec)]
+        try:
+            spec = replace(scheduled_run(dag, lab.settings.when()), conf=lab.settings.params)
+            others = [replace(other, conf=spec.conf) for other in neighbours(dag, spec)]
+        except Exception as error:
+            raise CannotRun(f"Its timetable gives no run: {type(error).__name__}: {error}") from None
         workers = {task.task_id for task in dag.tasks if _does_work(task)}
     scenarios = Scenarios(lab, spec, untouched)
     _note_first_run(lab, scenarios.first, proof, workers)
