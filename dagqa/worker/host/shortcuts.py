@@ -1,43 +1,48 @@
-"""Imports that Airflow and time-machine make at start-up, and that hardly any DAG needs."""
+"""Work that Airflow repeats for every task, since each has a process of its own there, done once here."""
 
-import importlib
-import sys
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from types import ModuleType
+from functools import cache
 from typing import Any
 
-_USES_LIBCST = "airflow.sdk.definitions._internal.decorators"
+import jinja2
+
+from dagqa.worker.host.version import AIRFLOW_3
+from dagqa.worker.patching import Patch
+
+if AIRFLOW_3:
+    from airflow.sdk.definitions._internal.abstractoperator import AbstractOperator
+    from airflow.sdk.execution_time import task_runner
+    from pydantic import TypeAdapter
+
+    _ADAPTERS = [(task_runner, "TypeAdapter", cache(TypeAdapter))]
+else:
+    from airflow.models.abstractoperator import AbstractOperator
+
+    _ADAPTERS = []
+
+_compile = jinja2.Environment.compile
+_compiled: dict[object, Any] = {}
 
 
-class _LaterLibcst(ModuleType):
-    """Airflow subclasses libcst at import, but only calls it for virtualenv tasks. That brings the real one."""
-
-    CSTTransformer = object
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        _withdraw()
-        real = importlib.import_module("libcst")
-        if user := sys.modules.get(_USES_LIBCST):
-            importlib.reload(user)  # Its functions keep their globals, and so find the real subclass.
-        return getattr(real, name)
-
-
-@contextmanager
-def skipping_unused_imports() -> Iterator[None]:
-    stand_ins: dict[str, Any] = {"libcst": _LaterLibcst("libcst"), "pytest": None}
-    for name, stand_in in stand_ins.items():
-        sys.modules.setdefault(name, stand_in)
-    try:
-        yield
-    finally:
-        _withdraw()
+def shortcuts(dag: Any) -> Iterator[Patch]:
+    yield from _ADAPTERS
+    # Airflow walks the whole DAG to find the tasks that are mapped over one task's result.
+    dependants = defaultdict(list)
+    for node in (*dag.tasks, *dag.task_group.get_task_group_dict().values()):
+        if hasattr(node, "iter_mapped_dependencies"):
+            for source in {source.task_id for source in node.iter_mapped_dependencies()}:
+                dependants[source].append(node)
+    yield AbstractOperator, "iter_mapped_dependants", lambda task: iter(dependants[task.task_id])
+    # Jinja calls a filter on constants while compiling, and a DAG's own may read the clock.
+    if not (dag.user_defined_filters or dag.jinja_environment_kwargs):
+        yield jinja2.Environment, "compile", _compile_once
 
 
-def _withdraw() -> None:
-    if isinstance(sys.modules.get("libcst"), _LaterLibcst):
-        del sys.modules["libcst"]
-    if sys.modules.get("pytest", ...) is None:
-        del sys.modules["pytest"]
+def _compile_once(environment: jinja2.Environment, source: Any, *arguments: Any, **options: Any) -> Any:
+    if not isinstance(source, str) or options or not type(environment).__module__.startswith("airflow."):
+        return _compile(environment, source, *arguments, **options)
+    key = (type(environment), source, arguments)
+    if key not in _compiled:
+        _compiled[key] = _compile(environment, source, *arguments)
+    return _compiled[key]

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 def warm_up() -> None:
     """Import, before any fork, what every load needs."""
-    from dagqa.worker.host.shortcuts import skipping_unused_imports
+    from dagqa.worker.host.quick_start import starting_quickly
 
-    with skipping_unused_imports():
+    with starting_quickly():
         from dagqa.worker.parsing import observing
     observing.warm_up()
 

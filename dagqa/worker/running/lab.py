@@ -20,7 +20,7 @@ from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import BaseSensorOperator, start_run
 from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.host.serializing import load_plugins, plugins_folder
-from dagqa.worker.host.task_shortcuts import shortcuts
+from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.frames import project_trace
 from dagqa.worker.parsing.importing import parsed
