@@ -76,6 +76,12 @@ class Pool:
 
         return results()
 
+    def stock(self, deployment: Deployment) -> None:
+        """Build a sandbox now, for a job that is yet to come."""
+        worker = self._start(self.sandbox, deployment)
+        with self._lock:
+            self._idle.append(worker)
+
     def retire_idle_workers(self) -> None:
         with self._lock:
             while self._idle:
@@ -127,6 +133,9 @@ class Pool:
                 if worker.kind == kind and worker.deployment is deployment:
                     self._idle.remove(worker)
                     return worker
+        return self._start(kind, deployment)
+
+    def _start(self, kind: str, deployment: Deployment) -> Worker:
         worker = Worker(self.interpreter, kind, deployment)
         with self._lock:
             self._workers.add(worker)

@@ -17,7 +17,7 @@ from dagqa.errors import UsageError, did_you_mean
 from dagqa.project import Project
 from dagqa.sandbox.state.holders import Rows, State
 from dagqa.worker.host.database import detached_database
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, operator_class
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.frames import project_trace
@@ -163,17 +163,21 @@ def _check_names(dag: Any, task_ids: Iterable[str]) -> None:
             raise UsageError(f"{dag.dag_id} has no task {task_id}.{did_you_mean(task_id, dag.task_ids)}")
 
 
+def _is_mapped(task: Any) -> bool:
+    return operator_class(task) is not type(task) or task.get_closest_mapped_task_group() is not None
+
+
 def _supply(dag_run: DagRun, instance: Instance, xcoms: Mapping[str, Any]) -> None:
     tasks = dag_run.dag.task_dict
     for task_id, value in xcoms.items():
         task = tasks[task_id]
-        is_mapped = task.get_needs_expansion()
+        is_mapped = _is_mapped(task)
         if is_mapped and not isinstance(value, list):
             raise UsageError(f"{task_id} is mapped, so give its XComs as a list with one value for each instance.")
         for index, returned in enumerate(value) if is_mapped else [(-1, value)]:
             by_key = returned if getattr(task, "multiple_outputs", False) and isinstance(returned, Mapping) else {}
             dag_run.supply(Instance(task_id, index), {**by_key, "return_value": returned})
-    if tasks[instance.task_id].get_needs_expansion():
+    if _is_mapped(tasks[instance.task_id]):
         count = dag_run.expand(instance.task_id)
         if not 0 <= instance.map_index < count:
             raise UsageError(
