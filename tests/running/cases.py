@@ -252,6 +252,33 @@ CLEAN = {
         """,
     ),
     "uses_a_plugin_macro": bash(SAME, '"echo {{ macros.shop.loud(ds) }}"'),
+    "replaces_a_part": python(
+        SAME,
+        """
+        Path(ds).mkdir(exist_ok=True)
+        for old in Path(ds).iterdir():
+            old.unlink()
+        Path(ds, f"part-{uuid.uuid4().hex}-0.csv").write_text("id\\n1")
+        """,
+    ),
+    "stages_under_a_random_name": python(
+        SAME,
+        """
+        (staging := Path(str(uuid.uuid4()))).mkdir()
+        (staging / "a.txt").write_text(ds)
+        os.replace(staging / "a.txt", f"{ds}.txt")
+        """,
+    ),
+    "leaves_a_database_open": python(
+        SAME,
+        """
+        from sqlalchemy import create_engine, text
+        with create_engine("sqlite:///shop.db").begin() as db:
+            db.execute(text("PRAGMA journal_mode = WAL"))
+            db.execute(text("CREATE TABLE IF NOT EXISTS t (day PRIMARY KEY)"))
+            db.execute(text("INSERT OR IGNORE INTO t VALUES (:day)"), {"day": ds})
+        """,
+    ),
     "keeps_a_log": python(SAME, 'logging.FileHandler("audit.txt").emit(logging.makeLogRecord({"msg": "ran"}))'),
     "sleeps": python(SAME, 'time.sleep(3600)\nsubprocess.run("sleep 3600", shell=True)'),
     "retries_after_an_hour": Case(

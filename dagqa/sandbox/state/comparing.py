@@ -1,7 +1,8 @@
 """How two states differ, by content."""
 
 import json
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,8 +10,9 @@ from itertools import islice
 from typing import Any
 
 from dagqa.facts.runs import Difference
-from dagqa.sandbox.state.holders import Content, Rows, State, Version
+from dagqa.sandbox.state.holders import Change, Content, Rows, State, Version
 
+RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 _SHOWN_ROWS = 3
 _SHOWN_WIDTH = 140
 _MOST_ROWS_EXPLAINED = 200_000
@@ -24,8 +26,19 @@ class Comparison:
     is_wall_clock: Callable[[Any], bool] = lambda _: False
 
     def differences(self, before: State, after: State) -> Iterator[Difference]:
-        for name, old, new in before.changes_to(after):
-            yield from self.between(name, old, new)
+        changes = list(before.changes_to(after))
+        gone, come = (_by_pattern(changes, side) for side in (1, 2))
+        # Datasets are written as parts with random names. One that replaces another with the same content is the same.
+        renamed = {
+            name
+            for pattern in gone.keys() & come.keys()
+            if len(gone[pattern]) == len(come[pattern]) == 1
+            and not any(self.between(pattern, gone[pattern][0][1], come[pattern][0][2]))
+            for name in (gone[pattern][0][0], come[pattern][0][0])
+        }
+        for name, old, new in changes:
+            if name not in renamed:
+                yield from self.between(name, old, new)
 
     def between(self, name: str, old: Version | None, new: Version | None) -> Iterator[Difference]:
         if old == new or any(fnmatchcase(name, form) for key in self.volatile for form in (key, f"Variable {key}")):
@@ -80,6 +93,15 @@ class Comparison:
     def _all_wall_clock(self, field: str, removed: list[dict[str, Any]], added: list[dict[str, Any]]) -> bool:
         fresh = _column(added, field) - _column(removed, field)
         return all(self.is_wall_clock(json.loads(value)) for value in fresh)
+
+
+def _by_pattern(changes: list[Change], side: int) -> dict[str, list[Change]]:
+    """Randomly named things that exist on one side only, by the rest of their name."""
+    found = defaultdict(list)
+    for change in changes:
+        if change[side] and not change[3 - side] and RANDOM_NAME.search(change[0]):
+            found[RANDOM_NAME.sub("*", change[0])].append(change)
+    return found
 
 
 def _flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:

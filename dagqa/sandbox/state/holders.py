@@ -33,6 +33,7 @@ class Version:
 
 Versions = Mapping[str, Version | None]
 """By the name that a report shows. None is something that was removed."""
+Change = tuple[str, Version | None, Version | None]
 
 
 class Holder(ABC):
@@ -78,7 +79,7 @@ class State:
         for holder, captured in self.captures:
             holder.restore(captured)
 
-    def changes_to(self, later: "State") -> Iterator[tuple[str, Version | None, Version | None]]:
+    def changes_to(self, later: "State") -> Iterator[Change]:
         for (holder, first), (_, second) in zip(self.captures, later.captures, strict=True):
             before, after = holder.versions(first), holder.versions(second)
             for name in sorted(before.keys() | after.keys()):

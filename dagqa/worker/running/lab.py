@@ -91,6 +91,7 @@ class Lab:
         return Checkpoint(State.of(self.holders), dict(self.history))
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        gc.collect()  # A database connection of an earlier run must not close, and write, in the middle of the next.
         checkpoint.state.restore()
         self.history = dict(checkpoint.history)
 

@@ -1,5 +1,6 @@
 """Parses that the many DAGs of one file share, so that proving them all is not quadratic."""
 
+import gc
 import os
 import sys
 from collections.abc import Hashable, Iterator
@@ -36,9 +37,11 @@ def shared_parse(project: Project, path: str, occasion: Hashable) -> Iterator[Pa
         return
     if len(_kept) >= _MOST_KEPT or any(other != path for other, _ in _kept):
         _kept.clear()
+        gc.unfreeze()
     modules, env = set(sys.modules), dict(os.environ)
     with parsed(project, path) as result:
         if not result.failures:
             added = {name: module for name, module in sys.modules.items() if name not in modules}
             _kept[path, occasion] = _Kept(result, added, list(sys.path), dict(os.environ.items() - env.items()))
+            gc.freeze()  # Or every collection would walk all the DAGs that are kept.
         yield result

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
+from posixpath import dirname
 
 from dagqa.facts.runs import Difference, Divergence, Post, Scenario
-from dagqa.sandbox.state.comparing import Comparison
+from dagqa.sandbox.state.comparing import RANDOM_NAME, Comparison
 from dagqa.sandbox.state.holders import State
 from dagqa.worker.host.execution import DagRun, Try
 from dagqa.worker.host.runs import RunSpec
@@ -150,7 +151,8 @@ class Scenarios:
     def _lasting(self, unbroken: State, retried: State) -> Iterator[Difference]:
         """A killed task cannot tidy up, so a scratch file that it left does not count."""
         for difference in self._differences(unbroken, retried):
-            is_stray = difference.kind == "added" and not difference.part and _SCRATCH_NAME.search(difference.name)
+            is_scratch = _SCRATCH_NAME.search(difference.name) or RANDOM_NAME.search(dirname(difference.name))
+            is_stray = difference.kind == "added" and not difference.part and is_scratch
             if not is_stray and difference.kind != "wall-clock":
                 yield difference
 
