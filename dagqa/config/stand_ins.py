@@ -7,7 +7,8 @@ from dagqa.config.table import Table
 
 class Stub(Table):
     returns: Any = None
-    """Text in it is rendered as a template."""
+    template: bool = True
+    """Whether text in `returns` is rendered."""
 
 
 class Postgres(Table):

@@ -55,6 +55,8 @@ class Comparison:
                 yield difference
 
     def _in_rows(self, name: str, part: str, old: Rows, new: Rows) -> Difference | None:
+        if old.digest and old.digest == new.digest:
+            return None
         old_keys, new_keys = ([hash(_text(self._fields(row))) for row in rows.read()] for rows in (old, new))
         old_bag, new_bag = Counter(old_keys), Counter(new_keys)
         counts = (len(old_keys), len(new_keys))

@@ -17,6 +17,8 @@ class Rows:
     ordered: bool = False
     generated: tuple[str, ...] = ()
     """Columns that the database numbers by itself."""
+    digest: str = ""
+    """Where there is one, parts with the same need not be read."""
 
 
 Content = Mapping[str, Rows]

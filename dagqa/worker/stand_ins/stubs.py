@@ -38,9 +38,10 @@ def stubbing(dag: Any, stubs: Mapping[str, Stub], on_use: Callable[[str], object
         value = stubs[operator.task_id].returns
         if isinstance(value, BaseException):
             raise value
-        renderer = copy.copy(operator)
-        renderer.template_ext = ()  # A returned "a.json" is a name, not a template file.
-        value = renderer.render_template(value, context)
+        if stubs[operator.task_id].template:
+            renderer = copy.copy(operator)
+            renderer.template_ext = ()  # A returned "a.json" is a name, not a template file.
+            value = renderer.render_template(value, context)
         if value is not None and any("Branch" in kind.__name__ for kind in type(operator).__mro__):
             operator.skip_all_except(context["ti"], value)
         return value

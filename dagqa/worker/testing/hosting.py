@@ -29,7 +29,7 @@ from dagqa.worker.running.listening import Obstacle, is_local
 from dagqa.worker.running.warming import warm_up
 from dagqa.worker.stand_ins.services import ServedStore, Service, Site, open_services, tables_in
 from dagqa.worker.stand_ins.stubs import Action, replacing
-from dagqa.worker.store import serving
+from dagqa.worker.store import redirections, serving
 from dagqa.worker.testing.choosing import chosen_run
 from dagqa.worker.testing.patches import adopt_patches
 from dagqa.worker.testing.scene import Scene
@@ -56,6 +56,7 @@ class Host:
         self._missing: Obstacle | None = None
         with _borrowed_process():
             warm_up(())
+        self._lookups = [(owner, name, vars(owner).get(name)) for owner, name, _ in redirections()]
 
     def dag(self, scene: Scene) -> Any:
         """For looking at, so a Variable that is not supplied gets a placeholder, as in the `load` check."""
@@ -90,11 +91,16 @@ class Host:
         deployment = self._project.deployment_of(scene.path)
         store.variables = {**deployment.variables, **scene.variables}
         store.connections = {**deployment.connections, **scene.connections}
+        mocks = [
+            (owner, name, now)
+            for owner, name, original in self._lookups
+            if (now := vars(owner).get(name)) is not original
+        ]
         with (
             _borrowed_process(),
             surroundings(self._project, deployment, dict(scene.env)),
             serving(store),
-            patched(self._guards()),
+            patched([*mocks, *self._guards()]),
         ):
             for name in scene.overridden_names():
                 os.environ.pop(name, None)
@@ -109,10 +115,17 @@ class Host:
 
     def _fresh_services(self) -> list[Service]:
         if self._services is None:
-            self._services = self._lifetime.enter_context(open_services(self._site))
+            self._services = self._lifetime.enter_context(open_services(replace(self._site, starting=self._starting)))
             self._seeded = State.of(self._services)
         self._seeded.restore()
         return self._services
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as failure:
+            raise self._block("needs a stand-in", str(failure)) from None
 
     def _replaying(self, scene: Scene) -> contextlib.AbstractContextManager[None]:
         name = self._project.settings.of_dag(scene.dag_id).http

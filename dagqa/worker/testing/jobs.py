@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from dagqa.facts.runs import Proof
@@ -21,7 +22,7 @@ from dagqa.worker.testing.scene import Report, Scene
 
 
 def run_once(job: Job, scene: Scene) -> Report:
-    loaded = set(sys.modules)
+    loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
     lab = _staged(job, scene)
     try:
         with lab.opened():
@@ -31,7 +32,7 @@ def run_once(job: Job, scene: Scene) -> Report:
             report = _report(lab, lab.run(spec, spec.run_after + START_DELAY, keep_xcoms=True), given)
     except CannotRun as cannot:
         report = Report(str(cannot))
-    report.imported = [name for name in sys.modules if name not in loaded]
+    report.imported = list(islice(reversed(sys.modules), max(len(sys.modules) - loaded, 0)))
     return report
 
 

@@ -31,7 +31,7 @@ class Scene:
     def settings(self, of_project: Settings) -> DagSettings:
         own = of_project.of_dag(self.dag_id)
         # Of two stubs that fit a task equally well, the first wins.
-        stubs = {key: Stub(value) for key, value in self.stubs.items()}
+        stubs = {key: Stub(value, template=False) for key, value in self.stubs.items()}
         return replace(
             own,
             logical_date=self.logical_date or own.logical_date,

@@ -39,7 +39,8 @@ class Databases(Service):
         self._owner = os.getpid()
         self._lock = threading.RLock()
         self._server: Server | None = None
-        self._failure: UsageError | None = None
+        self._failures: dict[str | None, str] = {}
+        """By database, or None for the server's own."""
         self._admin: Any = None
         self._seeded: Capture = {}
         self._current: Capture = {}
@@ -111,19 +112,21 @@ class Databases(Service):
         return self._settings[conn_id].database or conn_id
 
     def _prepare(self, conn_id: str, database: str) -> None:
-        try:
-            if os.getpid() != self._owner:
-                raise UsageError("A child process asked for it first. Read the Connection before starting one.")
-            if not self._failure:
+        """What failed once is not tried again."""
+        if os.getpid() != self._owner:
+            raise UsageError(f"A child process was the first to ask for the Connection {conn_id}. Read it beforehand.")
+        if not (self._failures.keys() & {None, database}):
+            try:
+                self._start()
                 self._seed(database)
-        except UsageError as failure:
-            self._failure = UsageError(f"The Connection {conn_id} is not served. {failure}")
-        if self._failure:
-            raise self._failure
+                return
+            except UsageError as failure:
+                self._failures[database if self._admin else None] = str(failure)
+        raise UsageError(
+            f"The Connection {conn_id} is not served. {self._failures.get(None) or self._failures[database]}"
+        )
 
-    def _seed(self, database: str) -> None:
-        sharing = [each for conn_id, each in self._settings.items() if self._database_of(conn_id) == database]
-        scripts = dict.fromkeys(script for each in sharing for seed in each.seeds for script in self._scripts(seed))
+    def _start(self) -> None:
         if not self._server:
             self._server = Server(self._site)
             self._server.start()
@@ -131,6 +134,11 @@ class Databases(Service):
             self._do("ALTER DATABASE postgres RENAME TO dagqa_first")  # A Connection may want the name.
             is_recent = self._do("SELECT current_setting('server_version_num')::int >= 150000")[0][0]
             self._strategy = "STRATEGY file_copy" if is_recent else ""  # It opens a fifth of the files.
+
+    def _seed(self, database: str) -> None:
+        sharing = [each for conn_id, each in self._settings.items() if self._database_of(conn_id) == database]
+        scripts = dict.fromkeys(script for each in sharing for seed in each.seeds for script in self._scripts(seed))
+        assert self._server
         self._notice_changes()
         self._copy("template0", database)
         for script in scripts:

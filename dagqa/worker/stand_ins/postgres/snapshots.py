@@ -1,12 +1,11 @@
 """A copy of a database at one moment, and its tables as rows to compare."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
 
-from dagqa.sandbox.state.holders import Content, Rows, Version
+from dagqa.sandbox.state.holders import Rows, Version
 from dagqa.worker.stand_ins.postgres.server import Server, query
 
 _TABLES = """
@@ -36,22 +35,21 @@ class Snapshot:
 
     @property
     def version(self) -> Version:
-        return Version(self._survey[0], self._content)
+        content = {
+            f"table {shown}": Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest)
+            for table, shown, numbered, digest in self._tables
+        }
+        return Version(repr([(name, rows.digest) for name, rows in content.items()]), lambda: content)
 
     @cached_property
-    def _survey(self) -> tuple[str, list[Any]]:
-        """The server sums up each table, which spares reading the rows of two equal copies."""
+    def _tables(self) -> list[tuple[str, str, list[str], str]]:
+        """The server sums up each table, which spares reading the rows of two equal ones."""
         with closing(self._server.connect(self.name)) as connection:
-            tables = query(connection, _TABLES)
             summing = "SELECT count(*), sum(hashtextextended(to_json(t.*)::text, 0)) FROM {} t"
-            sums = [(table, query(connection, summing.format(table))) for table, *_ in tables]
-        return hashlib.sha256(repr(sums).encode()).hexdigest(), list(zip(tables, sums, strict=True))
-
-    def _content(self) -> Content:
-        return {
-            f"table {shown}": Rows("row", partial(self._rows, table) if count else tuple, generated=tuple(numbered))
-            for (table, shown, numbered), (_, [(count, _)]) in self._survey[1]
-        }
+            return [
+                (table, shown, numbered, repr(query(connection, summing.format(table))))
+                for table, shown, numbered in query(connection, _TABLES)
+            ]
 
     def _rows(self, table: str) -> Iterator[Any]:
         with closing(self._server.connect(self.name)) as connection:
