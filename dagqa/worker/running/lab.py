@@ -123,7 +123,6 @@ class Lab:
         *,
         watch: bool = False,
         intervene: Intervention | None = None,
-        stop_when_blocked: bool = True,
         keep_xcoms: bool = False,
     ) -> Run:
         """Run `spec`, or clear it and run it again, with the clock set to `at`."""
@@ -141,7 +140,7 @@ class Lab:
                 dag_run = start_run(dag, past, self.history)
                 for instance in dag_run.ready():
                     tries += self._run_instance(dag_run, instance, watcher, intervene)
-                    if tries[-1].obstacle and stop_when_blocked:
+                    if tries[-1].obstacle:
                         break
                 else:
                     with self._listening(None):
