@@ -6,7 +6,7 @@ lines on which arguments stand.
 
 from msgspec.structs import replace
 
-from dagqa.facts.parsing import Argument, DagFacts, Effect, FileFacts
+from dagqa.facts.parsing import Argument, DagFacts, Effect, FileFacts, Reshaping
 
 _MEASURED = ("heavy-import", "computation")
 _SAME_STATEMENT = 3
@@ -25,7 +25,19 @@ def merge(read: FileFacts, observed: FileFacts | None) -> FileFacts:
     ]
     written = {dag.dag_id: dag for dag in read.dags if dag.id_known}
     dags = [_with_places(dag, written[dag.dag_id]) if dag.dag_id in written else dag for dag in observed.dags]
-    return replace(observed, dags=read.dags if stopped and not dags else dags, effects=[*observed.effects, *unseen])
+    return replace(
+        observed,
+        dags=read.dags if stopped and not dags else dags,
+        effects=[*observed.effects, *unseen],
+        chance=read.chance,
+        reshaping=_reshaping(read, observed),
+    )
+
+
+def _reshaping(read: FileFacts, observed: FileFacts) -> Reshaping | None:
+    if observed.reshaping and observed.reshaping.varies == "random" and read.chance:
+        return Reshaping("random", read.chance)
+    return observed.reshaping or read.reshaping
 
 
 def _same(read: Effect, seen: Effect) -> bool:
@@ -38,6 +50,13 @@ def _same(read: Effect, seen: Effect) -> bool:
 
 def _with_places(observed: DagFacts, read: DagFacts) -> DagFacts:
     written = {task.task_id: task.arguments for task in read.tasks}
+    if len(observed.tasks) == len(read.tasks):  # An id that varies is known by its position.
+        pairs = zip(observed.tasks, read.tasks, strict=True)
+        written |= {
+            seen.task_id: task.arguments
+            for seen, task in pairs
+            if "…" in task.task_id and seen.trace[-1] == task.trace[-1]
+        }
     return replace(
         observed,
         arguments=_placed(observed.arguments, read.arguments),
@@ -49,4 +68,8 @@ def _with_places(observed: DagFacts, read: DagFacts) -> DagFacts:
 
 
 def _placed(observed: dict[str, Argument], read: dict[str, Argument]) -> dict[str, Argument]:
-    return {name: replace(each, place=read[name].place) if name in read else each for name, each in observed.items()}
+    return {name: _located(each, read[name]) if name in read else each for name, each in observed.items()}
+
+
+def _located(observed: Argument, read: Argument) -> Argument:
+    return replace(observed, place=read.place, origin=observed.origin or (read.origin if observed.varies else None))

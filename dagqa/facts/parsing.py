@@ -52,6 +52,8 @@ class Failure(Struct, frozen=True):
     """The module that is missing."""
     dag_id: str | None = None
     cause: Cause | None = None
+    swallowed: bool = False
+    """A library that makes DAGs logged it and went on, so the file loads without that DAG."""
 
 
 class Argument(Struct, frozen=True):
@@ -77,7 +79,7 @@ class Edge(Struct, frozen=True):
 
 
 class TemplateError(Struct, frozen=True):
-    kind: Literal["syntax", "undefined", "missing-file", "exception"]
+    kind: Literal["syntax", "undefined", "missing-file", "missing-field", "exception"]
     message: str
     line: int | None = None
     """Within the template."""
@@ -121,6 +123,8 @@ class TaskFacts(Struct):
     """Its class, or its callable, renders further text while it runs."""
     braces_in_code: tuple[tuple[str, Place], ...] = ()
     """Texts with double braces in the body of its callable, each with the callable's first line."""
+    unrendered_copies: tuple[tuple[str, str], ...] = ()
+    """Attributes that are no template fields, but that its class uses and fills from one, each with its text."""
     may_skip: bool = False
     """Its own code can skip it."""
     owner: str | None = None
@@ -155,7 +159,7 @@ class DagFacts(Struct):
 class Reshaping(Struct, frozen=True):
     """Two parses gave other DAGs, tasks or edges."""
 
-    varies: Literal["clock", "random"]
+    varies: Literal["clock", "random", "set-order"]
     trace: Trace
 
 
@@ -184,6 +188,10 @@ class FileFacts(Struct):
     unregistered: list[DagFacts] = []
     """DAGs that were built, but that Airflow does not pick up."""
     reshaping: Reshaping | None = None
+    chance: Trace = ()
+    """The last call that draws a random value, as the source shows it."""
+    homeless: list[tuple[str, Trace]] = []
+    """Tasks that were made, but belong to no DAG."""
     inputs: Inputs | None = None
     """None when the parse did not come to an end."""
     missing_variables: tuple[str, ...] = ()

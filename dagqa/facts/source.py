@@ -34,6 +34,10 @@ class LoggedVariable(Struct, frozen=True):
     names: tuple[str, ...]
     """The key, then the fields that lead into a JSON value."""
     trace: Trace
+    held_as: str = ""
+    """The name that the code gives the value."""
+    returned: bool = False
+    """It is the task's result, which Airflow logs."""
 
 
 class Action(Struct, frozen=True):
@@ -62,6 +66,10 @@ class TaskSource(Struct):
     """The operator's text arguments, with holes. A nested one is named by its keys, joined with dots."""
     variables: list[VariableUse] = []
     logged: list[LoggedVariable] = []
+    undecoded: list[tuple[str, str | None, Trace]] = []
+    """Variables that are read as text and used as a dict or a number: the key, any part asked for, and where."""
+    pushed: list[str] = []
+    """The keys of its XComs, with holes."""
     actions: list[Action] = []
     complete: bool = True
     """False when its code was not read to the end."""
@@ -72,6 +80,8 @@ class UncalledDag(Struct, frozen=True):
     place: Place
     first_line: int
     """Of its decorators."""
+    decorated: bool = True
+    """False for a plain function that builds a DAG, and for the `__main__` block, whose `function` is empty."""
 
 
 class RuffHit(Struct, frozen=True):

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from dagqa.facts.parsing import Effect, Failure, FileFacts
-from dagqa.facts.source import SourceFacts, UncalledDag
+from dagqa.facts.parsing import DagFacts, Effect, Failure, FileFacts, Reshaping
+from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
 from dagqa.source.authoring.describing import describe
 from dagqa.source.authoring.graph import Dag
@@ -18,11 +18,12 @@ from dagqa.source.files import read_text
 from dagqa.source.python import expressions, statements
 from dagqa.source.python.machine import Exhausted, Machine
 from dagqa.source.python.modules import Importer, Module
-from dagqa.source.python.objects import Function, Instance
+from dagqa.source.python.objects import Instance
 from dagqa.source.python.values import parts
 from dagqa.source.ruff import is_newer_python
 from dagqa.source.shelf import Location, Shelf
 from dagqa.source.tasks.running import TaskReader
+from dagqa.source.uncalled import uncalled
 
 __all__ = ["expressions", "read_module", "statements"]  # Importing the two registers their handlers.
 
@@ -37,7 +38,7 @@ _SCRIPTS = (".sql", ".sh", ".bash", ".hql")
 
 def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, search: list[str]) -> None:
     """Add what the module in `file` does to the facts."""
-    importer, workshop = Importer(shelf, search), Workshop()
+    importer, workshop, given_search = Importer(shelf, search), Workshop(), list(search)
     machine = Machine(importer, workshop)
     module = Module("unusual_prefix", Location(file), shelf.relative(file))
     try:
@@ -47,10 +48,15 @@ def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, 
     dags = _found_dags(workshop, module)
     for dag in dags:
         dag.facts.complete &= module.finished
-    facts.dags += [describe(dag, facts.path) for dag in dags]
+    described = [describe(dag, facts.path) for dag in dags]
+    facts.dags += described
     facts.effects += [*machine.effects, *(_heavy_imports(machine) if module.finished else ())]
     facts.failures += [_explained(shelf, failure) for failure in machine.failures[:1]]
-    source.uncalled += _uncalled(workshop, module) if module.finished else ()
+    source.uncalled += uncalled(workshop, module, shelf.source(file).tree) if module.finished else ()
+    facts.reshaping, facts.chance = facts.reshaping or machine.reshaping, machine.chance
+    walks_set = machine.set_walk and module.finished and "PYTHONHASHSEED" not in shelf.deployment.env
+    if walks_set and _follows_set_order(Importer(shelf, given_search), module, described):
+        facts.reshaping = Reshaping("set-order", machine.set_walk)
 
     reader = TaskReader(machine, module)
     source.tasks += [task for dag in dags for task in reader.read(dag)]
@@ -61,6 +67,26 @@ def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, 
             source.scripts[text] = (shelf.relative(script), shelf.once(read_text, script))
     needed = map(shelf.relative, dependencies(importer, file, texts, folders))
     source.depends_on = tuple(sorted({*source.depends_on, *needed}))
+
+
+def _follows_set_order(importer: Importer, first: Module, dags: list[DagFacts]) -> bool:
+    """Each process orders a set of texts differently. Read the file again, walking them backwards."""
+    machine, module = Machine(importer, Workshop()), Module(first.name, first.location, first.path)
+    machine.sets_backwards = True
+    try:
+        importer.execute(machine, module)
+    except (Exhausted, RecursionError):
+        return False
+    again = {dag.facts.dag_id: describe(dag, module.path) for dag in _found_dags(machine.workshop, module)}
+    sure = (dag for dag in dags if dag.id_known and dag.complete and dag.dag_id in again)
+    return any(_content(dag) != _content(again[dag.dag_id]) for dag in sure)
+
+
+def _content(dag: DagFacts) -> object:
+    tasks = {
+        task.task_id: {name: each.value for name, each in task.arguments.items() if each.known} for task in dag.tasks
+    }
+    return tasks, {(edge.upstream, edge.downstream) for edge in dag.edges}
 
 
 def _explained(shelf: Shelf, failure: Failure) -> Failure:
@@ -82,13 +108,6 @@ def _heavy_imports(machine: Machine) -> Iterator[Effect]:
     for name, trace in machine.importer.foreign.items():
         if name in _HEAVY and name not in used:
             yield Effect("heavy-import", name, trace)
-
-
-def _uncalled(workshop: Workshop, module: Module) -> Iterator[UncalledDag]:
-    for factory in workshop.factories:
-        function = factory.function
-        if not factory.used and isinstance(function, Function) and function.closure.module is module:
-            yield UncalledDag(function.name, Place(module.path, function.node.lineno), function.first_line)
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -1,8 +1,8 @@
-"""Rules whose verdict depends on the project's settings. The source alone is enough for these."""
+"""Rules whose verdict depends on the project's settings."""
 
 import pytest
 
-from tests.support.projects import lint
+from tests.support.projects import check, lint
 
 DAG = """
 from datetime import datetime
@@ -62,3 +62,23 @@ def test_team_policy(tmp_path, arguments, rules):
     policy = 'policy = { owner = ["ann"], tags = ["sales"], min-retries = 2, dag-id-pattern = "[a-z]+" }'
     found = findings(tmp_path, f'airflow-version = "2.10"\n{policy}', f"catchup=False, {arguments}")
     assert sorted(each.rule for each in found) == rules
+
+
+@pytest.mark.parametrize(("pattern", "rules"), [("[a-z]+", []), ("order", ["policy-dag-id"])])
+def test_the_whole_id_must_match_the_teams_pattern(tmp_path, pattern, rules):
+    found = findings(tmp_path, f'airflow-version = "2.10"\npolicy.dag-id-pattern = "{pattern}"')
+    assert [each.rule for each in found] == rules
+
+
+@pytest.mark.airflow
+def test_an_xcom_is_measured_against_the_limit(tmp_path):
+    text = """
+        from airflow import DAG
+        from airflow.decorators import task
+
+        with DAG("sizes", schedule=None):
+            task(lambda: "x" * 3000, task_id="large")()
+            task(lambda: "x" * 1000, task_id="small")()
+    """
+    results = check(tmp_path, {"dags/sizes.py": text, "dagqa.toml": "limits.xcom-kb = 2"})
+    assert [each.task_id for each in results.findings if each.rule == "oversized-xcom"] == ["large"]

@@ -15,7 +15,8 @@ LOOP, MANY, PASSES = "variable-read-in-loop", "many-variable-reads", "variable-p
 LEAK, KEYWORD, UNKNOWN = "secret-logged-unmasked", "variable-wrong-keyword", "task-reads-unknown-variable"
 CLOCK, APPEND, RACE = "clock-selects-data", "append-without-delete", "append-races-truncate"
 CREATE, UNCALLED, REMOVED = "create-fails-second-time", "uncalled-dag", "removed-in-airflow-3"
-OURS = (LOOP, MANY, PASSES, LEAK, KEYWORD, CLOCK, APPEND, RACE, CREATE, UNCALLED, REMOVED)
+AS_TEXT = "json-variable-read-as-text"
+OURS = (AS_TEXT, LOOP, MANY, PASSES, LEAK, KEYWORD, CLOCK, APPEND, RACE, CREATE, UNCALLED, REMOVED)
 
 SET_AND_GET = "@task\ndef w(ds):\n    Variable.set('k', ds)\n@task\ndef r():\n    Variable.get('k')\n"
 INSERT = "INSERT INTO shop.sales SELECT * FROM orders WHERE day = '{{ ds }}'"
@@ -79,6 +80,24 @@ CASES = {
     ),
     "only used": (in_task("x = Variable.get('pwd')\nprint(len(x), x[-2:], requests.get(ds, auth=x).ok)"), None),
     "no secret": (in_task("print(Variable.get('partition_key'), Variable.get('pwd_file'))"), None),
+    "known by its name": (in_task("api_key = Variable.get('geocoder')\nprint(api_key)"), LEAK),
+    "a bookmark": (in_task("next_token = Variable.get('position')\nprint(next_token)"), None),
+    "returned": (in_task("return Variable.get('db_pwd_prod')"), LEAK),
+    "logged on failure": (
+        in_task("x = Variable.get('pwd')\ntry:\n    ds.login(x)\nexcept OSError:\n    print(x)"),
+        LEAK,
+    ),
+    "raised": (in_task("raise ValueError(Variable.get('db_pwd'))"), LEAK),
+    "text as a dict": (in_task("Variable.get('k')['a']"), AS_TEXT),
+    "text as a number": (in_task("Variable.get('k') > 3"), AS_TEXT),
+    "text as text": (in_task("Variable.get('k')[0] + Variable.get('j') * 2, int(Variable.get('n')) + 1"), None),
+    "dict after a look": (in_task("x = Variable.get('k', {})\nif isinstance(x, dict):\n    x['a']"), None),
+    "many through a helper": (
+        in_task("f = lambda k: Variable.get(k)\n" + "\n".join(f"f('{k}')" for k in "abcdef")),
+        MANY,
+    ),
+    "many with a secret": (in_task("[Variable.get(f'smtp_{key}') for key in (*'abcd', 'password')]"), MANY),
+    "misspelt keyword": (in_task("Variable.set('k', [], serialize=True)"), KEYWORD),
     "old keyword": (in_task("Variable.get('k', default_var=1)"), KEYWORD),
     "new keyword": (in_task("from airflow.models import Variable\nVariable.get('k', default=1)"), KEYWORD),
     "in a callback": (

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dagqa.checks.catchup.schedules import (
     active_runs,
+    at_date,
     catches_up,
     date_argument,
     is_timed,
@@ -20,6 +21,7 @@ from dagqa.rules import rule
 from dagqa.source.locate import keyword_line
 
 _HARMLESS_RUNS = 16
+_MOST_ACTIVE_RUNS = 32
 _DAG_SETTINGS = ("schedule", "schedule_interval", "max_active_runs")
 
 
@@ -29,7 +31,7 @@ def unbounded_catchup(facts: Facts) -> Iterator[Fault]:
 
     With catchup, Airflow makes a run for every interval since `start_date`. It is on by default in Airflow 2 and off
     in Airflow 3, unless the project's `catchup_by_default` says otherwise. Catchup that is asked for, and bounded by
-    `max_active_runs`, `depends_on_past` or an `end_date`, is fine.
+    `max_active_runs` of up to 32, `depends_on_past` or an `end_date`, is fine.
 
     Bad:
     ```python
@@ -62,10 +64,11 @@ def unbounded_catchup(facts: Facts) -> Iterator[Fault]:
             continue
         yield Fault(
             at_argument(facts, dag, "catchup"),
-            "This DAG catches up, with no limit of its own."
+            "This DAG catches up, with nothing to hold it to a few runs at a time."
             if asked
             else "`catchup` is not set, and is on by default.",
             "pass catchup=False. If the old runs are wanted, pass catchup=True with a small max_active_runs.",
+            related=() if asked else at_date(facts, dag, "start_date")[-1:],
             detail=backlog,
             dag_id=dag.dag_id,
             severity="warning" if bounded else None,
@@ -105,6 +108,8 @@ def dag_setting_in_default_args(facts: Facts) -> Iterator[Fault]:
             if name not in dag.default_args:
                 continue
             own = "schedule" if name.startswith("schedule") else name
+            if own in dag.arguments and value_of(dag.arguments, own) == value_of(dag.default_args, name):
+                continue  # It only repeats what the DAG is told.
             same = catches_up(facts, dag) == value_of(dag.default_args, name) or not is_timed(facts, dag)
             harmless = own in dag.arguments or (name == "catchup" and same)
             yield Fault(
@@ -186,7 +191,9 @@ def catchup_without_schedule(facts: Facts) -> Iterator[Fault]:
     """
     for dag in facts.dags:
         once = value_of(dag.arguments, "schedule") == "@once"
-        if value_of(dag.arguments, "catchup") is True and (once or is_timed(facts, dag) is False) and not dag.assets:
+        # Airflow 3 catches up on the events of Assets.
+        on_events = dag.assets and (facts.airflow_version(dag.path) or (3,)) >= (3,)
+        if value_of(dag.arguments, "catchup") is True and (once or is_timed(facts, dag) is False) and not on_events:
             message = "catchup=True does nothing, since the DAG has no repeating schedule."
             fix = "give it a schedule if past dates should run; otherwise remove `catchup`."
             yield Fault(at_argument(facts, dag, "catchup"), message, fix, dag_id=dag.dag_id)
@@ -195,7 +202,8 @@ def catchup_without_schedule(facts: Facts) -> Iterator[Fault]:
 def _is_bounded(facts: Facts, dag: DagFacts) -> bool:
     end = date_argument(dag, "end_date")
     ended = end is not None and (moment_of(dag, end) or facts.now) <= facts.now
-    return active_runs(facts, dag)[1] or ended or value_of(dag.default_args, "depends_on_past") is True
+    together, chosen = active_runs(facts, dag)
+    return (chosen and together <= _MOST_ACTIVE_RUNS) or ended or value_of(dag.default_args, "depends_on_past") is True
 
 
 def _backlog(facts: Facts, dag: DagFacts) -> tuple[str, ...]:

@@ -1,16 +1,18 @@
 """Start and end dates that keep the schedule from doing what it says."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from dagqa.checks.catchup.schedules import date_argument, is_timed, moment_of, schedule_of, start_of, zone_of
+from dagqa.checks.catchup.schedules import at_date, date_argument, is_timed, moment_of, schedule_of, start_of, zone_of
 from dagqa.checks.load.failures import failures_of
 from dagqa.checks.reading import at_argument, at_default, extended
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts
 from dagqa.findings import Fault, Trace
 from dagqa.rules import rule
+from dagqa.source.locate import keyword_line
 
+_FAR_AHEAD = timedelta(days=2 * 365)
 _CONSEQUENCES = {
     "start_date": "so runs are put off, skipped or never started",
     "end_date": "so the schedule has no fixed end",
@@ -22,7 +24,7 @@ def moving_start_date(facts: Facts) -> Iterator[Fault]:
     """`start_date` or `end_date` is worked out from the present time.
 
     It moves on at every parse, so an interval that begins there may never end, missed runs fall out of reach, and
-    Airflow stores a new DAG each time. On a DAG that the clock does not start, it is a warning.
+    Airflow stores a new DAG each time. A DAG that is only triggered by hand is left alone.
 
     Bad:
     ```python
@@ -47,20 +49,19 @@ def moving_start_date(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for dag in facts.dags:
+        if is_timed(facts, dag) is False and not dag.assets:
+            continue
         seen = set()
         for name, argument, trace in _moving(facts, dag):
             at = extended(trace, argument.origin) if argument.origin else trace
-            by_hand = is_timed(facts, dag) is False and not dag.assets
-            consequence = "so the DAG is never the same twice" if by_hand else _CONSEQUENCES[name]
             if at[-1] not in seen:
                 seen.add(at[-1])
                 yield Fault(
                     at,
-                    f"`{name}` moves each time Airflow parses the file, {consequence}.",
+                    f"`{name}` moves each time Airflow parses the file, {_CONSEQUENCES[name]}.",
                     "use a fixed date, with catchup=False if past runs are not wanted.",
                     related=trace[-1:],
                     dag_id=dag.dag_id,
-                    severity="warning" if by_hand else None,
                 )
 
 
@@ -69,7 +70,7 @@ def never_scheduled(facts: Facts) -> Iterator[Fault]:
     """The schedule can never start a run.
 
     Its `end_date` comes before its `start_date` or its first run, or its cron expression names a day that does not
-    exist. Airflow loads the DAG without complaint.
+    exist. Airflow loads the DAG without complaint. A `start_date` more than two years ahead is a warning.
 
     Bad:
     ```python
@@ -103,7 +104,16 @@ def never_scheduled(facts: Facts) -> Iterator[Fault]:
             what = "start_date" if end < start else "the first run"
             shown = _shown(dag, end), _shown(dag, start if end < start else first)
             message = f"end_date ({shown[0]}) is before {what} ({shown[1]}), so no run is ever started."
-            yield Fault(_at_date(facts, dag, "end_date"), message, "mend or remove end_date.", dag_id=dag.dag_id)
+            yield Fault(at_date(facts, dag, "end_date"), message, "mend or remove end_date.", dag_id=dag.dag_id)
+        elif schedule and start and start > facts.now + _FAR_AHEAD:
+            message = f"No run starts until {_shown(dag, start)}, the start_date."
+            fix = "mend the year. For a DAG that is only triggered by hand, pass schedule=None."
+            yield Fault(at_date(facts, dag, "start_date"), message, fix, dag_id=dag.dag_id, severity="warning")
+        for task in dag.tasks if start else ():
+            if start and (own := moment_of(dag, task.arguments.get("end_date"))) and own < start and own != end:
+                message = f"The task's end_date ({_shown(dag, own)}) is before the DAG starts, so it never runs."
+                at = at_argument(facts, task, "end_date")
+                yield Fault(at, message, "mend or remove end_date.", dag_id=dag.dag_id, task_id=task.task_id)
 
 
 @rule("catchup")
@@ -134,7 +144,8 @@ def missing_start_date(facts: Facts) -> Iterator[Fault]:
     """
     for failure in failures_of(facts, "start-date"):
         message = f"Airflow refuses the DAG: {failure.message.rstrip('.')}."
-        yield Fault(failure.trace, message, "give it a fixed start_date.", dag_id=failure.dag_id)
+        asked = keyword_line(facts.project.root, failure.trace[-1], "catchup")
+        yield Fault(failure.trace, message, "give it a fixed start_date.", (asked,), dag_id=failure.dag_id)
 
 
 def _moving(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, Argument, Trace]]:
@@ -146,10 +157,6 @@ def _moving(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, Argument, Trace]
         elif not (date_argument(dag, name) or Argument()).varies:
             moving = (task for task in dag.tasks if name in task.arguments and task.arguments[name].varies)
             yield from ((name, task.arguments[name], at_argument(facts, task, name)) for task in moving)
-
-
-def _at_date(facts: Facts, dag: DagFacts, name: str) -> Trace:
-    return at_argument(facts, dag, name) if name in dag.arguments else at_default(facts, dag, name)
 
 
 def _shown(dag: DagFacts, moment: datetime) -> str:

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dagqa.checks.catchup import cron
-from dagqa.checks.reading import value_of
+from dagqa.checks.reading import at_argument, at_default, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts
+from dagqa.findings import Trace
 
 _DEFAULT_ACTIVE_RUNS = 16
 
@@ -100,6 +101,11 @@ def date_argument(dag: DagFacts, name: str) -> Argument | None:
     """The DAG's own `start_date` or `end_date`, or else the one in `default_args`."""
     given = (each[name] for each in (dag.arguments, dag.default_args) if name in each)
     return next((each for each in given if each.value is not None or not each.known), None)
+
+
+def at_date(facts: Facts, dag: DagFacts, name: str) -> Trace:
+    in_defaults = name in dag.default_args and name not in dag.arguments
+    return at_default(facts, dag, name) if in_defaults else at_argument(facts, dag, name)
 
 
 def moment_of(dag: DagFacts, argument: Argument | None) -> datetime | None:

@@ -1,5 +1,6 @@
 """DAGs that start each other for ever."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ from dagqa.rules import rule
 _DECIDING = ("Branch", "ShortCircuit", "LatestOnly", "Sensor", "SkipMixin", "HITL", "Approval")
 _ALWAYS_RUN = (None, "all_success", "all_done", "none_failed", "none_failed_min_one_success", "always", "one_success")
 _WITHOUT_OWN_CODE = ("BashOperator", "DummyOperator", "EmptyOperator", "TriggerDagRunOperator")
+_OWN_ID = re.compile(r"\{\{\s*(dag|dag_run|task|ti)\.dag_id\s*\}\}")
 
 Starts = dict[tuple[str, str], tuple[TaskFacts, str, str]]
 """For a DAG and one that it starts: the task, its argument, and what it does in words."""
@@ -107,6 +109,7 @@ def _starts(dags: list[DagFacts], starters: dict[str, list[TaskFacts]]) -> Start
             for asset in task.outlets:
                 producers[asset].append((dag.dag_id, task))
             if isinstance(target := value_of(task.arguments, "trigger_dag_id"), str):
+                target = _OWN_ID.sub(dag.dag_id, target)
                 starts.setdefault((dag.dag_id, target), (task, "trigger_dag_id", "triggers"))
     for dag in dags:
         for asset in (asset for needed in dag.assets if all(each in producers for each in needed) for asset in needed):

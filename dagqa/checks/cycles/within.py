@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dagqa.checks.cycles.graph import loops, tangles
 from dagqa.checks.cycles.wording import Link, loop_fault
+from dagqa.checks.load.failures import failures_of, said
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, Edge
 from dagqa.findings import Fault, Severity
@@ -38,6 +39,9 @@ def task_cycle(facts: Facts) -> Iterator[Fault]:
         receive >> inspect >> refund
     ```
     """
+    for failure in failures_of(facts, "cycle"):
+        message = f"The DAG cannot be built, since its dependencies form a loop: {said(failure)}."
+        yield Fault(failure.trace, message, "remove one dependency of the loop.", dag_id=failure.dag_id)
     for dag in facts.dags:
         edges = _certain_edges(dag)
         for loop in loops(edges):

@@ -1,5 +1,6 @@
 """Schedules and Params that are not valid."""
 
+import re
 from collections.abc import Iterator
 
 from dagqa.checks.catchup import cron
@@ -80,4 +81,6 @@ def invalid_param(facts: Facts) -> Iterator[Fault]:
             yield Fault(at, f"The default of the Param {name} is not valid: {reason}.", fix, dag_id=dag.dag_id)
     for failure in failures_of(facts, "params"):
         at = extended(failure.trace, keyword_line(facts.project.root, failure.trace[-1], "params"))
-        yield Fault(at, f"Airflow refuses the DAG's Params: {said(failure)}.", fix, dag_id=failure.dag_id)
+        if named := re.search(r"Invalid input for param (\w+)", failure.message):
+            at = extended(at, keyword_line(facts.project.root, failure.trace[-1], named[1]))
+        yield Fault(at, f"Airflow refuses the DAG's Params: {said(failure)}.", fix, at[-2:-1], dag_id=failure.dag_id)

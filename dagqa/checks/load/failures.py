@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import Literal
 
 from dagqa.checks.catchup import cron
-from dagqa.checks.reading import value_of
+from dagqa.checks.reading import at_default, extended, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Failure, FileFacts
+from dagqa.findings import Trace
+from dagqa.source.locate import keyword_line
 
 Topic = Literal[
     "elsewhere", "value", "syntax", "package", "exit", "duplicate-task", "schedule", "params", "start-date",
-    "catchup-type", "serialization", "other",
+    "catchup-type", "serialization", "cycle", "other",
 ]  # fmt: skip
 
 _SCHEDULE_ERRORS = ("AirflowTimetableInvalid", "InvalidTimezone", "ZoneInfoNotFoundError", "UnknownTimeZoneError")
@@ -23,11 +25,19 @@ _BY_KIND: dict[str, Topic] = {
     "serialization": "serialization",
 }
 _BY_MESSAGE: dict[Topic, re.Pattern[str]] = {
+    "cycle": re.compile(r"(?i)\bcycle detected|nodes are in a cycle|contains a cycle|(cyclic|circular) dependenc"),
     "schedule": re.compile(r"is not a valid schedule|[Ii]nvalid time ?zone"),
     "params": re.compile(r"required params without default|Invalid input for param"),
     "catchup-type": re.compile(r"'catchup' has an invalid type"),
     "start-date": re.compile(r"start_date is required|missing the start_date|doesn't have a start_date"),
 }
+_ABOUT_ARGUMENT = {
+    "start_date": re.compile(r"no attribute '(utcoffset|tzinfo)'"),
+    "task_id": re.compile(r"^The key .* has to be"),
+    "dag_id": re.compile(r"^The key .* has to be"),
+}
+_ARGUMENT_NAME = re.compile(r"(?<=['`])\w+(?=['`])|\b[a-z]+_\w+")
+_MOST_NAMES = 20
 
 
 def failures_of(facts: Facts, topic: Topic) -> Iterator[Failure]:
@@ -39,8 +49,10 @@ def _topic(file: FileFacts, failure: Failure) -> Topic:
         return "elsewhere" if failure.cause.kind == "effect" else "value"
     dags = [dag for dag in file.dags if dag.dag_id == failure.dag_id]
     text_for_catchup = any(isinstance(value_of(dag.arguments, "catchup"), str) for dag in dags)
-    if failure.error == "AirflowDagCycleException" or (failure.kind == "serialization" and text_for_catchup):
+    if (failure.error == "AirflowDagCycleException" and dags) or (failure.kind == "serialization" and text_for_catchup):
         return "elsewhere"
+    if re.search(r"Cycle(Error|Exception)$", failure.error):
+        return "cycle"
     if failure.error == "DuplicateTaskIdFound":
         return "duplicate-task"
     if failure.error in _SCHEDULE_ERRORS:
@@ -55,8 +67,22 @@ def _never_fires(schedule: object) -> bool:
     return isinstance(schedule, str) and cron.is_valid(schedule) and cron.never_fires(schedule)
 
 
+def at_culprit(facts: Facts, failure: Failure) -> Trace:
+    """Python names the first line of a call. The message often tells which of its arguments is meant."""
+    names = [name for name, pattern in _ABOUT_ARGUMENT.items() if pattern.search(failure.message)]
+    names += _ARGUMENT_NAME.findall(failure.message.replace("(task_id:", ""))[:_MOST_NAMES]
+    call, file = failure.trace[-1], facts.files.get(failure.trace[0].path)
+    for name in names:
+        if (place := keyword_line(facts.project.root, call, name)) != call:
+            return extended(failure.trace, place)
+        for dag in file.dags[-1:] if file else ():
+            if name in dag.default_args and name not in dag.arguments and name in failure.message:
+                return extended(failure.trace, at_default(facts, dag, name)[-1])
+    return failure.trace
+
+
 def said(failure: Failure) -> str:
     """The exception in one line."""
     lines = failure.message.strip().splitlines()
-    text = lines[0].rstrip(".") if lines else ""
+    text = lines[0].rstrip(".!:") if lines else ""
     return ": ".join(filter(None, [failure.error, f"{text[:300]}…" if len(text) > 300 else text]))

@@ -36,12 +36,22 @@ def duplicate_dag_id(facts: Facts) -> Iterator[Fault]:
     south = DAG("orders_south")
     ```
     """
+    for file in facts.files.values():
+        kept = {dag.dag_id: dag for dag in file.dags}
+        for lost in file.unregistered:
+            if (dag := kept.get(lost.dag_id)) and _content(dag) != _content(lost):
+                message = f"This file makes different DAGs with the id {dag.dag_id}, and Airflow keeps only one."
+                related = (_own_line(facts, lost),)
+                yield Fault(_own_line(facts, dag), message, "give each its own id.", related, dag_id=dag.dag_id)
     for dags in dags_by_deployment(facts):
         by_id: defaultdict[str, list[DagFacts]] = defaultdict(list)
         for dag in dags:
             by_id[dag.dag_id].append(dag)
         for dag_id, same in by_id.items():
-            if len(same) == 1:
+            made_alike = len({(dag.path, dag.trace[-1]) for dag in same}) == 1  # Airflow takes those for one.
+            if made_alike and all(
+                _content(dag) == _content(same[0]) and dag.arguments == same[0].arguments for dag in same
+            ):
                 continue
             first, *others = (_own_line(facts, dag) for dag in same)
             imported = len({dag.trace[-1] for dag in same}) == 1 and len({dag.path for dag in same}) > 1
@@ -90,6 +100,10 @@ def duplicate_task_id(facts: Facts) -> Iterator[Fault]:
     for failure in failures_of(facts, "duplicate-task"):
         if failure.trace[0].path not in explained:
             yield Fault(failure.trace, f"{failure.message.rstrip('.')}.", _DISTINCT)
+
+
+def _content(dag: DagFacts) -> dict[str, dict[str, object]]:
+    return {task.task_id: {name: each.value for name, each in task.arguments.items()} for task in dag.tasks}
 
 
 def _own_line(facts: Facts, dag: DagFacts) -> Place:

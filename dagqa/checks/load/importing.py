@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.load.failures import failures_of, said
+from dagqa.checks.load.failures import at_culprit, failures_of, said
 from dagqa.checks.load.packages import remedy
 from dagqa.checks.reading import line_at, listed
 from dagqa.facts import Facts
@@ -121,10 +121,12 @@ def import_error(facts: Facts) -> Iterator[Fault]:
     """
     for failure in failures_of(facts, "other"):
         hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, failure.message))
+        lead = "Airflow refuses the DAG" if failure.dag_id else "The file does not load"
         yield Fault(
-            failure.trace,
-            f"{'Airflow refuses the DAG' if failure.dag_id else 'The file does not load'}: {said(failure)}.",
+            at_culprit(facts, failure),
+            f"{'A DAG is left out, with only a line in the log' if failure.swallowed else lead}: {said(failure)}.",
             next(hints, "mend what the error names."),
+            related=failure.trace[-1:],
             detail=tuple(failure.message.strip().splitlines()[1:4]),
             dag_id=failure.dag_id,
         )
@@ -223,4 +225,4 @@ def serialization_error(facts: Facts) -> Iterator[Fault]:
             "register the class in a plugin." if unregistered else "give the argument a value of the type it asks for."
         )
         message = f"Airflow cannot serialize the DAG: {said(failure)}."
-        yield Fault(failure.trace, message, fix, dag_id=failure.dag_id)
+        yield Fault(at_culprit(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dagqa.facts import Facts
+from dagqa.facts.source import UncalledDag
 from dagqa.findings import Fault
 from dagqa.rules import rule
 
@@ -12,7 +13,8 @@ def uncalled_dag(facts: Facts) -> Iterator[Fault]:
     """A `@dag` function is never called.
 
     The decorator only makes a factory. Until that is called at the top level there is no DAG, and Airflow reports
-    nothing: the DAG is simply absent.
+    nothing: the DAG is simply absent. So it is when a file builds its only DAG in a plain function that nothing calls,
+    or under `if __name__ == "__main__":`.
 
     Bad:
 
@@ -59,11 +61,16 @@ def uncalled_dag(facts: Facts) -> Iterator[Fault]:
             continue
         built = [place for dag in file.dags for place in dag.trace]
         for found in source.uncalled:
-            if not any(
-                place.path == found.place.path and found.first_line <= place.line <= found.place.line for place in built
-            ):
-                yield Fault(
-                    found.place,
-                    f"{found.function} is decorated with @dag but never called, so Airflow sees no DAG and no error.",
-                    f"add `{found.function}()` at the top level of the file.",
-                )
+            lines = range(found.first_line, found.place.line + 1)
+            if not any(not found.decorated or (at.path == found.place.path and at.line in lines) for at in built):
+                what, fix = _wording(found)
+                yield Fault(found.place, f"{what}, so Airflow sees no DAG and no error.", fix)
+
+
+def _wording(found: UncalledDag) -> tuple[str, str]:
+    name = found.function
+    if found.decorated:
+        return f"{name} is decorated with @dag but never called", f"add `{name}()` at the top level of the file."
+    if name:
+        return f"{name} builds a DAG but is never called", f"add `dag = {name}()` at the top level of the file."
+    return "The DAG is built only when the file is run as a script", "move it out of the `__main__` block."

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from dagqa.facts import Facts
-from dagqa.findings import Fault
+from dagqa.facts.parsing import FileFacts
+from dagqa.findings import Fault, Trace
 from dagqa.rules import rule
 
 
@@ -90,3 +91,43 @@ def unregistered_dag(facts: Facts) -> Iterator[Fault]:
                 message = "A DAG made here is not held by a global name, so Airflow does not see it."
                 fix = "make it in a `with DAG(...)` block, or keep it: globals()[dag.dag_id] = dag."
                 yield Fault(dag.trace, message, fix, related=dag.trace[:1], dag_id=dag.dag_id)
+
+
+@rule("load", "warning")
+def task_without_dag(facts: Facts) -> Iterator[Fault]:
+    """A task is made, but belongs to no DAG.
+
+    A task joins a DAG in its `with` block, through `dag=`, or by an edge to a task that has one. Any other is dropped
+    without a word, and never runs.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("sales"):
+        EmptyOperator(task_id="load")
+    EmptyOperator(task_id="report")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("sales"):
+        EmptyOperator(task_id="load")
+        EmptyOperator(task_id="report")
+    ```
+    """
+    for file in facts.files.values():
+        placed = {task.task_id for dag in file.dags for task in dag.tasks} if file.homeless else set()
+        for task_id, trace in file.homeless:
+            # An operator that a helper or another operator makes may be run by hand, and one with a twin was copied.
+            if len({place.path for place in trace}) == 1 and task_id not in placed and not _is_held(file, trace):
+                message = f"The task {task_id} belongs to no DAG, so it never runs."
+                yield Fault(trace, message, "make it inside the DAG's `with` block, or pass dag=.")
+
+
+def _is_held(file: FileFacts, trace: Trace) -> bool:
+    return len(trace) > 1 and any(trace[: len(task.trace)] == task.trace for dag in file.dags for task in dag.tasks)

@@ -14,6 +14,8 @@ from dagqa.rules import rule
 _NAME = "|".join(sorted(names.ALL))
 _DOUBLE = re.compile(rf"\{{\{{-?\s*\(?(?:{_NAME})\b[^{{}}]*\}}\}}")
 _SINGLE = re.compile(rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}")
+_CONSTANT = re.compile(r"(?<![{$%])\{([A-Z][A-Z0-9_]+)\}(?!\})")
+_NESTED = re.compile(rf"""\{{\{{[^{{}}]*\([^{{}})]*['"][^{{}}'"]*(?P<inner>{_DOUBLE.pattern})""")
 # Prose, or rendered by other means than `template_fields`.
 _EXEMPT = re.compile(r"doc(_\w+)?|description|map_index_template|default_args|\w*_callback|\w*trigger_args")
 
@@ -66,6 +68,11 @@ def template_in_plain_field(facts: Facts) -> Iterator[Fault]:
     for dag, task in tasks_of(facts):
         if task.renders_itself or not _fields_are_known(task):
             continue
+        for name, _ in task.unrendered_copies:
+            message = f"{task.operator} copies a template into `{name}` before it is rendered, so the braces stay."
+            at = at_text(facts, task, name, f"self.{name} =")
+            fix = "work the value out in `execute`."
+            yield Fault(at, message, fix, task.trace[-1:], dag_id=dag.dag_id, task_id=task.task_id)
         rendered = "\n".join(template.text for template in task.templates or ())
         for field, argument in task.arguments.items():
             if field in (task.template_fields or ()) or _EXEMPT.fullmatch(field) or (task.mapped and field != "params"):
@@ -167,6 +174,45 @@ def single_braces_in_template(facts: Facts) -> Iterator[Fault]:
                 message = f"Jinja leaves {found[0]} as it is{': the f-string took one pair of braces' * eaten}."
                 fix = "write {{" + doubled + "}} in an f-string, and " + doubled + " in a plain one."
                 yield template_fault(facts, dag, task, template, found[0], message, fix)
+        for found in (
+            _CONSTANT.finditer(template.text) if template.field == "bash_command" and not template.file else ()
+        ):
+            if any(line.startswith(f"{found[1]} = ") for line in lines_of(facts, task.trace[-1].path)):
+                message = f"Nothing fills in {found[0]}: the text is not an f-string."
+                fix = "put `f` in front of it, and double the braces that are meant for Jinja."
+                yield template_fault(facts, dag, task, template, found[0], message, fix)
+
+
+@rule("templates")
+def template_inside_template(facts: Facts) -> Iterator[Fault]:
+    """An expression passes a text that has braces of its own.
+
+    Jinja renders once. Braces in a quoted argument stay as they are.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("exports"):
+        BashOperator(task_id="export", bash_command="echo {{ var.value.get('day', '{{ ds }}') }}")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("exports"):
+        BashOperator(task_id="export", bash_command="echo {{ var.value.get('day', ds) }}")
+    ```
+    """
+    for dag, task, template in templates_of(facts):
+        found = _NESTED.search(without_verbatim(template.text))
+        if found and not template.error and not task.renders_itself and "replace(" not in found[0]:
+            message = f"{found['inner']} stands inside another expression, where it is only text."
+            fix = "leave out the inner braces and their quotes, and join texts with ~."
+            yield template_fault(facts, dag, task, template, found["inner"], message, fix)
 
 
 def _fields_are_known(task: TaskFacts) -> bool:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.reading import nearest, value_of
+from dagqa.checks.reading import at_text, nearest, value_of
 from dagqa.checks.templates import names
-from dagqa.checks.templates.texts import template_fault, templates_of
+from dagqa.checks.templates.texts import expressions, template_fault, templates_of
 from dagqa.checks.templates.unrendered import examined
 from dagqa.checks.variables.in_templates import indexes_into_text, lacks_accessor
 from dagqa.facts import Facts
@@ -14,6 +14,8 @@ from dagqa.findings import Fault, Severity
 from dagqa.rules import rule
 
 _UNDEFINED = re.compile(r"'(?P<name>\w+)' is undefined|(?P<owner>.+) has no attribute '(?P<attribute>.+)'")
+_PART_OF_LAST_SUCCESS = re.compile(r"\b(prev_\w+_success)(?:\.\w|\s*[-+] )")
+_GUARD = re.compile(r"\b(if|and)\b")
 
 
 @rule("templates")
@@ -141,6 +143,7 @@ def template_raises(facts: Facts) -> Iterator[Fault]:
     """Rendering a template raises an exception.
 
     The DAG loads and the task fails. The commonest cause is a date treated as text, or text treated as a date.
+    Another is taking apart the date of the last success, which is None until the DAG has had one.
 
     Bad:
     ```python
@@ -164,6 +167,18 @@ def template_raises(facts: Facts) -> Iterator[Fault]:
         message = f"Rendering `{template.field}` raises {error.message.rstrip('.')}."
         fix = "mend the expression. `ds` and `ts` are text; `logical_date` and the interval's ends are dates."
         yield template_fault(facts, dag, task, template, _line(template, error), message, fix)
+    for dag, task, template, error in _errors(facts, "missing-field"):
+        message = f"`template_fields` names `{template.field}`, which {task.operator} does not have, so the task fails."
+        guess = nearest(template.field, error.choices)
+        fix = f"name `{guess}` in its place." if guess else f"set self.{template.field} in `__init__`."
+        at = at_text(facts, task, template.field, "template_fields")
+        yield Fault(at, message, fix, task.trace[-1:], dag_id=dag.dag_id, task_id=task.task_id)
+    for dag, task, template in templates_of(facts):
+        code = expressions(template.text) if "_success" in template.text else ""
+        if (found := _PART_OF_LAST_SUCCESS.search(code)) and not _GUARD.search(code) and not template.error:
+            message = f"`{found[1]}` is None until a run has succeeded, so the first run fails here."
+            fix = f"give it a fallback: ({found[1]} or dag.start_date)."
+            yield template_fault(facts, dag, task, template, found[1], message, fix)
 
 
 def _errors(facts: Facts, kind: str) -> Iterator[tuple[DagFacts, TaskFacts, Template, TemplateError]]:

@@ -12,6 +12,7 @@ from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
 
 _JINJA = re.compile(r"\{[{%#]")
 _PARAM = re.compile(r"\{\{\s*params\.(\w+)\s*\}\}")
+_PART_OF_TEXT = re.compile(r"\{\{\s*(?:ds|ts)(?:_nodash)?\.([a-z_]+)")
 _GUARDED = re.compile(r"\b(default|d|defined|undefined|if)\b")
 _JINJA_NAMES = {"loop", "caller", "varargs", "kwargs", "self", "super"}
 
@@ -64,8 +65,12 @@ def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateE
     for name, line in needed.items():
         if name not in context:
             return TemplateError("undefined", f"'{name}' is undefined", line, tuple(sorted(context)))
+    code = expressions(text)
+    for found in _PART_OF_TEXT.finditer(code) if "{%" not in code else ():
+        if not hasattr(str, found[1]):
+            return TemplateError("undefined", f"'str object' has no attribute '{found[1]}'")
     params = _params(dag, task)
-    for key in _PARAM.findall(expressions(text)) if params is not None else ():
+    for key in _PARAM.findall(code) if params is not None else ():
         if key not in (params or ()):
             return TemplateError("undefined", f"'dict object' has no attribute '{key}'", None, tuple(params or ()))
     return None

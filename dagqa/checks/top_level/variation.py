@@ -10,6 +10,7 @@ from dagqa.rules import rule
 
 _SCHEDULING = ("start_date", "end_date")  # The catchup check says more about these.
 _WITH = {"clock": "with the time of parsing", "random": "from one parse to the next"}
+_SET_ORDER = "The DAG follows the order of a set, which differs in each process.", "sort the set, or use a list."
 _FIXES = {
     "clock": "take the date from the run, with a template such as {{ ds }} or inside the task.",
     "random": "use a fixed value or the run's own, such as {{ run_id }}, or make the value inside the task.",
@@ -18,7 +19,7 @@ _FIXES = {
 
 @rule("top-level", "warning")
 def dag_changes_between_parses(facts: Facts) -> Iterator[Fault]:
-    """A part of the DAG comes from the clock or from chance.
+    """A part of the DAG comes from the clock, from chance or from the order of a set.
 
     Every parse then gives another DAG: Airflow stores it again each time, each task sees its own value, and a rerun
     uses today's date for an old run. dagqa finds this by parsing a second time with the clock moved on.
@@ -45,7 +46,9 @@ def dag_changes_between_parses(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for file in facts.files.values():
-        if change := file.reshaping:
+        if (change := file.reshaping) and change.varies == "set-order":
+            yield Fault(change.trace, *_SET_ORDER)
+        elif change:
             message = f"Which DAGs, tasks or edges exist changes {_WITH[change.varies]}."
             fix = "always make the same tasks, and let the run choose: branch or map."
             yield Fault(change.trace, message, fix, severity="error")
@@ -60,6 +63,8 @@ def _faults(facts: Facts, dag: DagFacts) -> Iterator[Fault]:
         if argument.varies and at[-1] not in seen:
             seen.add(at[-1])
             related = tuple(trace[-1:]) if at != trace else ()
+            if argument.varies == "random" and not argument.origin:
+                related = facts.files[dag.path].chance[-1:]
             message = f"This makes `{name}` change {_WITH[argument.varies]}."
             severity: Severity = "error" if name in ("dag_id", "task_id") else "warning"
             fix = _FIXES[argument.varies]

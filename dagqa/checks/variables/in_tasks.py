@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from dagqa.checks.reading import nearest
 from dagqa.checks.rerun.suspected_order import Order, dags_with_sources
 from dagqa.checks.variables.in_tasks_secrets import task_sources
 from dagqa.facts import Facts
@@ -14,7 +15,7 @@ from dagqa.rules import rule
 
 @rule("variables")
 def variable_wrong_keyword(facts: Facts) -> Iterator[Fault]:
-    """`Variable.get` is given the default under the other class's keyword.
+    """`Variable.get` or `Variable.set` is given a keyword that it does not have.
 
     `airflow.sdk.Variable.get` takes `default`, and `airflow.models.Variable.get` takes `default_var`. Changing only the
     import leaves a DAG that loads and a task that fails.
@@ -63,11 +64,15 @@ def variable_wrong_keyword(facts: Facts) -> Iterator[Fault]:
         version = facts.airflow_version(path) or (3,)
         for use in task.variables:
             from_sdk = use.module.startswith("airflow.sdk") and version[0] >= 3
-            wrong, right = ("default_var", "default") if from_sdk else ("default", "default_var")
-            if wrong in use.keywords and (from_sdk or use.module.startswith("airflow.models")):
+            taken: tuple[str, ...] = ("key", "default" if from_sdk else "default_var", "deserialize_json")
+            taken = ("key", "value", "serialize_json", "description", "session") if use.writes else taken
+            wrong = next((keyword for keyword in use.keywords if keyword not in taken), None)
+            if wrong and (from_sdk or use.module.startswith("airflow.models")):
+                right = taken[2] if re.search("json|serial", wrong) else nearest(wrong, taken) or taken[1]
                 yield Fault(
                     use.trace,
-                    f"Variable.get from {use.module} has no argument {wrong}, so the task fails with a TypeError.",
+                    f"Variable.{'set' if use.writes else 'get'} from {use.module} has no argument {wrong}, "
+                    "so the task fails with a TypeError.",
                     f"write {right}= in place of {wrong}=.",
                     dag_id=task.dag_id,
                     task_id=task.task_id,
@@ -145,13 +150,11 @@ def task_reads_unknown_variable(facts: Facts) -> Iterator[Fault]:
         for use in task.variables if deployment.variables_file else ():
             supplied = use.key in deployment.variables or f"AIRFLOW_VAR_{use.key.upper()}" in deployment.env
             if not (supplied or use.optional or use.key in written or HOLE in use.key or VARYING in use.key):
-                from difflib import get_close_matches
-
-                nearest = get_close_matches(use.key, deployment.variables, n=1)
+                guess = nearest(use.key, deployment.variables)
                 yield Fault(
                     use.trace,
                     f"The Variable {use.key} is not in {deployment.variables_file}, and has no default.",
-                    f"did you mean {nearest[0]}?" if nearest else f"add it to {deployment.variables_file}.",
+                    f"did you mean {guess}?" if guess else f"add it to {deployment.variables_file}.",
                     dag_id=task.dag_id,
                     task_id=task.task_id,
                 )

@@ -1,11 +1,14 @@
 """Tasks that fetch Variables more often than they need to. Each fetch is a request to Airflow."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from dagqa.checks.variables.in_tasks_secrets import is_masked, looks_secret, task_sources
 from dagqa.facts import Facts
 from dagqa.facts.source import HOLE, VariableUse
-from dagqa.findings import Fault, Trace
+from dagqa.findings import Fault, Place, Trace
 from dagqa.rules import rule
 
 _MANY = 6
@@ -70,6 +73,7 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
                 uses[0].trace,
                 f"{subject} fetched on every pass of a loop.",
                 "read one JSON Variable before the loop." if "…" in subject else "read once, before the loop.",
+                related=uses[0].trace[-2:-1],
                 dag_id=task.dag_id,
                 task_id=task.task_id,
             )
@@ -80,7 +84,7 @@ def many_variable_reads(facts: Facts) -> Iterator[Fault]:
     """One function of a task fetches six Variables, or five whose keys begin alike.
 
     Each is a separate request, and they can be changed only one at a time, so a run may see half of an edit. Secrets
-    are not counted, since Airflow masks them by their keys.
+    count only as a few among related settings, since Airflow masks them by their keys.
 
     Bad:
 
@@ -127,17 +131,34 @@ def many_variable_reads(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for _, task in task_sources(facts):
-        reads = (use for use in task.variables if not use.writes and HOLE not in use.key)
-        for uses in _by_function(use for use in reads if not (looks_secret(use.key) or is_masked(use.key, None))):
-            keys = list(dict.fromkeys(use.key for use in uses))
-            if len(keys) >= _MANY or (len(keys) >= _MANY_ALIKE and len({key[:2] for key in keys}) == 1):
+        for uses in _by_function(
+            _at_callers([use for use in task.variables if not use.writes and HOLE not in use.key])
+        ):
+            if keys := _too_many(list(dict.fromkeys(use.key for use in uses))):
                 yield Fault(
-                    uses[0].trace,
+                    next(use.trace for use in uses if use.key in keys),
                     f"{len(keys)} Variables are fetched one by one: {', '.join(keys[:4])} and others.",
                     "keep them in one JSON Variable, and read that with deserialize_json=True.",
                     dag_id=task.dag_id,
                     task_id=task.task_id,
                 )
+
+
+def _at_callers(uses: list[VariableUse]) -> Iterator[VariableUse]:
+    """A helper that fetches whatever key it is given stands for `Variable.get` itself."""
+    callers: defaultdict[Place, set[Trace]] = defaultdict(set)
+    for use in uses:
+        callers[use.trace[-1]].add(use.trace[:-1])
+    for use in uses:
+        yield replace(use, trace=use.trace[:-1]) if use.trace[1:] and len(callers[use.trace[-1]]) > 1 else use
+
+
+def _too_many(keys: list[str]) -> list[str]:
+    plain = [key for key in keys if not (looks_secret(key) or is_masked(key, None))]
+    alike = max(([key for key in keys if key[:2] == each[:2]] for each in plain[:_MANY]), key=len, default=[])
+    if len(plain) >= _MANY:
+        return plain
+    return alike if len(alike) >= _MANY_ALIKE and len({*alike} - {*plain}) <= len(alike) // 3 else []
 
 
 def _by_function(uses: Iterable[VariableUse]) -> Iterable[list[VariableUse]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from dagqa.checks.templates.texts import expressions, template_fault, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.source import TaskSource
 from dagqa.findings import Fault
@@ -32,8 +33,15 @@ _SECRET = re.compile(
     r"(?:^|_)(?:pwd?|pass|passw(?:or)?d|passcode|passphrase|pin|pat|secret|token|jwt|bearer|auth|creds?|credentials?|dsn"
     r"|webhook(?:_url)?|connection_string|conn_str(?:ing)?|apikey"
     r"|(?:api|app|access|account|auth|client|encryption|license|master|private|secret|service|signing|ssh"
-    r"|sa|gpg|pgp|hmac|fernet|subscription|developer|consumer|admin)_key)$"
+    r"|sa|gpg|pgp|hmac|fernet|subscription|developer|consumer|admin|licence|decryption|sftp|deploy"
+    r"|stripe|sendgrid|mailgun|mailchimp|twilio|openai|anthropic|datadog|pagerduty|hubspot|adyen|maps|gateway)_key)"
+    r"(?:_(?:prod|production|live|staging|stage|dev|test|eu|us|v?\d+))?$"
 )
+_BOOKMARK = re.compile(r"page|next|sync|cursor|continuation|resume|public")
+_IN_TEMPLATE = re.compile(
+    r"""\{\{\s*var\.(?:value|json)((?:\.\w+|\[['"][^'"]+['"]\])+|\.get\(['"][^'"]+['"][^()]*\))\s*\}\}"""
+)
+_FIX = 'do not log it, and put "secret" or "password" in its key so that Airflow masks it everywhere.'
 
 
 def task_sources(facts: Facts) -> Iterator[tuple[str, TaskSource]]:
@@ -63,7 +71,8 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
     """A task logs a secret Variable whose key Airflow does not mask.
 
     Airflow hides a Variable in logs only when its key holds a word such as `password`, `secret` or `token`. The list
-    differs between versions, and `pwd` is in none. Anyone who can read task logs then has the secret.
+    differs between versions, and `pwd` is in none. Anyone who can read task logs then has the secret. Airflow also
+    logs what a Python task returns, and a rendered shell command or SQL statement.
 
     Bad:
 
@@ -106,14 +115,27 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for path, task in task_sources(facts):
-        added = facts.project.deployment_of(path).env.get("AIRFLOW__CORE__SENSITIVE_VAR_CONN_NAMES", "")
         for logged in task.logged:
-            masked = any(is_masked(name, facts.airflow_version(path), added) for name in logged.names)
-            if looks_secret(logged.names[-1]) and not masked:
+            if _is_exposed(facts, path, logged.names, logged.held_as):
+                how = "returned, and so logged" if logged.returned else "logged"
+                callers = () if logged.returned else logged.trace[-2:-1]
                 yield Fault(
-                    logged.trace,
-                    f"The Variable {'.'.join(logged.names)} is logged, and Airflow does not mask a key of that name.",
-                    'do not log it, and put "secret" or "password" in its key so that Airflow masks it everywhere.',
-                    dag_id=task.dag_id,
-                    task_id=task.task_id,
+                    logged.trace, _message(logged.names, how), _FIX, callers, dag_id=task.dag_id, task_id=task.task_id
                 )
+    for dag, owner, template in templates_of(facts):
+        is_logged = template.field in ("bash_command", "sql") and "var." in template.text
+        for found in _IN_TEMPLATE.finditer(expressions(template.text)) if is_logged else ():
+            names = tuple(re.findall(r"[\w-]+", found[1].removeprefix(".get(").partition(",")[0]))
+            if names and _is_exposed(facts, dag.path, names):
+                message = _message(names, f"logged as a part of `{template.field}`")
+                yield template_fault(facts, dag, owner, template, found[0], message, _FIX)
+
+
+def _is_exposed(facts: Facts, path: str, names: tuple[str, ...], held_as: str = "") -> bool:
+    added = facts.project.deployment_of(path).env.get("AIRFLOW__CORE__SENSITIVE_VAR_CONN_NAMES", "")
+    secret = looks_secret(names[-1]) or (looks_secret(held_as) and not _BOOKMARK.search(_words(held_as + names[-1])))
+    return secret and not any(is_masked(name, facts.airflow_version(path), added) for name in names)
+
+
+def _message(names: tuple[str, ...], how: str) -> str:
+    return f"The Variable {'.'.join(names)} is {how}, and Airflow does not mask a key of that name."

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from dagqa.checks.reading import nearest
 from dagqa.checks.templates.texts import expressions, template_fault, templates_of
+from dagqa.checks.variables.in_tasks_secrets import task_sources
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.project import Deployment
@@ -27,9 +28,9 @@ def indexes_into_text(text: str) -> Iterator[re.Match[str]]:
 
 @rule("variables")
 def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
-    """A template reaches into `var.value`, which is text.
+    """A template or a task takes a Variable that it has read as text for a dict or a number.
 
-    Only `var.json` decodes a Variable. The DAG loads, and the task fails when its template is rendered.
+    Only `var.json` and `deserialize_json=True` decode a Variable. The DAG loads, and the task fails.
 
     Bad:
     ```python
@@ -54,6 +55,12 @@ def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
             message = f"var.value gives {_key(found)} as text, which has no `{found['part'] or found['item']}`."
             fix = f"write {found[0].replace('var.value', 'var.json', 1)}, which decodes it."
             yield template_fault(facts, dag, task, template, found[0], message, fix)
+    for _, source in task_sources(facts):
+        for key, part, trace in source.undecoded[:1]:
+            message = f"Variable.get gives {key} as text, which {f'has no `{part}`' if part else 'is not a number'}."
+            reads = tuple(use.trace[-1] for use in source.variables if use.key == key)
+            fix = "pass deserialize_json=True." if part else "convert it with int() or float()."
+            yield Fault(trace, message, fix, reads[:1], dag_id=source.dag_id, task_id=source.task_id)
 
 
 @rule("variables")

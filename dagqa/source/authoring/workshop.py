@@ -49,6 +49,10 @@ class Workshop:
         self.group_stack: list[Group] = []
         self.factories: list[DagDecorator] = []
 
+    @property
+    def size(self) -> int:
+        return sum(1 + len(dag.tasks) for dag in self.dags)
+
     def lose_track(self, machine: Machine, everywhere: bool = False) -> None:
         """Code that cannot be followed may add to the open DAG. `everywhere`, it may add to one that is not open."""
         if machine.task:
@@ -111,6 +115,7 @@ class Workshop:
         for keyword in DAG_KEYWORDS_NOT_IN_3 if version and version[0] >= 3 else ():
             if keyword in call.kwargs:
                 _fail_at_keyword(machine, call, keyword)
+        _check_id(machine, dag_id)
         dag = Dag(machine, DagFacts(_shown(dag_id), "", machine.trace, id_known=sure, complete=not call.open), call)
         if not machine.muted:
             self.dags.append(dag)
@@ -139,6 +144,7 @@ class Workshop:
     def make_task(self, machine: Machine, classes: tuple[str, ...], call: Call, numbered: bool = False) -> Task:
         dag, group, sure = self._surroundings(call, "task_group")
         name = (group.prefix if group else "") + _shown(call.get(None, "task_id", default=Unknown()))
+        _check_id(machine, call.kwargs.get("task_id") if not numbered else None)
         known = sure and "…" not in name
         task = Task(machine, dag.unique(name) if dag and numbered and known else name, classes, call)
         task.id_known = known
@@ -232,6 +238,11 @@ def _node(value: Any) -> Any:
 
 def _class_names(cls: Class) -> tuple[str, ...]:
     return tuple(base.name.rpartition(".")[2] for base in cls.lineage if isinstance(base, Class | Unknown))
+
+
+def _check_id(machine: Machine, given: Any) -> None:
+    if isinstance(given, str) and not re.fullmatch(r"[\w.-]+", given):
+        machine.fail("ValueError", f"The key {given!r} has to be made of letters, digits, dashes, dots and underscores")
 
 
 def _fail_at_keyword(machine: Machine, call: Call, keyword: str) -> None:

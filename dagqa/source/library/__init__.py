@@ -9,13 +9,14 @@ from typing import Any
 from dagqa.source.library import builtins, clock, containers, disk, reflection, strings
 from dagqa.source.library.effects import note_effect
 from dagqa.source.library.registry import MODELS
-from dagqa.source.python.access import attribute, field_of
+from dagqa.source.python.access import attribute, field_of, note_use_as_data
 from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.objects import Function, Partial
 from dagqa.source.python.values import MISSING, NO_MARKS, Call, Unknown, derived_marks, release
 from dagqa.source.tasks.actions import note_action
 from dagqa.source.tasks.variables import note_logging, use_variable
+from dagqa.source.tasks.xcoms import note_pushes
 
 __all__ = ["builtins", "call_foreign", "call_method", "reflection"]  # Importing the two modules registers their models.
 
@@ -36,9 +37,11 @@ def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = 
         return result
     if machine.task is None:
         note_effect(machine, name, call, receiver)
-    elif not machine.muted:
-        note_action(machine, name, call, receiver)
+    else:
+        if not machine.muted:
+            note_action(machine, name, call, receiver)
         note_logging(machine, name, call)
+        note_pushes(machine, name, call)
     result = MODELS[name](machine, call) if name in MODELS else MISSING
     if result is MISSING:
         result = clock.varying_result(machine, name, call)
@@ -89,6 +92,8 @@ def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
 
 def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> Any:
     if receiver.marks or receiver.text is not None:
+        if name in ("items", "keys", "values"):
+            note_use_as_data(machine, receiver, name)
         if name == "get" and call.args:
             return field_of(machine, receiver, call.args[0])
         if (result := strings.method_on_unknown(machine, receiver, name, call)) is not MISSING:

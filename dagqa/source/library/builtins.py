@@ -96,7 +96,8 @@ def _dict(machine: Machine, call: Call) -> Any:
 
 @models("builtins", "sorted")
 def _sorted(machine: Machine, call: Call) -> Any:
-    known = _listed(machine, call.get(0))
+    set_walk, known = machine.set_walk, _listed(machine, call.get(0))
+    machine.set_walk = set_walk
     if known is None:
         release(call.args)
         return MISSING

@@ -10,6 +10,7 @@ from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import (
     MISSING,
     SCALARS,
+    VARIABLE_TEXT,
     Entries,
     Items,
     Mark,
@@ -84,8 +85,16 @@ def field_of(machine: Machine, value: Unknown, key: Any) -> Any:
         return str(machine.importer.deployment.home)
     marks = derived_marks(value)
     if isinstance(key, str):
+        note_use_as_data(machine, value, key)
         marks |= {Mark(mark.kind, mark.place, (*mark.names, key)) for mark in value.marks if mark.kind == "variable"}
     return Unknown(f"{value.name[-_MAX_NAME:]}[]", marks)
+
+
+def note_use_as_data(machine: Machine, value: Unknown, part: str | None) -> None:
+    """`part` is the key that is asked for. Without one, the value is used as a number."""
+    if machine.task and value.name == VARIABLE_TEXT:
+        unsure = machine.in_branch or machine.guards or machine.muted or machine.may_have_returned
+        machine.task.undecoded += [(mark.names[0], part, machine.trace) for mark in value.marks if not unsure]
 
 
 def elements(machine: Machine, value: Any) -> Any:
@@ -97,7 +106,10 @@ def elements(machine: Machine, value: Any) -> Any:
     if isinstance(value, dict):
         return machine.own(list(value), is_vague(value))
     if isinstance(value, set):
-        return machine.own(sorted(value, key=str) if is_plain(value) else list(value), is_vague(value))
+        hashed = len(value) > 1 and machine.task is None and all(isinstance(member, str) for member in value)
+        machine.set_walk = machine.trace if hashed else machine.set_walk
+        members = sorted(value, key=str, reverse=hashed and machine.sets_backwards) if is_plain(value) else list(value)
+        return machine.own(members, is_vague(value))
     return value if isinstance(value, Unknown) else Unknown()
 
 
@@ -118,6 +130,8 @@ def assign(machine: Machine, target: ast.expr, value: Any) -> None:
 
 def assign_name(machine: Machine, name: str, value: Any) -> None:
     scope = machine.frame.scope
+    if machine.task and type(value) is Unknown and value.name == VARIABLE_TEXT:
+        machine.held_as = dict.fromkeys(value.marks, name) | machine.held_as
     if name in scope.outer:
         machine.store(scope.outer[name].names, name, value)
     else:

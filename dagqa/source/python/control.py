@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from dagqa.facts.parsing import Reshaping
 from dagqa.source.python.access import assign
 from dagqa.source.python.machine import Flow, Machine, Raised, handles
-from dagqa.source.python.values import MISSING, Thing, Unknown, join, truth
+from dagqa.source.python.values import MISSING, Thing, Unknown, join, truth, varying
 
 Block = Callable[[], Flow | None]
 
@@ -61,9 +62,14 @@ def nothing() -> None:
 
 @handles(ast.If)
 def _if(machine: Machine, node: ast.If) -> Flow | None:
-    decided = truth(machine.evaluate(node.test))
+    decided = truth(test := machine.evaluate(node.test))
     if decided is None:
-        return either(machine, [partial(machine.run, node.body), partial(machine.run, node.orelse)])
+        mark = None if machine.task or machine.muted else varying(test)
+        trace, size = (machine.trace, machine.workshop.size) if mark else ((), 0)
+        flow = either(machine, [partial(machine.run, node.body), partial(machine.run, node.orelse)])
+        if mark and machine.workshop.size > size:
+            machine.reshaping = Reshaping("clock" if mark.kind == "clock" else "random", trace)
+        return flow
     return machine.run(node.body if decided else node.orelse)
 
 

@@ -55,7 +55,7 @@ def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], 
                 _maybe_pass(machine, partial(body, element))
             _summarise(machine, partial(body, Unknown()), counted=False)
         else:
-            machine.loop_branches = machine.branches if len(known) > 2 else top
+            machine.loop_branches = machine.branches if len(known) > 1 else top
             flow = _unroll(machine, list(known), body)
         _land(machine, Flow.BREAK)
     finally:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dagqa.facts.parsing import Effect, EffectKind, Failure
+from dagqa.facts.parsing import Effect, EffectKind, Failure, Reshaping
 from dagqa.facts.source import TaskSource
 from dagqa.findings import Place, Trace
-from dagqa.source.python.values import MAX_LENGTH, MISSING, Entries, Items, Marks, Members, Unknown, join
+from dagqa.source.python.values import MAX_LENGTH, MISSING, Entries, Items, Mark, Marks, Members, Unknown, join
 
 if TYPE_CHECKING:
     from dagqa.source.authoring.workshop import Workshop
@@ -135,6 +135,14 @@ class Machine:
         self.used: set[str] = set()
         """The names from outside the project that parsing uses."""
         self.masked: Marks = frozenset()
+        self.held_as: dict[Mark, str] = {}
+        """The name that each Variable's value is first assigned to."""
+        self.set_walk: Trace = ()
+        """Where a set of texts was last walked through."""
+        self.sets_backwards = False
+        self.reshaping: Reshaping | None = None
+        """A branch on the clock or on chance in which tasks are made."""
+        self.chance: Trace = ()
         self.task: TaskSource | None = None
         """Set while the code of a task is read, and not what runs at parse time."""
 

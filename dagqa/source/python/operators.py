@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.source.python.access import is_key
+from dagqa.source.python.access import is_key, note_use_as_data
 from dagqa.source.python.machine import Machine, handles
 from dagqa.source.python.values import (
     MAX_LENGTH,
@@ -54,6 +54,8 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
             return result
     if name in ("RShift", "LShift"):
         return machine.workshop.shift(machine, name, left, right)
+    if name in ("Add", "Sub", "Div", "FloorDiv", "Pow") or (name == "Mult" and float in (type(left), type(right))):
+        _note_use_as_number(machine, left, right)
     result = _on_text(name, left, right)
     if result is MISSING:
         result = _on_known(machine, name, left, right)
@@ -63,6 +65,12 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
     # One moment less another is a duration, which names no data.
     elapsed = name == "Sub" and varying(left) and varying(right)
     return Unknown() if elapsed else Unknown("", derived_marks([left, right]))
+
+
+def _note_use_as_number(machine: Machine, left: Any, right: Any) -> None:
+    for one, other in ((left, right), (right, left)):
+        if type(one) is Unknown and type(other) in (int, float):
+            note_use_as_data(machine, one, None)
 
 
 def _is_text(value: Any) -> bool:
@@ -185,7 +193,11 @@ def _comparison(machine: Machine, node: ast.Compare) -> Any:
     values = [machine.evaluate(operand) for operand in (node.left, *node.comparators)]
     machine.steps -= sum(len(value) // 4 for value in values if isinstance(value, list | tuple))
     answers = {_compare(type(kind), *values[index : index + 2]) for index, kind in enumerate(node.ops)}
-    return False if False in answers else Unknown() if None in answers else True
+    if type(node.ops[0]) in _ORDER:
+        _note_use_as_number(machine, *values[:2])
+    if False in answers or None not in answers:
+        return False not in answers
+    return Unknown() if machine.task else Unknown("", derived_marks(values))
 
 
 @handles(ast.BinOp)

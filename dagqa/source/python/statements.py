@@ -10,6 +10,7 @@ from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Raised,
 from dagqa.source.python.objects import Class, Function, Instance, invoke
 from dagqa.source.python.operators import binary
 from dagqa.source.python.values import Call, Entries, Items, Unknown, is_plain, text_of
+from dagqa.source.tasks.variables import note_shown
 
 # Decorators from outside the project that leave a function doing what it did. Any other may make a task of it.
 _KINDS = re.compile(r"(?:\w+\.)+(?:cached_|abstract)?(property|staticmethod|classmethod|contextmanager)")
@@ -101,6 +102,10 @@ def _assert(machine: Machine, node: ast.Assert) -> None:
 def _raise(machine: Machine, node: ast.Raise) -> None:
     raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
     error = getattr(raised, "id", None) or getattr(raised, "attr", "Exception")
+    if machine.task and isinstance(node.exc, ast.Call):
+        shown = [machine.evaluate(argument) for argument in node.exc.args]
+        machine.frame.line = node.lineno
+        note_shown(machine, shown, machine.trace)
     # Deeper down, the test that leads here may rest on more than can be followed.
     if len(machine.frames) == 1:
         given = [machine.evaluate(argument) for argument in getattr(node.exc, "args", ())]

@@ -18,6 +18,8 @@ CONTAINERS = (list, tuple, dict, set)
 MAX_LENGTH = 1_000_000
 MAX_PARTS = 20_000
 MISSING: Any = object()
+VARIABLE_TEXT = "builtins.str(Variable)"
+"""The name of a Variable's value that has not been decoded."""
 
 
 class Mark(Struct, frozen=True, order=True):

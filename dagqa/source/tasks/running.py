@@ -11,6 +11,8 @@ from dagqa.source.python.machine import Exhausted, Frame, Machine, Raised
 from dagqa.source.python.modules import Module
 from dagqa.source.python.objects import Function, Partial, invoke
 from dagqa.source.python.values import Call, Entries, Mark, Thing, Unknown, is_vague, text_of
+from dagqa.source.tasks.variables import note_shown
+from dagqa.source.tasks.xcoms import returned_keys
 
 _STEPS_PER_TASK = 20_000
 _STEPS_PER_FILE = 200_000
@@ -38,6 +40,11 @@ class TaskReader:
             source = TaskSource(dag.facts.dag_id, task.task_id, task.trace[-1], dict(_texts(task.given.kwargs)))
             if code := self._code(task):
                 self.results[task] = self._run(source, task.trace, *code)
+                source.pushed += returned_keys(self.results[task], task.given.kwargs)
+                if not task.instance and task.given.kwargs.get("show_return_value_in_logs", True) is True:
+                    note_shown(self.machine, self.results[task], (task.trace[0], self.machine.place), returned=True)
+            else:
+                source.pushed.append(HOLE)
             found.append(source)
             callbacks = _callbacks(task.given.kwargs, task.trace) | callbacks
         for callback, trace in callbacks.items():
@@ -92,6 +99,7 @@ class TaskReader:
         try:
             return invoke(machine, function, call)
         except Raised:
+            source.pushed.append(HOLE)
             return Unknown()
         except (Exhausted, RecursionError):
             source.complete = False

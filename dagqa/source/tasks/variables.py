@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagqa.facts.source import HOLE, LoggedVariable, VariableUse
+from dagqa.findings import Trace
 from dagqa.source.python.machine import Flow, Machine
-from dagqa.source.python.values import MISSING, Call, Mark, Unknown, marks_of, text_of
+from dagqa.source.python.values import MISSING, VARIABLE_TEXT, Call, Mark, Unknown, marks_of, text_of, truth
 
 _USE = re.compile(r"(airflow[\w.]*)\.Variable(?:\(\))?\.(get|get_variable_from_secrets|set|setdefault|update|delete)")
 _LOGS = re.compile(
@@ -31,13 +32,17 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
             text_of(given),
             machine.trace,
             module,
-            keywords=tuple(call.kwargs) if method == "get" else (),
+            keywords=tuple(call.kwargs) if method in ("get", "set") else (),
             optional=has_default or bool(machine.guards) or machine.in_branch,
         )
         _record(machine, machine.task.variables, use)
     if writes:
         return None
-    return Unknown("", frozenset({Mark("variable", machine.place, (key,))} if key else ()))
+    is_text = method == "get" and truth(call.get(2, "deserialize_json")) is False
+    return Unknown(
+        VARIABLE_TEXT if is_text and machine.task else "",
+        frozenset({Mark("variable", machine.place, (key,))} if key else ()),
+    )
 
 
 def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None:
@@ -50,9 +55,18 @@ def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None
 
 def note_logging(machine: Machine, name: str, call: Call) -> None:
     if machine.task and _LOGS.fullmatch(name) and "file" not in call.kwargs:
-        for mark in sorted(marks_of(call.args)):
-            logged = LoggedVariable(mark.names, machine.trace)
-            if mark.kind == "variable" and mark not in machine.masked and logged not in machine.task.logged:
-                machine.task.logged.append(logged)
+        note_shown(machine, call.args, machine.trace)
     elif name.endswith(".mask_secret"):
         machine.masked |= marks_of(call.values())
+
+
+def note_shown(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
+    for mark in sorted(marks_of(value)):
+        logged = LoggedVariable(mark.names, trace, machine.held_as.get(mark, ""), returned)
+        if (
+            machine.task
+            and mark.kind == "variable"
+            and mark not in machine.masked
+            and logged not in machine.task.logged
+        ):
+            machine.task.logged.append(logged)

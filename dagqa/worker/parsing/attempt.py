@@ -17,6 +17,7 @@ from dagqa.worker.parsing.importing import Parsed, load
 from dagqa.worker.parsing.inputs import InputLog
 from dagqa.worker.parsing.libraries import ImportLog
 from dagqa.worker.parsing.surroundings import surroundings
+from dagqa.worker.parsing.swallowed import Swallowed
 from dagqa.worker.parsing.timeline import Timeline, following
 from dagqa.worker.patching import patched
 from dagqa.worker.store import Access, Store, serving
@@ -54,11 +55,15 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         stack.enter_context(watching(watch))
         stack.enter_context(patched([*watch.inputs.patches(), *imports.patches()]))
         began, given_paths = time.perf_counter(), set(sys.path)
-        with patched([*recording.patches(), hashing.patch()]), following(timeline), profiling(project) as profile:
+        swallowed = Swallowed(project)
+        patches = [*recording.patches(), hashing.patch(), swallowed.patch()]
+        with patched(patches), following(timeline), profiling(project) as profile:
             parsed = load(project, path)
             seconds = time.perf_counter() - began
             if imports.left_patches():
                 job.retire()
+        parsed.errors += swallowed.errors
+        parsed.failures += swallowed.errors.values()
         added_paths = (os.path.abspath(folder) for folder in set(sys.path) - given_paths)
         watch.inputs.folders.update(imports.searched_in_vain(), added_paths)
         effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]

@@ -1,8 +1,9 @@
 """From Airflow's objects to plain facts."""
 
 import functools
+import inspect
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from dagqa.facts.parsing import Argument, DagFacts, Edge, TaskFacts
@@ -16,7 +17,7 @@ from dagqa.worker.parsing.values import argument, plain
 SCHEDULE_NAMES = ("schedule_interval", "timetable")
 WIRING = ("dag", "task_group")
 _RENDERING = {"render_template", "render_template_fields", "from_string", "get_template_env", "Template"}
-_FILLING = {"replace", "format", "sub", "render"}
+FILLING = {"replace", "format", "sub", "render"}
 _SKIPPING = {"AirflowSkipException", "skip", "skip_all_except"}
 
 
@@ -68,7 +69,9 @@ def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
         observed=True,
         renders_itself=not _RENDERING.isdisjoint(code_names),
         braces_in_code=_braces_in_code(project, function),
-        may_skip=not _SKIPPING.isdisjoint(code_names) or bool(getattr(task, "_pre_execute_hook", None)),
+        unrendered_copies=tuple(_unrendered_copies(task, made.arguments)) if _names_used(kind) else (),
+        may_skip=not _SKIPPING.isdisjoint(code_names | _names_in_helpers(function))
+        or bool(getattr(task, "_pre_execute_hook", None)),
         owner=plain(task.owner),
         retries=task.retries if type(task.retries) is int else 0,
     )
@@ -76,11 +79,20 @@ def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
 
 def _braces_in_code(project: Project, function: Any) -> tuple[tuple[str, Place], ...]:
     code = getattr(function, "__code__", None)
-    if not isinstance(code, CodeType) or not _FILLING.isdisjoint(code.co_names):
+    if not isinstance(code, CodeType) or not FILLING.isdisjoint(code.co_names):
         return ()
     path = project_paths(project)[code.co_filename]
     texts = (each for each in code.co_consts if isinstance(each, str) and "{{" in each and each != function.__doc__)
     return tuple((text, Place(path, code.co_firstlineno)) for text in texts) if path else ()
+
+
+def _unrendered_copies(task: Any, given: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    code = getattr(inspect.unwrap(getattr(type(task), "execute", len)), "__code__", None)
+    fields = [text for name in task.template_fields if isinstance(text := given.get(name), str) and "{{" in text]
+    for name in sorted(_names_in(code) - {*task.template_fields, *given}) if fields else ():
+        value = getattr(task, "__dict__", {}).get(name)
+        if isinstance(value, str) and any(text in value for text in fields):
+            yield name, value
 
 
 def _groups(task: Any) -> Iterator[str]:
@@ -102,6 +114,13 @@ def _names_in(code: CodeType | None) -> frozenset[str]:
     if not isinstance(code, CodeType):
         return frozenset()
     return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _names_in_helpers(function: Any) -> frozenset[str]:
+    """The names in the functions that this one calls by a global name."""
+    scope = getattr(function, "__globals__", {})
+    helpers = (scope.get(name) for name in _names_in(getattr(function, "__code__", None)))
+    return frozenset().union(*(_names_in(each.__code__) for each in helpers if isinstance(each, FunctionType)))
 
 
 def _edges(recording: Recording, dag: Any, fallback: Trace) -> list[Edge]:

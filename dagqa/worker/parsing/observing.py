@@ -77,6 +77,11 @@ def _describe(first: Attempt, path: str) -> FileFacts:
         failures=failures,
         seconds=first.seconds,
         missing_variables=tuple(key for kind, key in first.placeholders if kind == "variable-read"),
+        homeless=[
+            (str(each.thing.task_id), each.trace)
+            for each in (first.recording.tasks.values() if dags and not first.parsed.errors else ())
+            if each.trace and isinstance(each.thing, BaseOperator) and not each.thing.has_dag()
+        ],
         unregistered=[describe_dag(first.recording, dag, path) for dag in made if dag.task_dict and dag.auto_register],
     )
 

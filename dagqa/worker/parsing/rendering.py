@@ -1,31 +1,38 @@
 """Rendering every template of a DAG with the context that its runs would have."""
 
+import inspect
 import re
 import traceback
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from msgspec.structs import replace
 
 from dagqa.facts.parsing import Template, TemplateError
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.execution import Unknown
 from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.parsing.attempt import Attempt
-from dagqa.worker.parsing.describing import refusal_of
+from dagqa.worker.parsing.describing import FILLING, refusal_of
 from dagqa.worker.parsing.effects import REFUSED
 from dagqa.worker.parsing.frames import project_paths
 from dagqa.worker.placeholders import PREFIX, Extras, Json, text_for
 
 _JINJA = re.compile(r"\{[{%#]")
 _BARE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_EXPRESSION = re.compile(r"\{\{[^{}]+\}\}")
+_LOOKS_UP = re.compile(r"\b(var|conn)\b")
 # What only earlier runs, other tasks or the person who triggers the run can tell.
 _UNKNOWABLE = re.compile(r"xcom_pull|\bprev_\w+_success|_events\b|\bconf\b|\bmap_index\b|get_\w+\(")
 # No stand-in is a dict or a module, so these are the template's own faults whatever else it uses.
-_CERTAIN = re.compile(r"'\w+' is undefined|'(dict|module|[\w.]+\.(MacrosAccessor|ParamsDict)) object' has no attribute")
+_CERTAIN = re.compile(
+    r"'\w+' is undefined|got an unexpected keyword argument"
+    r"|'(dict|module|[\w.]+\.(MacrosAccessor|ParamsDict|Connection)) object' has no attribute"
+)
 _DEEPEST = 20
 _MOST_CHOICES = 200
 
@@ -59,6 +66,11 @@ class Renderer:
                         yield self._file(task, field, text)
                 elif "{" in text:
                     yield Template(field, text, error=self._error(task, text, text))
+        for field in () if hasattr(task, "partial_kwargs") else task.template_fields:
+            if not hasattr(task, field):
+                yield Template(field, "", error=TemplateError("missing-field", field, choices=tuple(vars(task))))
+        for text in _returned_expressions(task):
+            yield Template("bash_command", text, error=self._error(task, text, text))
 
     def _file(self, task: Any, field: str, name: str) -> Template:
         try:
@@ -93,10 +105,21 @@ class Renderer:
             stood_in = used != (len(self.parse.placeholders), self.parse.watch.refusals) or REFUSED in str(error)
             stood_in |= self.run.kind == "manual" and "params" in source
             if (stood_in or _UNKNOWABLE.search(source)) and not _CERTAIN.match(str(error)):
-                return None
+                return self._error_in_parts(task, source)
             if isinstance(error, jinja2.UndefinedError):
                 return TemplateError("undefined", str(error), _line(error), self._choices(context, source, str(error)))
             return TemplateError("exception", f"{type(error).__name__}: {error}", _line(error))
+        return None
+
+    def _error_in_parts(self, task: Any, source: str) -> TemplateError | None:
+        """One expression that cannot be known should not hide the faults of the others."""
+        found = list(_EXPRESSION.finditer(source))
+        if len(found) < 2 or "{%" in source or "{#" in source or self.dag.jinja_environment_kwargs:
+            return None
+        for part in found:
+            error = None if _LOOKS_UP.search(part[0]) else self._error(task, part[0], part[0])
+            if error and error.kind != "syntax":
+                return replace(error, line=source.count("\n", 0, part.start()) + 1)
         return None
 
     def _is_plainly_right(self, task: Any, source: str) -> bool:
@@ -119,12 +142,17 @@ class Renderer:
             _fill_params(self.dag.params, by_hand)
             _fill_params(task.params, by_hand)
             context = template_context(task, self.run)
-            instance = _StandIn(context["ti"], xcom_pull=lambda *_, **__: Json(text_for("xcom")))
+            instance = _StandIn(context["ti"], xcom_pull=partial(_pull, context["ti"]))
             context.update(ti=instance, task_instance=instance)
             if by_hand:
                 context["dag_run"] = _StandIn(context["dag_run"], conf=Extras())
             self._latest = task, context
         return self._latest[1]
+
+
+def _pull(instance: Any, /, *args: Any, **kwargs: Any) -> Json:
+    inspect.signature(instance.xcom_pull).bind(*args, **kwargs)
+    return Json(text_for("xcom"))
 
 
 def _fill_params(params: Any, by_hand: bool) -> None:
@@ -141,6 +169,18 @@ def _fields(task: Any) -> Iterable[tuple[str, Any]]:
     expanded = task.expand_input.value if isinstance(task.expand_input.value, dict) else {}
     given = task.partial_kwargs | {name: values for name, values in expanded.items() if isinstance(values, list)}
     return [(field, given.get(field)) for field in task.template_fields]
+
+
+def _returned_expressions(task: Any) -> list[str]:
+    """`@task.bash` renders what its function returns, which is mostly written out in that function."""
+    function = getattr(task, "python_callable", None) if task.task_type == "_BashDecoratedOperator" else None
+    code = getattr(function, "__code__", None)
+    if not code or not FILLING.isdisjoint(code.co_names):
+        return []
+    texts = [each for each in code.co_consts if isinstance(each, str) and each != function.__doc__]
+    if any("{%" in text for text in texts):
+        return []
+    return [expression for text in texts for expression in _EXPRESSION.findall(text)]
 
 
 def _texts(value: Any, seen: set[int], depth: int = 0) -> Iterator[str]:

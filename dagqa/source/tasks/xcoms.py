@@ -1,0 +1,32 @@
+"""The keys under which a Python task pushes XComs."""
+
+import ast
+import re
+from typing import Any
+
+from dagqa.facts.source import HOLE
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.objects import Function
+from dagqa.source.python.values import Call, Unknown, is_vague, parts, text_of
+
+_INSTANCE = re.compile(r"(?:context\.(?:ti|task_instance|task)|.*get_current_context\(\)(?:\[\]|\.get\(\))?)$")
+_NOT_A_DICT = re.compile(r"(?:int|str|float|bool|None|[lL]ist)\b")
+
+
+def note_pushes(machine: Machine, name: str, call: Call) -> None:
+    if not machine.task:
+        return
+    if name.endswith((".xcom_push", "XCom.set")):
+        machine.task.pushed.append(text_of(call.get(0, "key", default=Unknown())))
+    elif any(isinstance(part, Unknown) and _INSTANCE.match(part.name) for part in parts(call.values())):
+        machine.task.pushed.append(HOLE)  # Code that is not followed can push what it likes.
+
+
+def returned_keys(result: Any, given: dict[str, Any]) -> list[str]:
+    if result is None:
+        return []
+    function = given.get("python_callable")
+    annotation = getattr(function.node, "returns", None) if isinstance(function, Function) else ast.Name("dict")
+    if not given.get("multiple_outputs") and (annotation is None or _NOT_A_DICT.match(ast.unparse(annotation))):
+        return ["return_value"]
+    return ["return_value", *(map(text_of, result) if isinstance(result, dict) and not is_vague(result) else [HOLE])]
