@@ -3,25 +3,39 @@
 import json
 import os
 from datetime import timedelta
+from pathlib import Path
 
 from dagqa.worker.clock import Clock
 from dagqa.worker.host.runs import manual_run, scheduled_run
+from dagqa.worker.host.serializing import load_plugins
 from dagqa.worker.host.version import AIRFLOW_3
 from dagqa.worker.parsing.importing import parsed
 from dagqa.worker.patching import patched
 from dagqa.worker.running.lab import Lab
+from dagqa.worker.running.records import CannotRun
 from dagqa.worker.running.waiting import Waiting
 
 
 def by_dagqa(job, request):
-    path, dag_id = request
-    with Lab(job, path, dag_id).opened() as lab:
-        with lab.dag() as dag:
-            spec = manual_run(dag, _date(dag))
-        run = lab.run(spec, spec.run_after + timedelta(minutes=1), watch=True, stop_when_blocked=False)
-    states = {tuple(instance): state for instance, state in run.states.items()}
-    xcoms = {(*instance, key): value for instance, values in run.xcoms.items() for key, value in values.items()}
-    return run.stopped, states, xcoms
+    """Also gives the XComs that hold a time or a random value, by running twice."""
+    with Lab(job, *request).opened() as lab:
+        untouched, runs = lab.checkpoint(), []
+        try:
+            with lab.dag() as dag:
+                spec = manual_run(dag, _date(dag))
+            for days in (0, 1):
+                lab.restore(untouched)
+                runs.append(lab.run(spec, spec.run_after + timedelta(days, 60), keep_xcoms=True))
+        except CannotRun:
+            return None
+    if runs[0].failure and runs[0].failure.error.startswith("ParamValidationError"):
+        return None  # Airflow makes no run at all.
+    states = {tuple(instance): state for instance, state in runs[0].states.items()}
+    first, second = (
+        {(*instance, key): value for instance, values in run.xcoms.items() for key, value in values.items()}
+        for run in runs
+    )
+    return None if runs[0].stopped else (states, first, {key for key in first if first[key] != second.get(key)})
 
 
 def by_airflow(job, request):
@@ -32,6 +46,10 @@ def by_airflow(job, request):
     with patched(Waiting(Clock()).patches()), parsed(job.project, path) as result:
         [dag] = [dag for dag in result.dags if dag.dag_id == dag_id]
         os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = settings.DAGS_FOLDER = dag.fileloc  # It parses all that is there.
+        if "example_dags.plugins" in Path(dag.fileloc).read_text():
+            job.retire()
+            load_plugins(None, examples=True)
+            os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
         date = _date(dag)
         run = dag.test(run_after=date, logical_date=date) if AIRFLOW_3 else dag.test(execution_date=date)
     states = {(row.task_id, row.map_index): row.state and str(row.state) for row in run.get_task_instances()}
@@ -44,7 +62,7 @@ def by_airflow(job, request):
         columns = (xcom.XCom.task_id, xcom.XCom.map_index, xcom.XCom.key, xcom.XCom.value)
         rows = [(*row[:3], json.loads(row[3])) for row in settings.Session().query(*columns).filter_by(dag_id=dag_id)]
     settings.Session.remove()
-    return None, states, {tuple(row[:3]): row[3] for row in rows}
+    return states, {tuple(row[:3]): row[3] for row in rows}
 
 
 def _date(dag):

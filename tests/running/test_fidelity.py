@@ -6,12 +6,14 @@ import shutil
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 
 from dagqa.discovery import discover
 from dagqa.engine import installed_airflow
+from dagqa.errors import InternalError
 from dagqa.pool import Lost, Order, Pool
 from dagqa.pool.jobs import observe
 from dagqa.worker.job import Call, Step
@@ -78,7 +80,7 @@ def test_generated_graphs(pool, oracle):
         path = f"dags/{name}.py"
         (pool.project.root / path).write_text(f"DAG_ID = {name!r}\n{source}")
         assume(not next(observe(pool, [path], lambda: None)).failures)
-        assert outcome(pool, "by_dagqa", path, name) == outcome(oracle, "by_airflow", path, name)
+        assert outcome(pool, "by_dagqa", path, name) == (*outcome(oracle, "by_airflow", path, name), set())
 
     agrees()
 
@@ -88,10 +90,18 @@ def test_example_dags(pool, oracle):
     dags = [dag for file in observe(pool, paths, lambda: None) for dag in file.dags]
     compared, different = [], {}
     for dag in dags if THOROUGH else [dag for dag in dags if dag.dag_id in USUAL_EXAMPLES]:
-        ours = outcome(pool, "by_dagqa", dag.path, dag.dag_id)
-        if ours[0] is None:
+        if ours := outcome(pool, "by_dagqa", dag.path, dag.dag_id):
             compared.append(dag.dag_id)
-            if ours != (theirs := outcome(oracle, "by_airflow", dag.path, dag.dag_id)):
-                different[dag.dag_id] = ours, theirs
+            states, xcoms, varying = ours
+            try:
+                their_states, their_xcoms = outcome(oracle, "by_airflow", dag.path, dag.dag_id)
+            except (InternalError, AssertionError) as error:
+                different[dag.dag_id] = str(error).splitlines()[-1]
+                continue
+            for mine, theirs in ((states, their_states), (xcoms | dict.fromkeys(varying, ANY), their_xcoms)):
+                for key in mine.keys() | theirs.keys():
+                    if (pair := (mine.get(key, "absent"), theirs.get(key, "absent")))[0] != pair[1]:
+                        different[dag.dag_id, key] = pair
+    print(f"Compared {len(compared)} of {len(dags)} DAGs.", *different.items(), sep="\n")
     assert not different
     assert set(compared) >= USUAL_EXAMPLES

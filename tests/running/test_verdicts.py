@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from dagqa.engine import installed_airflow
 from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE, Case, python
 from tests.support.projects import check, findings_in
 
@@ -18,6 +19,16 @@ def loud(text):
 
 class Shop(AirflowPlugin):
     name, macros = "shop", [loud]
+"""
+EXTERNAL = """
+import sys
+@task.external_python(python=sys.executable)
+def work():
+    from datetime import date
+    from airflow.sdk import Variable
+    with open(f"{Variable.get('name')}_{date.today()}.json", "w") as out:
+        out.write('[{"id": 1}]')
+work()
 """
 FACTORY = """
 import os
@@ -137,6 +148,13 @@ def test_each_dag_of_a_factory_gets_its_own_verdict(tmp_path):
 def test_a_task_that_breaks_dagqa_fails_only_its_own_dag(results):
     assert verdict(results, "breaks_dagqa").rerun == "not-verified"
     assert [finding.rule for finding in findings_in(results, "dags/breaks_dagqa.py")] == ["run-crashed"]
+
+
+@pytest.mark.skipif(installed_airflow() < (3, 2), reason="another Python could not ask for Variables before")
+def test_another_python_gets_the_variables_and_the_clock(tmp_path):
+    files = {"dags/external.py": Case("", EXTERNAL).source("external"), "dagqa.toml": "variables = {name = 'shop'}"}
+    [dataset] = check(tmp_path, files, select=("data",)).data
+    assert dataset.path == "shop_2025-01-02.json"
 
 
 @pytest.mark.smoke

@@ -14,6 +14,7 @@ from airflow.sdk.api.datamodels._generated import TIRunContext
 from airflow.sdk.execution_time import task_runner
 
 from dagqa.worker.host.airflow3 import mapping
+from dagqa.worker.host.airflow3.child_socket import serving_children, starts_python
 from dagqa.worker.host.airflow3.instances import task_instance
 from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor
@@ -102,7 +103,8 @@ class SupervisedRun(DagRun):
             context = self._last_context = instance.get_template_context()
         except Exception as error:  # Params that the run's conf does not satisfy.
             return Ending("failed", error), None
-        state, message, failure = task_runner.run(instance, context, _log)
+        with serving_children(self._supervisor) if starts_python(task) else contextlib.nullcontext():
+            state, message, failure = task_runner.run(instance, context, _log)
         context["exception"] = failure
         task_runner.finalize(instance, state, context, _log, failure)
         return Ending(state.value, failure, getattr(message, "reschedule_date", None)), message
