@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.source import SourceFacts
-from dagqa.project import Project
+from dagqa.project import Project, is_safe_airflow_setting
 
 Input = tuple[Literal["file", "folder", "modules", "env"], str]
 
@@ -131,7 +131,8 @@ def _is_repeatable(observed: FileFacts) -> bool:
 def _surroundings(project: Project) -> Iterator[object]:
     """What every file depends on."""
     yield sys.version, sys.path, project.settings, project.deployments, sorted(project.files), sorted(project.skipped)
-    yield sorted(item for item in os.environ.items() if item[0].startswith(("AIRFLOW_", "TZ", "LANG", "LC_")))
+    names = (name for name in os.environ if name.startswith(("AIRFLOW_", "TZ", "LANG", "LC_")))
+    yield sorted((name, os.environ[name]) for name in names if is_safe_airflow_setting(name))
     yield [_modules_in(path) for deployment in project.deployments for path in deployment.import_paths]
     packages = [path for path in sys.path if path.endswith(("site-packages", "dist-packages")) and os.path.isdir(path)]
     own = [folder for folder, _, _ in os.walk(os.path.dirname(__file__)) if not folder.endswith("__pycache__")]

@@ -1,7 +1,9 @@
 """Plans the work, runs the workers, and hands what they saw to the checks."""
 
+import gc
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Self
@@ -24,6 +26,18 @@ if TYPE_CHECKING:
 Progress = Callable[[str, int, int], None]
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Facts are many small objects that all stay alive, and the collector would walk them again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def lint(project: Project, options: Options) -> Results:
     read, source = read_project(project) if options.files is None else read_around(project, options.files)
     return judge(Facts(project, {path: merge(facts, None) for path, facts in read.items()}, source), options)
@@ -66,6 +80,7 @@ class Engine:
         self._pool = self._pool or Pool(self.project)
         return self._pool
 
+    @_collecting_rarely()
     def inspect(self) -> Facts:
         """Both witnesses, for every file: duplicates and loops between DAGs need them all."""
         from dagqa.cache import Cache

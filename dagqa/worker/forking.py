@@ -52,6 +52,7 @@ def _serve(descriptor: int, keepers: set[int]) -> None:
             os.set_inheritable(control, False)
             # What pytest and conftest.py put on the path is for checked code only, never for Airflow's own imports.
             sys.path += [path for path in front_end_paths if path not in sys.path]
+            gc.set_threshold(50_000)  # A DAG is many small objects that all live until its file is done.
             gc.enable()
             run_worker(
                 kind,
