@@ -1,6 +1,7 @@
 """What the load-time rules share: reading arguments, finding their lines, and wording."""
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -58,6 +59,13 @@ def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
         return extended(task.trace, place)
     found = _search(facts, task.trace, (text,), only=True) if text else None
     return extended(task.trace, found) if found else at_argument(facts, task, field)
+
+
+def constant_behind(facts: Facts, place: Place, keyword: str) -> tuple[Place, ...]:
+    """Where the module sets the name that is passed on this line, as in `keyword=NAME`."""
+    passed = re.search(rf"\b{keyword}\w*=(\w+)\s*(?:[,)]|$)", line_at(facts, place))
+    lines = enumerate(lines_of(facts, place.path), 1)
+    return tuple(Place(place.path, number) for number, line in lines if passed and line.startswith(f"{passed[1]} = "))
 
 
 def extended(trace: Trace, place: Place) -> Trace:

@@ -36,6 +36,8 @@ class LoggedVariable(Struct, frozen=True):
     trace: Trace
     held_as: str = ""
     """The name that the code gives the value."""
+    decoded_by_hand: bool = False
+    """Airflow knows the fields of a JSON value only when it decodes the value itself."""
     returned: bool = False
     """It is the task's result, which Airflow logs."""
 
@@ -67,7 +69,8 @@ class TaskSource(Struct):
     variables: list[VariableUse] = []
     logged: list[LoggedVariable] = []
     undecoded: list[tuple[str, str | None, Trace]] = []
-    """Variables that are read as text and used as a dict or a number: the key, any part asked for, and where."""
+    """Variables that are read as text and used as data: the key, the part asked for, and where. The part is empty for
+    a list, and None for a number."""
     pushed: list[str] = []
     """The keys of its XComs, with holes."""
     actions: list[Action] = []

@@ -67,6 +67,8 @@ CASES = {
         in_dag(SET_AND_GET + "w() >> BashOperator(task_id='b', bash_command='{{ var.value.k }}')"),
         PASSES,
     ),
+    "handed over in a race": (in_dag(SET_AND_GET + "w(), r()"), PASSES),
+    "text as a list": (in_task("[table for table in Variable.get('k')]"), AS_TEXT),
     "cursor": (in_dag(SET_AND_GET + "r() >> w()"), None),
     "logged": (in_task("x = Variable.get('dbPwd').strip()\nprint('with {}'.format(x))"), LEAK),
     "logged field": (
@@ -87,6 +89,8 @@ CASES = {
         in_task("x = Variable.get('pwd')\ntry:\n    ds.login(x)\nexcept OSError:\n    print(x)"),
         LEAK,
     ),
+    "field decoded by hand": (in_task("import json\nprint(json.loads(Variable.get('db'))['password'])"), LEAK),
+    "field decoded by Airflow": (in_task("print(Variable.get('db', deserialize_json=True)['password'])"), None),
     "raised": (in_task("raise ValueError(Variable.get('db_pwd'))"), LEAK),
     "text as a dict": (in_task("Variable.get('k')['a']"), AS_TEXT),
     "text as a number": (in_task("Variable.get('k') > 3"), AS_TEXT),

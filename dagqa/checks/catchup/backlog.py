@@ -13,7 +13,7 @@ from dagqa.checks.catchup.schedules import (
     start_of,
 )
 from dagqa.checks.load.failures import failures_of
-from dagqa.checks.reading import at_argument, at_default, extended, value_of
+from dagqa.checks.reading import at_argument, at_default, constant_behind, extended, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.findings import Fault
@@ -156,7 +156,10 @@ def catchup_not_boolean(facts: Facts) -> Iterator[Fault]:
         if isinstance(text := value_of(dag.arguments, "catchup"), str):
             explained.add(dag.path)
             message = f"`catchup` is the text {text!r}, not a boolean{', and counts as true' if text else ''}."
-            yield Fault(at_argument(facts, dag, "catchup"), message, "pass True or False.", dag_id=dag.dag_id)
+            at = at_argument(facts, dag, "catchup")
+            yield Fault(
+                at, message, "pass True or False.", constant_behind(facts, at[-1], "catchup"), dag_id=dag.dag_id
+            )
     for failure in failures_of(facts, "catchup-type"):
         if failure.trace[0].path not in explained:
             at = extended(failure.trace, keyword_line(facts.project.root, failure.trace[-1], "catchup"))
@@ -196,7 +199,8 @@ def catchup_without_schedule(facts: Facts) -> Iterator[Fault]:
         if value_of(dag.arguments, "catchup") is True and (once or is_timed(facts, dag) is False) and not on_events:
             message = "catchup=True does nothing, since the DAG has no repeating schedule."
             fix = "give it a schedule if past dates should run; otherwise remove `catchup`."
-            yield Fault(at_argument(facts, dag, "catchup"), message, fix, dag_id=dag.dag_id)
+            schedule = at_argument(facts, dag, "schedule")[-1:]
+            yield Fault(at_argument(facts, dag, "catchup"), message, fix, schedule, dag_id=dag.dag_id)
 
 
 def _is_bounded(facts: Facts, dag: DagFacts) -> bool:

@@ -104,7 +104,8 @@ def never_scheduled(facts: Facts) -> Iterator[Fault]:
             what = "start_date" if end < start else "the first run"
             shown = _shown(dag, end), _shown(dag, start if end < start else first)
             message = f"end_date ({shown[0]}) is before {what} ({shown[1]}), so no run is ever started."
-            yield Fault(at_date(facts, dag, "end_date"), message, "mend or remove end_date.", dag_id=dag.dag_id)
+            at, other = at_date(facts, dag, "end_date"), at_date(facts, dag, "start_date")[-1:]
+            yield Fault(at, message, "mend or remove end_date.", other, dag_id=dag.dag_id)
         elif schedule and start and start > facts.now + _FAR_AHEAD:
             message = f"No run starts until {_shown(dag, start)}, the start_date."
             fix = "mend the year. For a DAG that is only triggered by hand, pass schedule=None."
@@ -114,6 +115,14 @@ def never_scheduled(facts: Facts) -> Iterator[Fault]:
                 message = f"The task's end_date ({_shown(dag, own)}) is before the DAG starts, so it never runs."
                 at = at_argument(facts, task, "end_date")
                 yield Fault(at, message, "mend or remove end_date.", dag_id=dag.dag_id, task_id=task.task_id)
+            elif (
+                (own := moment_of(dag, task.arguments.get("start_date")))
+                and own != start
+                and own > facts.now + _FAR_AHEAD
+            ):
+                message = f"The task is left out of every run until {_shown(dag, own)}, its start_date."
+                at = at_argument(facts, task, "start_date")
+                yield Fault(at, message, "mend the year.", dag_id=dag.dag_id, task_id=task.task_id, severity="warning")
 
 
 @rule("catchup")

@@ -1,11 +1,12 @@
 """DAGs that wait for each other for ever."""
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
+from dagqa.checks.catchup.schedules import is_timed
 from dagqa.checks.cycles.graph import successors, tangles
 from dagqa.checks.cycles.wording import Link, loop_fault
 from dagqa.checks.reading import at_argument, dags_by_deployment, is_a, value_of
@@ -32,7 +33,8 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
     """DAGs wait for each other's run of the same date.
 
     Each sensor waits for a task that cannot start until the other sensor is done, so both wait until they time out.
-    Waiting for an earlier run, or for a task that does not depend on the other sensor, is no loop.
+    Waiting for an earlier run, or for a task that does not depend on the other sensor, is no loop. Waiting for a DAG
+    that only a later task triggers is one.
 
     Bad:
     ```python
@@ -66,6 +68,7 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
             continue
         edges = ((dag.dag_id, edge) for dag in dags for edge in dag.edges if edge.certain)
         needs = [*waits, *(((dag_id, edge.downstream), (dag_id, edge.upstream)) for dag_id, edge in edges)]
+        needs += _needs_trigger(facts, dags)
         graph = successors(needs)
         for tangle in tangles(needs):
             starts = sorted({start for start, end in waits if start in tangle and end in tangle})
@@ -75,6 +78,19 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
                     "wait for an earlier run with `execution_delta`, or for a task that does not depend on the sensor."
                 )
                 yield loop_fault(links, "These runs wait for each other", fix, loop[0][0][0])
+
+
+def _needs_trigger(facts: Facts, dags: list[DagFacts]) -> Iterator[tuple[Node, Node]]:
+    """A DAG that only one task starts cannot run before that task does."""
+    triggers: defaultdict[str, list[tuple[str, TaskFacts]]] = defaultdict(list)
+    for dag in dags:
+        for task in (task for task in dag.tasks if is_a(task, "TriggerDagRunOperator")):
+            triggers[str(value_of(task.arguments, "trigger_dag_id"))].append((dag.dag_id, task))
+    for dag in dags:
+        if len(triggers[dag.dag_id]) == 1 and is_timed(facts, dag) is False and not dag.assets:
+            [(owner, trigger)] = triggers[dag.dag_id]
+            if not _wait(trigger):
+                yield from (((dag.dag_id, task.task_id), (owner, trigger.task_id)) for task in dag.tasks)
 
 
 def _link(facts: Facts, start: Node, end: Node, wait: Wait) -> Link:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from dagqa.checks.catchup import cron
-from dagqa.checks.load.failures import failures_of, said
-from dagqa.checks.reading import at_argument, extended, value_of
+from dagqa.checks.load.failures import at_culprit, failures_of, said
+from dagqa.checks.reading import at_argument, constant_behind, extended, value_of
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
@@ -45,11 +45,13 @@ def invalid_schedule(facts: Facts) -> Iterator[Fault]:
         if isinstance(schedule, str) and (mistake := cron.mistake(schedule)):
             explained.add(dag.dag_id)
             message = f"The schedule {schedule!r} is not valid: {mistake.rstrip('.')}."
-            yield Fault(at_argument(facts, dag, "schedule"), message, _CRON_FIX, dag_id=dag.dag_id)
+            at = at_argument(facts, dag, "schedule")
+            yield Fault(at, message, _CRON_FIX, constant_behind(facts, at[-1], "schedule"), dag_id=dag.dag_id)
     for failure in failures_of(facts, "schedule"):
         if failure.dag_id not in explained:
             fix = _ZONE_FIX if "zone" in said(failure).lower() else _CRON_FIX
-            yield Fault(failure.trace, f"The schedule is not valid: {said(failure)}.", fix, dag_id=failure.dag_id)
+            message = f"The schedule is not valid: {said(failure)}."
+            yield Fault(at_culprit(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)
 
 
 @rule("load")

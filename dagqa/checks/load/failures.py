@@ -33,6 +33,8 @@ _BY_MESSAGE: dict[Topic, re.Pattern[str]] = {
 }
 _ABOUT_ARGUMENT = {
     "start_date": re.compile(r"no attribute '(utcoffset|tzinfo)'"),
+    "schedule": re.compile(r"valid schedule"),
+    "schedule_interval": re.compile(r"valid schedule"),
     "task_id": re.compile(r"^The key .* has to be"),
     "dag_id": re.compile(r"^The key .* has to be"),
 }

@@ -16,6 +16,7 @@ _DOUBLE = re.compile(rf"\{{\{{-?\s*\(?(?:{_NAME})\b[^{{}}]*\}}\}}")
 _SINGLE = re.compile(rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}")
 _CONSTANT = re.compile(r"(?<![{$%])\{([A-Z][A-Z0-9_]+)\}(?!\})")
 _NESTED = re.compile(rf"""\{{\{{[^{{}}]*\([^{{}})]*['"][^{{}}'"]*(?P<inner>{_DOUBLE.pattern})""")
+_PYTHON = re.compile(r"python|awk|jq|format")
 # Prose, or rendered by other means than `template_fields`.
 _EXEMPT = re.compile(r"doc(_\w+)?|description|map_index_template|default_args|\w*_callback|\w*trigger_args")
 
@@ -170,7 +171,16 @@ def single_braces_in_template(facts: Facts) -> Iterator[Fault]:
             # `{ds}` may be meant for the task's own `str.format`, and `{ task }` for jq or awk.
             if template.field.startswith("op_") and not found["space"]:
                 continue
-            if eaten or (found["space"] and (found["name"] in names.DATED or (found["rest"] or "").startswith("."))):
+            bare_date = (
+                template.field == "bash_command"
+                and found["name"].startswith("ds")
+                and not _PYTHON.search(template.text)
+            )
+            if (
+                eaten
+                or bare_date
+                or (found["space"] and (found["name"] in names.DATED or (found["rest"] or "").startswith(".")))
+            ):
                 message = f"Jinja leaves {found[0]} as it is{': the f-string took one pair of braces' * eaten}."
                 fix = "write {{" + doubled + "}} in an f-string, and " + doubled + " in a plain one."
                 yield template_fault(facts, dag, task, template, found[0], message, fix)

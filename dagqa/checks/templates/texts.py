@@ -60,7 +60,8 @@ def template_fault(
         named = at_argument(facts, task, template.field)
         at, related = extended(named, Place(template.file, line)), named[-1:]
     else:
-        at, related = at_text(facts, task, template.field, part.partition("\n")[0]), ()
+        at = at_text(facts, task, template.field, part.partition("\n")[0])
+        related = at_argument(facts, task, template.field)[-1:]
     return Fault(at, message, fix, related, dag_id=dag.dag_id, task_id=task.task_id, severity=severity)
 
 

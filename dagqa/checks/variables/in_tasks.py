@@ -8,7 +8,7 @@ from dagqa.checks.rerun.suspected_order import Order, dags_with_sources
 from dagqa.checks.variables.in_tasks_secrets import task_sources
 from dagqa.facts import Facts
 from dagqa.facts.parsing import TaskFacts
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import HOLE, VARYING, TaskSource
 from dagqa.findings import Fault
 from dagqa.rules import rule
 
@@ -162,7 +162,7 @@ def task_reads_unknown_variable(facts: Facts) -> Iterator[Fault]:
 
 @rule("variables", "warning")
 def variable_passes_data(facts: Facts) -> Iterator[Fault]:
-    """A task sets a Variable that a later task of the same run reads.
+    """A task sets a Variable that a later or parallel task of the same run reads.
 
     A Variable is one value for all runs. Two runs at once, or a cleared old run, read what another run wrote. An XCom
     belongs to its run. A cursor that is read first and set last is fine.
@@ -220,18 +220,26 @@ def variable_passes_data(facts: Facts) -> Iterator[Fault]:
         order = Order(dag) if writes else None
         for writer, write in writes:
             later = order.after(writer) if order and write.key != HOLE else set()
-            for task in (task for task in dag.tasks if task.task_id in later):
+            readers = {name for name, source in sources.items() if _only_reads(source, write.key)}
+            racing = {name for name in readers if order and writer not in order.after(name)}
+            for task in (task for task in dag.tasks if task.task_id in later or task.task_id in racing):
                 uses = sources[task.task_id].variables if task.task_id in sources else []
                 if any(use.key == write.key and not use.writes for use in uses) or _in_template(task, write.key):
+                    reads = (use.trace[-1] for use in uses if use.key == write.key and not use.writes)
                     yield Fault(
                         write.trace,
                         f"The Variable {write.key.replace(HOLE, '…')} hands a value from {writer} to {task.task_id}. "
                         "A Variable does not belong to a run, so runs can overwrite it and nothing clears it.",
                         "return the value from the task, and take it from the XCom.",
+                        related=tuple(reads)[:1],
                         dag_id=dag.dag_id,
                         task_id=writer,
                     )
                     break
+
+
+def _only_reads(source: TaskSource, key: str) -> bool:
+    return HOLE not in key and {use.writes for use in source.variables if use.key == key} == {False}
 
 
 def _in_template(task: TaskFacts, key: str) -> bool:

@@ -116,7 +116,7 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
     """
     for path, task in task_sources(facts):
         for logged in task.logged:
-            if _is_exposed(facts, path, logged.names, logged.held_as):
+            if _is_exposed(facts, path, logged.names, logged.held_as, logged.decoded_by_hand):
                 how = "returned, and so logged" if logged.returned else "logged"
                 callers = () if logged.returned else logged.trace[-2:-1]
                 yield Fault(
@@ -131,10 +131,12 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
                 yield template_fault(facts, dag, owner, template, found[0], message, _FIX)
 
 
-def _is_exposed(facts: Facts, path: str, names: tuple[str, ...], held_as: str = "") -> bool:
+def _is_exposed(facts: Facts, path: str, names: tuple[str, ...], held_as: str = "", by_hand: bool = False) -> bool:
     added = facts.project.deployment_of(path).env.get("AIRFLOW__CORE__SENSITIVE_VAR_CONN_NAMES", "")
     secret = looks_secret(names[-1]) or (looks_secret(held_as) and not _BOOKMARK.search(_words(held_as + names[-1])))
-    return secret and not any(is_masked(name, facts.airflow_version(path), added) for name in names)
+    return secret and not any(
+        is_masked(name, facts.airflow_version(path), added) for name in (names[:1] if by_hand else names)
+    )
 
 
 def _message(names: tuple[str, ...], how: str) -> str:

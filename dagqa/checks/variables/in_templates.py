@@ -14,6 +14,7 @@ from dagqa.rules import rule
 _KEY = r"""(?:\.(?!get\b)(?P<dotted>\w+)|\[['"](?P<indexed>[^'"]+)['"]\]|\.get\(['"](?P<got>[^'"]+)['"]\))"""
 _LOOKUP = re.compile(rf"\bvar\.(?:value|json){_KEY}")
 _INTO_TEXT = re.compile(rf"""\bvar\.value{_KEY}(?:\.(?P<part>[A-Za-z_]\w*)|\[['"](?P<item>[^'"]+)['"]\])""")
+_AS_NUMBER = re.compile(rf"\bvar\.value{_KEY}\s*(?:[-+/]|[<>]=?)\s*\d")
 _NO_ACCESSOR = re.compile(r"(?<=\{\{)\s*var\.(?!value\b|json\b|get\b)(?P<part>\w+)")
 _OWN_VAR = re.compile(r"\b(for|set|macro)\b[^%]*\bvar\b")
 
@@ -28,7 +29,7 @@ def indexes_into_text(text: str) -> Iterator[re.Match[str]]:
 
 @rule("variables")
 def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
-    """A template or a task takes a Variable that it has read as text for a dict or a number.
+    """A template or a task takes a Variable that it has read as text for a dict, a list or a number.
 
     Only `var.json` and `deserialize_json=True` decode a Variable. The DAG loads, and the task fails.
 
@@ -55,11 +56,15 @@ def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
             message = f"var.value gives {_key(found)} as text, which has no `{found['part'] or found['item']}`."
             fix = f"write {found[0].replace('var.value', 'var.json', 1)}, which decodes it."
             yield template_fault(facts, dag, task, template, found[0], message, fix)
+        for found in _AS_NUMBER.finditer(expressions(template.text)):
+            message = f"var.value gives {_key(found)} as text, which is not a number."
+            yield template_fault(facts, dag, task, template, found[0], message, "convert it with `| int` or `| float`.")
     for _, source in task_sources(facts):
         for key, part, trace in source.undecoded[:1]:
-            message = f"Variable.get gives {key} as text, which {f'has no `{part}`' if part else 'is not a number'}."
+            lack = "is not a number" if part is None else f"has no `{part}`" if part else "is not a list"
+            message = f"Variable.get gives {key} as text, which {lack}."
             reads = tuple(use.trace[-1] for use in source.variables if use.key == key)
-            fix = "pass deserialize_json=True." if part else "convert it with int() or float()."
+            fix = "pass deserialize_json=True." if part is not None else "convert it with int() or float()."
             yield Fault(trace, message, fix, reads[:1], dag_id=source.dag_id, task_id=source.task_id)
 
 

@@ -204,6 +204,8 @@ def _field(machine: Machine, call: Call) -> Any:
 
 @models("random", "shuffle")
 def _shuffle(machine: Machine, call: Call) -> None:
+    if machine.task is None:
+        machine.chance = machine.trace
     blur(call.get(0))
 
 

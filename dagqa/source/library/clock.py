@@ -27,7 +27,7 @@ _SEEDED = "random.seed"
 
 def varying_result(machine: Machine, name: str, call: Call) -> Any:
     kind: Any = None
-    if machine.task is None and (name.endswith("random.shuffle") or _RANDOM.fullmatch(name)):
+    if machine.task is None and _RANDOM.fullmatch(name):
         machine.chance = machine.trace
     if _CLOCK.fullmatch(name) or len(call.args) == _CLOCK_BY_DEFAULT.get(name):
         kind = "clock"

@@ -91,7 +91,7 @@ def field_of(machine: Machine, value: Unknown, key: Any) -> Any:
 
 
 def note_use_as_data(machine: Machine, value: Unknown, part: str | None) -> None:
-    """`part` is the key that is asked for. Without one, the value is used as a number."""
+    """`part` is the key that is asked for: empty when the value is looped over, None when it is used as a number."""
     if machine.task and value.name == VARIABLE_TEXT:
         unsure = machine.in_branch or machine.guards or machine.muted or machine.may_have_returned
         machine.task.undecoded += [(mark.names[0], part, machine.trace) for mark in value.marks if not unsure]

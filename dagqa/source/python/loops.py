@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dagqa.source.python.access import assign, elements
+from dagqa.source.python.access import assign, elements, note_use_as_data
 from dagqa.source.python.control import Block, either, merge, nothing
 from dagqa.source.python.machine import Flow, Machine, handles
 from dagqa.source.python.values import Unknown, derived_marks, is_vague, release, truth
@@ -37,6 +37,8 @@ def _maybe_pass(machine: Machine, body: Block) -> None:
 def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], runs_out: bool = True) -> Flow | None:
     """Run a loop's body for each element, or once for an unknown one. `runs_out` is false when it may stop early."""
     known = elements(machine, iterable)
+    if isinstance(known, Unknown):
+        note_use_as_data(machine, known, "")
     frame, passes, region, left = machine.frame, machine.passes, machine.region, machine.frame.left
     jumps, top = frame.jumps, machine.loop_branches
     frame.left, frame.jumps = set(), []

@@ -137,6 +137,7 @@ class Machine:
         self.masked: Marks = frozenset()
         self.held_as: dict[Mark, str] = {}
         """The name that each Variable's value is first assigned to."""
+        self.read_as_text: set[Place] = set()
         self.set_walk: Trace = ()
         """Where a set of texts was last walked through."""
         self.sets_backwards = False

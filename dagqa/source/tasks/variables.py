@@ -39,6 +39,8 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
     if writes:
         return None
     is_text = method == "get" and truth(call.get(2, "deserialize_json")) is False
+    if is_text:
+        machine.read_as_text.add(machine.place)
     return Unknown(
         VARIABLE_TEXT if is_text and machine.task else "",
         frozenset({Mark("variable", machine.place, (key,))} if key else ()),
@@ -62,7 +64,9 @@ def note_logging(machine: Machine, name: str, call: Call) -> None:
 
 def note_shown(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
     for mark in sorted(marks_of(value)):
-        logged = LoggedVariable(mark.names, trace, machine.held_as.get(mark, ""), returned)
+        logged = LoggedVariable(
+            mark.names, trace, machine.held_as.get(mark, ""), mark.place in machine.read_as_text, returned
+        )
         if (
             machine.task
             and mark.kind == "variable"
