@@ -1,7 +1,8 @@
 """Work that Airflow repeats for every task, since each has a process of its own there, done once here."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,23 +11,35 @@ import jinja2
 from dagqa.worker.host.version import AIRFLOW_3
 from dagqa.worker.patching import Patch
 
+_READERS = ("getboolean", "getint")
+
+
+def _asked_once(read: Callable[..., Any]) -> Callable[..., Any]:
+    """A try reads ten settings, each through seven layers. Only the environment can change one meanwhile."""
+    remembered = cache(lambda _, *names, **options: read(*names, **options))
+
+    def read_once(section: str, key: str, *more: Any, **options: Any) -> Any:
+        return remembered(os.environ.get(f"AIRFLOW__{section}__{key}".upper()), section, key, *more, **options)
+
+    return read_once
+
+
 if AIRFLOW_3:
     from airflow.sdk.definitions._internal.abstractoperator import AbstractOperator
     from airflow.sdk.execution_time import task_runner
-    from pydantic import TypeAdapter
 
-    _ADAPTERS = [(task_runner, "TypeAdapter", cache(TypeAdapter))]
+    _SETTINGS = [(task_runner.conf, name, _asked_once(getattr(task_runner.conf, name))) for name in _READERS]
 else:
     from airflow.models.abstractoperator import AbstractOperator
 
-    _ADAPTERS = []
+    _SETTINGS = []
 
 _compile = jinja2.Environment.compile
 _compiled: dict[object, Any] = {}
 
 
 def shortcuts(dag: Any) -> Iterator[Patch]:
-    yield from _ADAPTERS
+    yield from _SETTINGS
     # Airflow walks the whole DAG to find the tasks that are mapped over one task's result.
     dependants = defaultdict(list)
     for node in (*dag.tasks, *dag.task_group.get_task_group_dict().values()):
