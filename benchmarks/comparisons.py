@@ -49,8 +49,8 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     alone = ("pytest without the plugin", Command([*PYTEST, *WITHOUT_DAGQA, "tests"], plain), 1 / 1.03)
     yield Comparison("pytest without --dagqa", Command([*PYTEST, "tests"], plain), [alone])
     data, suite = plain / "records.json", plain / "suite.json"
-    validate = Command([*DAGQA, "data", data, "--suite", suite], plain, status=1)
-    asset = Command([sys.executable, PEERS / "gx_json_asset.py", data, suite], plain, status=1)
+    validate = Command([*DAGQA, "data", data, "--suite", suite], plain)
+    asset = Command([sys.executable, PEERS / "gx_json_asset.py", data, suite], plain)
     yield Comparison("A million JSON records", validate, [("Great Expectations' JSON asset", asset, 6)], True)
 
 

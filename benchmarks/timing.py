@@ -19,7 +19,6 @@ class Command:
     arguments: list[str | Path]
     folder: Path
     env: dict[str, str] = field(default_factory=dict)
-    status: int = 0
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,9 @@ class Figures:
 
 
 def side_by_side(commands: list[Command], repeats: int) -> list[Figures]:
-    """A first round warms the caches and samples memory, which would disturb the timed rounds."""
-    peaks = [run(command, sample=True).megabytes for command in commands]
+    """Memory is sampled in a round of its own, since that would disturb the timed ones."""
     rounds = [[run(command).seconds for command in commands] for _ in range(repeats)]
+    peaks = [run(command, sample=True).megabytes for command in commands]
     return [
         Figures(statistics.median(times), peak) for times, peak in zip(zip(*rounds, strict=True), peaks, strict=True)
     ]
@@ -56,7 +55,7 @@ def run(command: Command, *, sample: bool = False) -> Figures:
             peak = max(peak, _shared_out_memory(process.pid))
             time.sleep(_SAMPLE_SECONDS)
         status, seconds = process.wait(), time.perf_counter() - began
-        if status != command.status:
+        if status:
             output.seek(0)
             raise RuntimeError(f"{command.arguments} ended with {status}:\n{output.read().decode()[-3000:]}")
     return Figures(seconds, peak / 2**20)
