@@ -1,5 +1,6 @@
 """A run in one pytest process: inspect at collection, run tasks for the items that remain, and report once."""
 
+import gc
 import sys
 from collections.abc import Collection, Generator, Iterable
 from contextlib import ExitStack
@@ -44,6 +45,7 @@ class LocalRun(Collecting):
         try:
             return self.engine.inspect()
         finally:
+            gc.freeze()  # The facts live to the end, and every full collection would walk them.
             self.progress.clear()
 
     @cached_property
