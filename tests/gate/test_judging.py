@@ -1,5 +1,6 @@
 import pytest
 
+from dagqa.checks import builtin_rules
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.facts import Facts
@@ -199,7 +200,9 @@ def test_an_unused_ignore_is_reported_only_by_a_run_that_could_have_used_it(tmp_
     assert places(lint(tmp_path)) == []
 
 
-def test_a_failure_that_every_rule_leaves_to_another_still_fails(tmp_path):
+def test_a_failure_that_every_rule_leaves_to_another_still_fails(tmp_path, monkeypatch):
+    [claims_it] = [rule for rule in builtin_rules() if rule.name == "task-cycle"]
+    monkeypatch.setitem(vars(claims_it), "find", lambda facts: ())
     project = discover(write_project(tmp_path, {"dags/a.py": dag("a")}))
     cycle_unseen = Failure("invalid", "AirflowDagCycleException", "Cycle detected.", (Place("dags/a.py", 2),))
     files = {"dags/a.py": FileFacts("dags/a.py", True, failures=[cycle_unseen])}

@@ -33,6 +33,10 @@ USUAL_EXAMPLES = {
     "example_xcom_args",
     "tutorial_taskflow_api",
 }
+NOT_COMPARABLE = {
+    "example_task_state_store_async": "it fails under dag.test()",
+    "example_trigger_controller_dag": "the DAG that it triggers is not in the oracle's database",
+}
 numbers = itertools.count()
 
 
@@ -80,7 +84,10 @@ def test_generated_graphs(pool, oracle):
         path = f"dags/{name}.py"
         (pool.project.root / path).write_text(f"DAG_ID = {name!r}\n{source}")
         assume(not next(observe(pool, [path], lambda: None)).failures)
-        assert outcome(pool, "by_dagqa", path, name) == (*outcome(oracle, "by_airflow", path, name), set())
+        states, xcoms = outcome(oracle, "by_airflow", path, name)
+        # Airflow can end a run before instances that it has just expanded have started. dagqa runs them.
+        assume(None not in states.values())
+        assert outcome(pool, "by_dagqa", path, name) == (states, xcoms, set())
 
     agrees()
 
@@ -90,6 +97,8 @@ def test_example_dags(pool, oracle):
     dags = [dag for file in observe(pool, paths, lambda: None) for dag in file.dags]
     compared, different = [], {}
     for dag in dags if THOROUGH else [dag for dag in dags if dag.dag_id in USUAL_EXAMPLES]:
+        if dag.dag_id in NOT_COMPARABLE:
+            continue
         if ours := outcome(pool, "by_dagqa", dag.path, dag.dag_id):
             compared.append(dag.dag_id)
             states, xcoms, varying = ours

@@ -47,9 +47,7 @@ class Scheduler:
             for instance, decision in decisions:
                 if decision not in ("run", "wait"):
                     self.end(instance, decision)
-            for instance, decision in decisions:
-                if decision == "run" and self.states[instance.task_id][instance.map_index] is None:
-                    yield instance
+            yield from (instance for instance, decision in decisions if decision == "run")
 
     def end(self, instance: Instance, state: str) -> None:
         self.states[instance.task_id][instance.map_index] = state
