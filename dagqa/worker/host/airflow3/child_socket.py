@@ -14,16 +14,14 @@ from airflow.sdk.execution_time import comms, context
 from pydantic import TypeAdapter
 
 from dagqa.worker.host.airflow3.supervisor import Supervisor
-from dagqa.worker.host.execution import Unknown
+from dagqa.worker.host.execution import Unknown, operator_class
 
 _DESCRIPTOR = "__AIRFLOW_SUPERVISOR_FD"
 _CONNECTION_FIELDS = ("conn_id", "conn_type", "host", "schema", "login", "password", "port", "extra")
 
 
 def starts_python(task: Any) -> bool:
-    operator = getattr(task, "operator_class", None)
-    kinds = (operator if isinstance(operator, type) else type(task)).__mro__
-    return any(kind.__name__ == "_BasePythonVirtualenvOperator" for kind in kinds)
+    return any(kind.__name__ == "_BasePythonVirtualenvOperator" for kind in operator_class(task).__mro__)
 
 
 @contextlib.contextmanager
