@@ -326,6 +326,13 @@ UNVERIFIABLE = {
     "sensor_reschedules": Case(
         "does not come", 'PythonSensor(task_id="work", python_callable=lambda: False, mode="reschedule")'
     ),
+    "only_a_mapped_sensor_ran": Case(
+        "was skipped",
+        """
+        gate = PythonSensor.partial(task_id="gate", python_callable=lambda n: True).expand(op_args=[[1]])
+        gate >> task(task_id="work", trigger_rule="all_failed")(lambda: 1)()
+        """,
+    ),
     "other_dag": Case("waits for another DAG", 'ExternalTaskSensor(task_id="work", external_dag_id="appends")'),
     "all_skipped": Case(
         "was skipped", "task.short_circuit(task_id='gate')(lambda: False)() >> task(task_id='w')(lambda: 1)()"

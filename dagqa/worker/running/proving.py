@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from dagqa.facts.runs import Divergence, Proof
-from dagqa.worker.host.runner import BaseSensorOperator
+from dagqa.worker.host.execution import operator_class
 from dagqa.worker.host.runs import neighbours, scheduled_run
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.lab import Lab
@@ -102,5 +102,5 @@ def _note_first_run(lab: Lab, run: Run, proof: Proof, workers: set[str]) -> None
 
 def _does_work(task: Any) -> bool:
     """False for a task that only marks, waits or chooses."""
-    kinds = {kind.__name__ for kind in type(task).__mro__}
-    return not isinstance(task, BaseSensorOperator) and kinds.isdisjoint({"EmptyOperator", "SkipMixin"})
+    kinds = {kind.__name__ for kind in operator_class(task).__mro__}
+    return kinds.isdisjoint({"BaseSensorOperator", "EmptyOperator", "SkipMixin"})
