@@ -1,7 +1,6 @@
 """Plans the work, runs the workers, and hands what they saw to the checks."""
 
 import gc
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -51,12 +50,6 @@ def check(project: Project, options: Options, progress: Progress | None = None) 
         return judge(facts, options, notes=engine.notes)
 
 
-def installed_airflow() -> tuple[int, ...]:
-    from importlib.metadata import version
-
-    return tuple(int(part) for part in re.findall(r"\d+", version("apache-airflow"))[:3])
-
-
 class Engine:
     def __init__(self, project: Project, options: Options, progress: Progress | None = None) -> None:
         self.project = project
@@ -83,27 +76,30 @@ class Engine:
     @_collecting_rarely()
     def inspect(self) -> Facts:
         """Both witnesses, for every file: duplicates and loops between DAGs need them all."""
-        from dagqa.cache import Cache
+        from dagqa.cache import Cache, Load
+        from dagqa.worker.host.version import VERSION
 
         cache = Cache(self.project) if self.options.cache else None
-        known = {path: (entry.facts, entry.source) for path, entry in cache.entries.items()} if cache else {}
-        if paths := [path for path in (*self.project.files, *self.project.skipped) if path not in known]:
-            for path, read, source, observed in self._witness(paths):
-                facts = merge(read or FileFacts(path), observed) if read or observed else None
-                known[path] = facts, source
+        loads = cache.loads() if cache else {}
+        if paths := [path for path in (*self.project.files, *self.project.skipped) if path not in loads]:
+            read, source, observed = self._witness(paths)
+            for path in paths:
+                seen = path in read or path in observed
+                facts = merge(read.get(path) or FileFacts(path), observed.get(path)) if seen else None
+                loads[path] = Load(facts, source.get(path))
                 if cache:
-                    cache.add(path, facts, source, observed)
+                    cache.add(path, loads[path], observed.get(path))
             if cache:
                 cache.save()
-        files = {path: facts for path, (facts, _) in sorted(known.items()) if facts}
-        sources = {path: source for path, (_, source) in sorted(known.items()) if source}
-        return Facts(self.project, files, sources, installed_airflow())
+        files = {path: load.facts for path, load in sorted(loads.items()) if load.facts}
+        sources = {path: load.source for path, load in sorted(loads.items()) if load.source}
+        return Facts(self.project, files, sources, VERSION)
 
     def prove(self, dags: Sequence[DagFacts]) -> list[Proof]:
         """Run the DAGs, as far as the selected rules need them run."""
         if not dags or self._checks.isdisjoint({"rerun", "data"}):
             return []
-        from dagqa.pool.jobs import prove, why_tasks_cannot_run
+        from dagqa.pool.proving import prove, why_tasks_cannot_run
         from dagqa.worker.job import ProofRequest
 
         if note := why_tasks_cannot_run(self.pool):
@@ -123,22 +119,23 @@ class Engine:
     def _checks(self) -> set[str]:
         return {rule.check for rule in selected_rules(self.project, self.options)}
 
-    def _witness(
-        self, paths: list[str]
-    ) -> Iterator[tuple[str, FileFacts | None, SourceFacts | None, FileFacts | None]]:
-        """The source is read here while the workers import Airflow and parse."""
+    def _witness(self, paths: list[str]) -> tuple[dict[str, FileFacts], dict[str, SourceFacts], dict[str, FileFacts]]:
+        """What the source says, its other facts, and what parsing showed. It is read while Airflow is imported."""
         from concurrent.futures import ThreadPoolExecutor
 
-        from dagqa.pool.jobs import observe
+        from dagqa.pool.loading import observe
 
         loadable = [path for path in paths if path in self.project.files]
         results = observe(self.pool, loadable, self._counter("loading", len(loadable))) if loadable else iter(())
         background = ThreadPoolExecutor(1)
         observing = background.submit(lambda: dict(zip(loadable, results, strict=True)))
         background.shutdown(wait=False)
+        self._checks  # noqa: B018 - the rules are imported meanwhile too, and a misspelt one is told at once
         read, source = read_project(self.project, paths)
         observed = observing.result()
-        return ((path, read.get(path), source.get(path), observed.get(path)) for path in paths)
+        if self._pool:
+            self._pool.retire_idle_workers()  # They end while the facts are judged.
+        return read, source, observed
 
     def _counter(self, label: str, total: int) -> Callable[[], None]:
         done = count(1)

@@ -16,7 +16,7 @@ from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.pool import Lost, Order, Pool
 from dagqa.pool.catalogue import Catalogue
-from dagqa.pool.jobs import unverified, why_tasks_cannot_run
+from dagqa.pool.proving import unverified, why_tasks_cannot_run
 from dagqa.project import Project
 from dagqa.reports.wording import count, printable
 from dagqa.worker.job import Call, ProofRequest, Step

@@ -97,6 +97,11 @@ class CheckItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, heading(self.key)
 
+    @cached_property
+    def location(self) -> tuple[str, int, str]:
+        """pytest would work out the file's path again for each of its items."""
+        return self.file.nodeid, 0, heading(self.key)
+
 
 class Collecting(ABC):
     """The hooks that add the items. They hang from the session, so `testpaths` and `norecursedirs` cannot hide them."""

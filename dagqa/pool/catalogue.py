@@ -7,7 +7,7 @@ from functools import cached_property
 from dagqa.errors import UsageError, did_you_mean
 from dagqa.facts.parsing import DagFacts, FileFacts
 from dagqa.pool import Pool
-from dagqa.pool.jobs import observe
+from dagqa.pool.loading import observe
 from dagqa.source import read_project
 
 

@@ -69,7 +69,7 @@ def settled(root):
 
 
 def cached(root):
-    return set(Cache(discover(root)).entries)
+    return set(Cache(discover(root)).loads())
 
 
 def test_cached_findings_equal_fresh_ones_after_any_edits(root, monkeypatch):

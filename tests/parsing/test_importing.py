@@ -7,7 +7,7 @@ import pytest
 from dagqa.config.settings import Settings
 from dagqa.findings import Place
 from dagqa.project import Deployment, Project
-from dagqa.worker.parsing.frames import is_project_file
+from dagqa.worker.frames import is_project_file
 
 pytestmark = [pytest.mark.airflow, pytest.mark.filterwarnings("ignore")]
 

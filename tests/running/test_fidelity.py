@@ -12,10 +12,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 
 from dagqa.discovery import discover
-from dagqa.engine import installed_airflow
 from dagqa.errors import InternalError
 from dagqa.pool import Lost, Order, Pool
-from dagqa.pool.jobs import observe
+from dagqa.pool.loading import observe
+from dagqa.worker.host.version import VERSION
 from dagqa.worker.job import Call, Step
 from tests.running.graphs import NEWER_RULES, RULES, graphs
 
@@ -44,7 +44,7 @@ numbers = itertools.count()
 def pool(tmp_path_factory):
     root = tmp_path_factory.mktemp("fidelity")
     shutil.copytree(Path(find_spec("airflow").origin).with_name("example_dags"), root / "dags" / "core")
-    if installed_airflow() >= (3,):
+    if VERSION >= (3,):
         standard = Path(find_spec("airflow").origin).parent / "providers" / "standard" / "example_dags"
         shutil.copytree(standard, root / "dags" / "standard", dirs_exist_ok=True)
         shutil.rmtree(root / "dags" / "core" / "standard", ignore_errors=True)
@@ -78,7 +78,7 @@ def test_generated_graphs(pool, oracle):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(graphs(RULES + (NEWER_RULES if installed_airflow() >= (3, 1) else [])))
+    @given(graphs(RULES + (NEWER_RULES if VERSION >= (3, 1) else [])))
     def agrees(source):
         name = f"graph_{next(numbers)}"
         path = f"dags/{name}.py"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dagqa.engine import installed_airflow
+from dagqa.worker.host.version import VERSION
 from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE, Case, python
 from tests.support.projects import check, findings_in
 
@@ -150,7 +150,7 @@ def test_a_task_that_breaks_dagqa_fails_only_its_own_dag(results):
     assert [finding.rule for finding in findings_in(results, "dags/breaks_dagqa.py")] == ["run-crashed"]
 
 
-@pytest.mark.skipif(installed_airflow() < (3, 2), reason="another Python could not ask for Variables before")
+@pytest.mark.skipif(VERSION < (3, 2), reason="another Python could not ask for Variables before")
 def test_another_python_gets_the_variables_and_the_clock(tmp_path):
     files = {"dags/external.py": Case("", EXTERNAL).source("external"), "dagqa.toml": "variables = {name = 'shop'}"}
     [dataset] = check(tmp_path, files, select=("data",)).data

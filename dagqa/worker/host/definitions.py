@@ -16,16 +16,33 @@ from dagqa.worker.patching import Patch
 if AIRFLOW_3:
     from airflow.sdk import DAG, BaseOperator
     from airflow.sdk.definitions._internal.contextmanager import DagContext, TaskGroupContext
+    from airflow.sdk.definitions.xcom_arg import PlainXComArg
 
     _OPEN_BLOCKS = [DagContext._context, TaskGroupContext._context]
 else:
     from airflow.models.baseoperator import BaseOperator
     from airflow.models.dag import DAG, DagContext
+    from airflow.models.xcom_arg import PlainXComArg
     from airflow.utils.task_group import TaskGroupContext
 
     _OPEN_BLOCKS = [DagContext._context_managed_dags, TaskGroupContext._previous_context_managed_task_groups]
 
-__all__ = ["DAG", "BaseOperator", "folders", "place", "registering", "validate", "without_database"]
+__all__ = [
+    "DAG",
+    "BaseOperator",
+    "PlainXComArg",
+    "folders",
+    "is_mapped",
+    "place",
+    "registering",
+    "validate",
+    "without_database",
+]
+
+
+def is_mapped(task: Any) -> bool:
+    """Whether the task itself is expanded, not only a group around it."""
+    return hasattr(task, "partial_kwargs")
 
 
 def folders(deployment: Deployment) -> list[Patch]:

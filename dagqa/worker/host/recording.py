@@ -10,9 +10,9 @@ from typing import Any
 
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
+from dagqa.worker.frames import project_paths, project_trace
 from dagqa.worker.host.definitions import DAG, BaseOperator
 from dagqa.worker.host.version import AIRFLOW_3
-from dagqa.worker.parsing.frames import project_paths, project_trace
 from dagqa.worker.patching import Patch
 
 if AIRFLOW_3:

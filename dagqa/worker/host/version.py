@@ -1,8 +1,8 @@
-"""The installed Airflow's version."""
+"""The installed Airflow's version. Asking does not import Airflow."""
 
-import re
+from importlib.metadata import version
 
-import airflow
+from packaging.version import Version
 
-VERSION = tuple(int(part) for part in re.findall(r"\d+", airflow.__version__)[:3])
+VERSION = Version(version("apache-airflow")).release
 AIRFLOW_3 = VERSION >= (3,)

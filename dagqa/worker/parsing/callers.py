@@ -6,7 +6,7 @@ from types import FrameType
 
 from dagqa.findings import Trace
 from dagqa.project import Project
-from dagqa.worker.parsing.frames import project_paths, project_trace
+from dagqa.worker.frames import project_paths, project_trace
 
 
 def libraries_between(project: Project, frame: FrameType | None) -> list[FrameType] | None:
@@ -29,17 +29,11 @@ def libraries_between(project: Project, frame: FrameType | None) -> list[FrameTy
 
 def responsible(project: Project, frame: FrameType | None) -> Trace:
     """The project's lines behind a call; empty when it is not the project's doing."""
-    own = () if libraries_between(project, frame) is None else project_trace(project, frame)
     main = threading.main_thread()
-    if threading.current_thread() is main:
-        return own
-    return (*responsible_in_main(project, main), *own)
-
-
-def responsible_in_main(project: Project, main: threading.Thread) -> Trace:
-    """A thread's work is charged to the line that the parse has reached, which mostly waits for it."""
-    frame = sys._current_frames().get(main.ident or 0)
-    return () if libraries_between(project, frame) is None else project_trace(project, frame)
+    # A thread's work is charged to the line that the parse has reached, which mostly waits for it.
+    frames = [frame] if threading.current_thread() is main else [sys._current_frames().get(main.ident or 0), frame]
+    own = (each for each in frames if libraries_between(project, each) is not None)
+    return tuple(place for each in own for place in project_trace(project, each))
 
 
 def package_of(frame: FrameType) -> str:

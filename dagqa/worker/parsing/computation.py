@@ -11,8 +11,8 @@ from types import FrameType
 from dagqa.facts.parsing import Effect
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
+from dagqa.worker.frames import project_trace
 from dagqa.worker.parsing.callers import libraries_between, package_of
-from dagqa.worker.parsing.frames import project_trace
 
 HEAVY_SECONDS = 0.5
 _INTERVAL = 0.01

@@ -1,23 +1,22 @@
 """From Airflow's objects to plain facts."""
 
-import functools
 import inspect
 from collections.abc import Iterator
-from types import CodeType, FunctionType
 from typing import Any
 
 from dagqa.facts.parsing import Argument, DagFacts, Edge, TaskFacts
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
+from dagqa.worker.frames import project_paths
 from dagqa.worker.host import schedules
+from dagqa.worker.host.definitions import is_mapped
+from dagqa.worker.host.likeness import WIRING
 from dagqa.worker.host.recording import Made, Recording
-from dagqa.worker.parsing.frames import project_paths
+from dagqa.worker.parsing.bytecode import finished_texts, names_in, names_in_helpers, names_in_methods
 from dagqa.worker.parsing.values import argument, plain
 
-SCHEDULE_NAMES = ("schedule_interval", "timetable")
-WIRING = ("dag", "task_group")
+_SCHEDULE_NAMES = ("schedule_interval", "timetable")
 _RENDERING = {"render_template", "render_template_fields", "from_string", "get_template_env", "Template"}
-FILLING = {"replace", "format", "sub", "render"}
 _SKIPPING = {"AirflowSkipException", "skip", "skip_all_except"}
 
 
@@ -47,15 +46,15 @@ def describe_dag(recording: Recording, dag: Any, path: str) -> DagFacts:
 
 def dag_arguments(made: Made) -> dict[str, Any]:
     given = made.final_arguments()
-    return {"schedule" if name in SCHEDULE_NAMES else name: given[name] for name in given if name != "default_args"}
+    return {"schedule" if name in _SCHEDULE_NAMES else name: given[name] for name in given if name != "default_args"}
 
 
 def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
     task = made.thing
-    mapped = hasattr(task, "partial_kwargs")
+    mapped = is_mapped(task)
     kind: Any = task.operator_class if mapped else type(task)
     function = made.arguments.get("python_callable")
-    code_names = _names_used(kind) | _names_in(getattr(function, "__code__", None))
+    code_names = names_in_methods(kind) | names_in(function)
     return TaskFacts(
         task_id=str.__str__(task.task_id),
         operator=kind.__name__,
@@ -69,8 +68,8 @@ def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
         observed=True,
         renders_itself=not _RENDERING.isdisjoint(code_names),
         braces_in_code=_braces_in_code(project, function),
-        unrendered_copies=tuple(_unrendered_copies(task, made.arguments)) if _names_used(kind) else (),
-        may_skip=not _SKIPPING.isdisjoint(code_names | _names_in_helpers(function))
+        unrendered_copies=tuple(_unrendered_copies(task, made.arguments)) if names_in_methods(kind) else (),
+        may_skip=not _SKIPPING.isdisjoint(code_names | names_in_helpers(function))
         or bool(getattr(task, "_pre_execute_hook", None)),
         owner=plain(task.owner),
         retries=task.retries if type(task.retries) is int else 0,
@@ -78,18 +77,15 @@ def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
 
 
 def _braces_in_code(project: Project, function: Any) -> tuple[tuple[str, Place], ...]:
-    code = getattr(function, "__code__", None)
-    if not isinstance(code, CodeType) or not FILLING.isdisjoint(code.co_names):
-        return ()
-    path = project_paths(project)[code.co_filename]
-    texts = (each for each in code.co_consts if isinstance(each, str) and "{{" in each and each != function.__doc__)
-    return tuple((text, Place(path, code.co_firstlineno)) for text in texts) if path else ()
+    texts = [text for text in finished_texts(function) if "{{" in text]
+    path = texts and project_paths(project)[function.__code__.co_filename]
+    return tuple((text, Place(path, function.__code__.co_firstlineno)) for text in texts) if path else ()
 
 
 def _unrendered_copies(task: Any, given: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    code = getattr(inspect.unwrap(getattr(type(task), "execute", len)), "__code__", None)
+    execute = inspect.unwrap(getattr(type(task), "execute", len))
     fields = [text for name in task.template_fields if isinstance(text := given.get(name), str) and "{{" in text]
-    for name in sorted(_names_in(code) - {*task.template_fields, *given}) if fields else ():
+    for name in sorted(names_in(execute) - {*task.template_fields, *given}) if fields else ():
         value = getattr(task, "__dict__", {}).get(name)
         if isinstance(value, str) and any(text in value for text in fields):
             yield name, value
@@ -100,27 +96,6 @@ def _groups(task: Any) -> Iterator[str]:
     while group and group.group_id:
         yield str.__str__(group.group_id)
         group = group.parent_group
-
-
-@functools.lru_cache(maxsize=256)
-def _names_used(kind: type) -> frozenset[str]:
-    """The names in the methods of an operator's class, leaving out Airflow's own."""
-    own = (base for base in kind.__mro__ if not base.__module__.startswith("airflow."))
-    methods = (getattr(value, "__wrapped__", value) for base in own for value in vars(base).values())
-    return frozenset().union(*(_names_in(getattr(method, "__code__", None)) for method in methods))
-
-
-def _names_in(code: CodeType | None) -> frozenset[str]:
-    if not isinstance(code, CodeType):
-        return frozenset()
-    return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
-
-
-def _names_in_helpers(function: Any) -> frozenset[str]:
-    """The names in the functions that this one calls by a global name."""
-    scope = getattr(function, "__globals__", {})
-    helpers = (scope.get(name) for name in _names_in(getattr(function, "__code__", None)))
-    return frozenset().union(*(_names_in(each.__code__) for each in helpers if isinstance(each, FunctionType)))
 
 
 def _edges(recording: Recording, dag: Any, fallback: Trace) -> list[Edge]:

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field
 
 from dagqa.project import Project
-from dagqa.worker.parsing.frames import is_project_file
+from dagqa.worker.frames import is_project_file
 from dagqa.worker.patching import Patch
 
 _hash = builtins.hash

@@ -19,8 +19,8 @@ from typing import Any
 from dagqa.facts.parsing import Effect
 from dagqa.findings import Trace
 from dagqa.project import Project
+from dagqa.worker.frames import project_paths, project_trace
 from dagqa.worker.parsing import drivers
-from dagqa.worker.parsing.frames import project_paths, project_trace
 from dagqa.worker.parsing.surroundings import is_project_module
 from dagqa.worker.patching import Patch
 
@@ -53,15 +53,18 @@ class ImportLog:
         def watched_import(
             name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
         ) -> Any:
-            caller, loaded = sys._getframe(1), len(sys.modules)
+            loaded = len(sys.modules)
             try:
                 module = _import(name, globals, locals, fromlist, level)
             except ImportError as error:
-                if paths[caller.f_code.co_filename]:
+                if paths[sys._getframe(1).f_code.co_filename]:
                     self._missed.add(error.name or name)
                 raise
             if len(sys.modules) != loaded:
                 drivers.watch_new_drivers()
+            if locals is None and globals and paths.is_library(globals):
+                return module  # Within a library's function. Airflow does that hundreds of times for each DAG.
+            caller = sys._getframe(1)
             by_project = bool(paths[caller.f_code.co_filename])
             if by_project or caller.f_code.co_name == "<module>":
                 self._note(caller, by_project, module.__name__ if level else name, fromlist or ())

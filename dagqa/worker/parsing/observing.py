@@ -13,6 +13,7 @@ from dagqa.worker import store
 from dagqa.worker.host import serializing
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.definitions import DAG, BaseOperator, without_database
+from dagqa.worker.host.likeness import likeness
 from dagqa.worker.host.runs import scheduled_run
 from dagqa.worker.job import Job
 from dagqa.worker.parsing import libraries, variation
@@ -21,7 +22,6 @@ from dagqa.worker.parsing.blame import with_cause
 from dagqa.worker.parsing.describing import describe_dag
 from dagqa.worker.parsing.rendering import Renderer
 from dagqa.worker.parsing.timeline import Timeline
-from dagqa.worker.parsing.values import likeness
 
 
 def warm_up() -> None:

@@ -13,13 +13,15 @@ import jinja2
 from msgspec.structs import replace
 
 from dagqa.facts.parsing import Template, TemplateError
+from dagqa.worker.frames import project_paths
 from dagqa.worker.host.context import template_context
+from dagqa.worker.host.definitions import is_mapped
 from dagqa.worker.host.execution import Unknown
 from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.parsing.attempt import Attempt
-from dagqa.worker.parsing.describing import FILLING, refusal_of
+from dagqa.worker.parsing.bytecode import finished_texts
+from dagqa.worker.parsing.describing import refusal_of
 from dagqa.worker.parsing.effects import REFUSED
-from dagqa.worker.parsing.frames import project_paths
 from dagqa.worker.placeholders import PREFIX, Extras, Json, text_for
 
 _JINJA = re.compile(r"\{[{%#]")
@@ -66,7 +68,7 @@ class Renderer:
                         yield self._file(task, field, text)
                 elif "{" in text:
                     yield Template(field, text, error=self._error(task, text, text))
-        for field in () if hasattr(task, "partial_kwargs") else task.template_fields:
+        for field in () if is_mapped(task) else task.template_fields:
             if not hasattr(task, field):
                 yield Template(field, "", error=TemplateError("missing-field", field, choices=tuple(vars(task))))
         for text in _returned_expressions(task):
@@ -164,7 +166,7 @@ def _fill_params(params: Any, by_hand: bool) -> None:
 
 
 def _fields(task: Any) -> Iterable[tuple[str, Any]]:
-    if not hasattr(task, "partial_kwargs"):
+    if not is_mapped(task):
         return [(field, getattr(task, field, None)) for field in task.template_fields]
     expanded = task.expand_input.value if isinstance(task.expand_input.value, dict) else {}
     given = task.partial_kwargs | {name: values for name, values in expanded.items() if isinstance(values, list)}
@@ -174,10 +176,7 @@ def _fields(task: Any) -> Iterable[tuple[str, Any]]:
 def _returned_expressions(task: Any) -> list[str]:
     """`@task.bash` renders what its function returns, which is mostly written out in that function."""
     function = getattr(task, "python_callable", None) if task.task_type == "_BashDecoratedOperator" else None
-    code = getattr(function, "__code__", None)
-    if not code or not FILLING.isdisjoint(code.co_names):
-        return []
-    texts = [each for each in code.co_consts if isinstance(each, str) and each != function.__doc__]
+    texts = finished_texts(function)
     if any("{%" in text for text in texts):
         return []
     return [expression for text in texts for expression in _EXPRESSION.findall(text)]

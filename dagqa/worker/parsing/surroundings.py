@@ -9,8 +9,8 @@ from types import CodeType
 from typing import Any
 
 from dagqa.project import Deployment, Project, is_safe_airflow_setting
+from dagqa.worker.frames import is_project_file
 from dagqa.worker.host import definitions
-from dagqa.worker.parsing.frames import is_project_file
 from dagqa.worker.patching import patched
 
 _compiled: dict[str, tuple[bytes, CodeType]] = {}

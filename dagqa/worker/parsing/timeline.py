@@ -12,9 +12,9 @@ import time_machine
 
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
+from dagqa.worker.frames import project_trace
 from dagqa.worker.parsing import effects
 from dagqa.worker.parsing.callers import libraries_between, package_of
-from dagqa.worker.parsing.frames import project_trace
 from dagqa.worker.patching import patched
 
 LEAP_SECONDS = 400 * 86_400 + 3_661

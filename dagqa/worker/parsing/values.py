@@ -3,9 +3,8 @@
 import enum
 import functools
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from types import FunctionType
 from typing import Any
 
 from dagqa.facts.parsing import Argument
@@ -38,30 +37,6 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth < _DEEPEST and isinstance(value, list | tuple | set | frozenset):
         return [plain(item, depth + 1) for item in value]
     return None
-
-
-def likeness(task: Any, arguments: dict[str, Any]) -> Hashable | None:
-    """Equal for Airflow's own operators that differ only in their ids, functions and templates' text.
-
-    None for a task that holds anything but simple values.
-    """
-    if not type(task).__module__.startswith("airflow.") or hasattr(task, "partial_kwargs") or task.params:
-        return None
-    free = (*task.template_fields, "task_id")
-    groups = (task.dag.default_args, getattr(task.task_group, "default_args", None) or {}, arguments)
-    parts = []
-    for name, value in (item for group in groups for item in group.items() if item[0] not in ("dag", "task_group")):
-        if not _is_simple(value):
-            return None
-        parts.append((name, type(value) if name in free or callable(value) else repr(value)))
-    key: tuple[Any, ...] = type(task), tuple(parts), tuple(map(type, vars(task).values()))
-    return key
-
-
-def _is_simple(value: Any, depth: int = 0) -> bool:
-    if type(value) in (list, tuple, dict) and depth < _DEEPEST:
-        return all(_is_simple(item, depth + 1) for item in (value.items() if type(value) is dict else value))
-    return isinstance(value, str | int | float | datetime | timedelta | FunctionType | None)
 
 
 def fingerprint(value: Any, depth: int = 0) -> Any:

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from dagqa.facts.parsing import Argument, DagFacts, FileFacts, Reshaping
 from dagqa.findings import Place
+from dagqa.worker.host.likeness import WIRING
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.attempt import Attempt, attempt
-from dagqa.worker.parsing.describing import WIRING, dag_arguments
+from dagqa.worker.parsing.describing import dag_arguments
 from dagqa.worker.parsing.timeline import Timeline
 from dagqa.worker.parsing.values import fingerprint
 

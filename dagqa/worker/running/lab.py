@@ -15,6 +15,7 @@ from dagqa.sandbox.state.files import Files
 from dagqa.sandbox.state.holders import Holder, State
 from dagqa.sandbox.state.variables import Variables
 from dagqa.worker.clock import Clock
+from dagqa.worker.frames import project_trace
 from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, operator_class
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import BaseSensorOperator, start_run
@@ -22,7 +23,6 @@ from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.frames import project_trace
 from dagqa.worker.parsing.importing import parsed
 from dagqa.worker.patching import patched
 from dagqa.worker.running import reasons

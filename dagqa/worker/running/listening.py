@@ -12,9 +12,9 @@ from typing import Any
 
 from dagqa.findings import Trace
 from dagqa.sandbox.state.files import Files
+from dagqa.worker.frames import project_trace
 from dagqa.worker.host.execution import Unknown
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.frames import project_trace
 from dagqa.worker.patching import Patch
 from dagqa.worker.running.watching import Watch
 

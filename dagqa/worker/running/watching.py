@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
 from dagqa.sandbox.state.holders import Holder
-from dagqa.worker.parsing.frames import project_paths, project_trace
+from dagqa.worker.frames import project_paths, project_trace
 
 # State is looked at on the first few visits to each line, so a loop costs no more than its body.
 _VISITS = 3

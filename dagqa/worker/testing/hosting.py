@@ -16,11 +16,11 @@ from airflow.exceptions import AirflowSkipException
 from dagqa.errors import UsageError, did_you_mean
 from dagqa.project import Project
 from dagqa.sandbox.state.holders import Rows, State
+from dagqa.worker.frames import project_trace
 from dagqa.worker.host.database import detached_database
 from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, operator_class
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.xcoms import as_received
-from dagqa.worker.parsing.frames import project_trace
 from dagqa.worker.parsing.importing import load
 from dagqa.worker.parsing.surroundings import surroundings
 from dagqa.worker.patching import Patch, patched

@@ -5,6 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 from types import FrameType, TracebackType
+from typing import Any
 
 import dagqa
 from dagqa.findings import Place, Trace
@@ -13,8 +14,8 @@ from dagqa.project import Project
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
-class _Paths(dict[str, str | None]):
-    """From a file's name to its path from the root, or None when it is not the project's."""
+class ProjectPaths(dict[str, str | None]):
+    """A self-filling table from any file's name to its path from the root, or None when it is not the project's."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -33,6 +34,11 @@ class _Paths(dict[str, str | None]):
             self[filename] = found
         return found
 
+    def is_library(self, module_globals: dict[str, Any]) -> bool:
+        """For hot paths: looking at a frame's code calls the audit hook, and looking at its globals does not."""
+        file = module_globals.get("__file__")
+        return isinstance(file, str) and not self[file]
+
     def _locate(self, file: Path) -> str | None:
         if any(file.is_relative_to(folder) for folder in self.foreign):
             return None
@@ -46,13 +52,12 @@ class _Paths(dict[str, str | None]):
         return None
 
 
-_latest: list[_Paths] = []
+_latest: list[ProjectPaths] = []
 
 
-def project_paths(project: Project) -> dict[str, str | None]:
-    """A self-filling table from any file's name to its path from the root, or to None."""
+def project_paths(project: Project) -> ProjectPaths:
     if not _latest or _latest[0].project is not project:
-        _latest[:] = [_Paths(project)]
+        _latest[:] = [ProjectPaths(project)]
     return _latest[0]
 
 
@@ -68,7 +73,7 @@ def project_trace(project: Project, origin: FrameType | TracebackType | None) ->
         return tuple(Place(path, line or 1) for frame, line in steps if (path := paths[frame.f_code.co_filename]))
     places = []
     while origin:
-        if path := paths[origin.f_code.co_filename]:
+        if not paths.is_library(origin.f_globals) and (path := paths[origin.f_code.co_filename]):
             places.append(Place(path, origin.f_lineno or 1))
         origin = origin.f_back
     return tuple(reversed(places))

@@ -1,4 +1,4 @@
-"""The jobs that the engine orders, and what stands for the result of one that was lost."""
+"""Has the workers run DAGs. A lost worker leaves its DAG not verified."""
 
 import re
 import uuid
@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from dagqa.facts.parsing import Failure, FileFacts
 from dagqa.facts.runs import Proof
-from dagqa.findings import Place
 from dagqa.pool import Lost, Order, Pool, parallel_workers
 from dagqa.sandbox.kinds import UNSANDBOXED
 from dagqa.source.files import read_bytes
@@ -20,22 +18,6 @@ _MANY_DAGS = 20
 _SHAREABLE = re.compile(
     rb"^\s*(?:import|from) (pandas|numpy|requests|httpx|boto3|airflow\.providers\.[\w.]+)\b", re.MULTILINE
 )
-
-
-def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:
-    project = pool.project
-    pool.interpreter.call("dagqa.worker.parsing:warm_up")
-    step = Step("parsing", project.settings.limits.parse_seconds)
-    orders = [
-        Order(Call("dagqa.worker.parsing:observe_file", path), project.files[path], step, reads_only=True)
-        for path in paths
-    ]
-    for path, result in zip(paths, pool.run_all(orders, on_done), strict=True):
-        if isinstance(result, Lost):
-            failure = Failure(result.kind, "", f"Parsing {result.what}.", result.trace or (Place(path, 1),))
-            yield FileFacts(path, observed=True, failures=[failure])
-        else:
-            yield result
 
 
 def why_tasks_cannot_run(pool: Pool) -> str | None:
