@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dagqa.errors import InternalError, UsageError
+from dagqa.phrases import printable
 
 COMMANDS = {
     "check": "load, check and rerun the DAGs, and validate their data",
@@ -49,8 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except (UsageError, InternalError) as error:
-        from dagqa.reports.wording import printable
-
         print(f"dagqa: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 3
     except KeyboardInterrupt:

@@ -14,10 +14,10 @@ from dagqa.discovery import discover
 from dagqa.errors import InternalError, UsageError
 from dagqa.judging.baseline import entries_for, read_baseline, render_baseline, without
 from dagqa.options import Options
+from dagqa.phrases import count
 from dagqa.project import Project
-from dagqa.reports import require_writable, write_atomically
-from dagqa.reports.wording import count
 from dagqa.results import KnownFinding, Mode, Results
+from dagqa.writing import require_writable, write_atomically
 
 
 def add_arguments(parser: ArgumentParser) -> None:

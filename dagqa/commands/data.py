@@ -26,6 +26,7 @@ from dagqa.facts.data import Dataset
 from dagqa.judging import judge
 from dagqa.judging.masking import mask_secrets
 from dagqa.options import Options
+from dagqa.phrases import printable
 from dagqa.project import Project
 from dagqa.reports import check_writable, write_reports
 from dagqa.reports.progress import Progress
@@ -117,7 +118,6 @@ def _terms_for(project: Project, name: str, arguments: Namespace) -> list[Terms 
 
 def _draft(project: Project, names: Sequence[str], records: str | None) -> int:
     from dagqa.data.draft import Draft
-    from dagqa.reports.wording import printable
 
     draft = Draft(records)
     for name in names:

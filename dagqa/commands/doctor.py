@@ -13,8 +13,8 @@ from dagqa.errors import UsageError
 from dagqa.judging import selected_rules
 from dagqa.judging.baseline import read_baseline
 from dagqa.options import Options
+from dagqa.phrases import count, one_line
 from dagqa.project import Deployment, Project
-from dagqa.reports.wording import count, one_line
 
 Row = tuple[str, str]
 

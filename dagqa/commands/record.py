@@ -14,11 +14,11 @@ from pathlib import Path
 from dagqa.commands.recordings import Exchange, Scrubber, cassette
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
+from dagqa.phrases import count, printable
 from dagqa.pool import Lost, Order, Pool
 from dagqa.pool.catalogue import Catalogue
 from dagqa.pool.proving import unverified, why_tasks_cannot_run
 from dagqa.project import Project
-from dagqa.reports.wording import count, printable
 from dagqa.worker.job import Call, ProofRequest, Step
 from dagqa.worker.stand_ins.http.relay import Outside, Request, Response
 

@@ -1,21 +1,16 @@
 """Says what is wrong with a table of settings, by the key as the user wrote it."""
 
 import re
-from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
+from dagqa.phrases import did_you_mean
+
 TOML_WORDS = {"object": "a table", "array": "a list", "str": "a string", "int": "an integer", "float": "a number"}
 TOML_WORDS |= {"bool": "true or false"}
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing."""
-    nearest = get_close_matches(word.lower().replace("_", "-"), list(known), n=1)
-    return f" Did you mean `{nearest[0]}`?" if nearest else ""
 
 
 def describe(value: Any, expected: Any, where: tuple[str, ...]) -> str | None:
@@ -30,7 +25,7 @@ def describe(value: Any, expected: Any, where: tuple[str, ...]) -> str | None:
         for key, part, part_type in _parts(value, option):
             if part_type is None:
                 known = sorted(field.encode_name for field in msgspec.structs.fields(option))
-                hint = suggest(key, known) or f" The keys here are: {', '.join(known)}."
+                hint = did_you_mean(key, known, "`") or f" The keys here are: {', '.join(known)}."
                 return f"unknown key `{_spell((*where, key))}`.{hint}"
             if mistake := describe(part, part_type, (*where, key)):
                 return mistake

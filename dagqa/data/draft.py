@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from dagqa.config.bounds import as_moment, as_number
-from dagqa.data.columns import flattened, is_null, printable, scale_of
+from dagqa.data.columns import flattened, is_null, scale_of
 from dagqa.data.records import Reader, opened, require_objects
 from dagqa.data.refusal import Refused
+from dagqa.data.showing import encodable
 
 _MOST_COLUMNS = 200
 _MOST_CHOICES = 10
@@ -121,7 +122,7 @@ def _well_above(number: float) -> int:
 
 
 def _string(text: str) -> str:
-    return json.dumps(printable(text), ensure_ascii=False).replace("\x7f", "\\u007f")
+    return json.dumps(encodable(text), ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _strings(texts: Sequence[str]) -> str:

@@ -14,8 +14,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from dagqa.data.columns import nearest
 from dagqa.data.refusal import Refused
+from dagqa.data.showing import suggestion
 
 # A third of Great Expectations' import, for the sake of one expectation.
 _RARELY_USED = ("scipy.stats", "altair")
@@ -65,12 +65,12 @@ def check(name: str, kwargs: dict[str, Any]) -> None:
     registry = _library().expectations.registry
     known = registry.list_registered_expectation_implementations()
     if name not in known:
-        raise Refused("contract", f"names the unknown expectation {name}{nearest(name, known)}")
+        raise Refused("contract", f"names the unknown expectation {name}{suggestion(name, known)}")
     implementation = registry.get_expectation_impl(name)
     for key in kwargs:
         if key not in implementation.__fields__:
             raise Refused(
-                "contract", f"gives {name} the unknown argument {key}{nearest(key, implementation.__fields__)}"
+                "contract", f"gives {name} the unknown argument {key}{suggestion(key, implementation.__fields__)}"
             )
     try:
         with _quiet():

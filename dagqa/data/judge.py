@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dagqa.data import feed, gx, suite
-from dagqa.data.columns import flattened, has_column, keys_of, nearest, reportable, values_of
+from dagqa.data.columns import flattened, has_column, keys_of, values_of
 from dagqa.data.profile import Profile
 from dagqa.data.refusal import Refused
+from dagqa.data.showing import as_strict_json, suggestion
 from dagqa.data.suite import Expectation
 from dagqa.data.tally import Tally
 from dagqa.facts.data import Verdict
@@ -113,7 +114,7 @@ class Judge:
 
     def verdicts(self) -> list[Verdict]:
         names = self._profile.names
-        return [tally.verdict(nearest(tally.absent, names) if tally.absent else "") for tally in self._tallies]
+        return [tally.verdict(suggestion(tally.absent, names) if tally.absent else "") for tally in self._tallies]
 
     def violations(self) -> dict[str, int]:
         offending: dict[str, int] = {}
@@ -133,7 +134,9 @@ class Judge:
             "success_percent": met / len(results) * 100 if results else None,
         }
         whole = {"success": met == len(results), "suite_name": name, "results": results, "statistics": statistics}
-        return dict(reportable({**whole, "suite_parameters": {}, "meta": {"great_expectations_version": gx.version()}}))
+        return dict(
+            as_strict_json({**whole, "suite_parameters": {}, "meta": {"great_expectations_version": gx.version()}})
+        )
 
     def _judge_chunk(self) -> None:
         if self._records == self._chunk_start:

@@ -55,11 +55,11 @@ def validate(
 
 
 def terms_from(given: dict[str, Any], suite: str | os.PathLike[str] | None) -> Terms:
-    from dagqa.data.columns import nearest
+    from dagqa.data.showing import suggestion
 
     for key in given:
         if key not in Terms.__struct_fields__:
-            raise TypeError(f"validate() has no term {key}{nearest(key, Terms.__struct_fields__)}")
+            raise TypeError(f"validate() has no term {key}{suggestion(key, Terms.__struct_fields__)}")
     table = _hyphenated({**given, "suite": suite and os.fspath(suite)})
     if isinstance(table.get("between"), Mapping):
         table["between"] = {column: _hyphenated(span) for column, span in table["between"].items()}

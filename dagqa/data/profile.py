@@ -4,8 +4,9 @@ from typing import Any
 
 from dagqa.config.bounds import Bounds
 from dagqa.data import feed
-from dagqa.data.columns import TYPE_NAMES, flattened, is_null, printable, scale_of
+from dagqa.data.columns import flattened, is_null, scale_of
 from dagqa.data.histogram import Bins
+from dagqa.data.showing import TYPE_NAMES, encodable
 from dagqa.facts.data import Column
 
 SAMPLE_RECORDS = 5_000
@@ -57,7 +58,7 @@ class Profile:
         values = [value for value in self._sample.get(name, ()) if not is_null(value)]
         types = sorted({TYPE_NAMES[kind] for kind in set(map(type, values))})
         seen, nulls = self._counted.get(name, (self._sampled, self._sampled - len(values)))
-        column = Column(printable(name), seen, nulls, types)
+        column = Column(encodable(name), seen, nulls, types)
         if name in self._ranges:
             column.histogram = self._ranges[name][1].histogram()
         elif scale := scale_of(values):

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from dagqa.data import scanner
-from dagqa.data.columns import has_column, kind_of, nearest
+from dagqa.data.columns import has_column
 from dagqa.data.refusal import Refused
 from dagqa.data.scanner import TOO_LONG, WINDOW, Scanner
+from dagqa.data.showing import kind_of, suggestion
 
 ITSELF = "."
 _GZIP = b"\x1f\x8b"
@@ -150,7 +151,7 @@ class Reader:
             else:
                 self._outline()
         if not found:
-            raise Refused("ambiguous", f"has no list named {name}{nearest(name, keys)}")
+            raise Refused("ambiguous", f"has no list named {name}{suggestion(name, keys)}")
 
 
 def _head(stream: IO[bytes]) -> bytes:

@@ -8,7 +8,7 @@ import numpy
 
 from dagqa.config.bounds import as_moment, as_number
 from dagqa.data import gx, suite
-from dagqa.data.columns import brief, printable, reportable, shown
+from dagqa.data.showing import as_strict_json, brief, encodable, shown
 from dagqa.data.suite import Expectation
 from dagqa.facts.data import Kind, Offender, Verdict
 
@@ -44,7 +44,7 @@ class Tally:
 
     @property
     def column(self) -> str | None:
-        return printable(", ".join(self.expectation.columns)) or None
+        return encodable(", ".join(self.expectation.columns)) or None
 
     @property
     def nulls(self) -> int | None:
@@ -63,7 +63,7 @@ class Tally:
         self.success = bool(result.success)
         found = result.result or {}
         if found.get("unexpected_count") is None:
-            self.observed = reportable(gx.as_json(found))
+            self.observed = as_strict_json(gx.as_json(found))
             return
         for key in ("element_count", "missing_count", "unexpected_count"):
             self.counts[key] = self.counts.get(key, 0) + int(found.get(key) or 0)
@@ -84,7 +84,7 @@ class Tally:
             expectation.type,
             _KINDS.get(expectation.type, "other"),
             self._passed,
-            printable(_in_words(expectation) + _condition_in_words(expectation)),
+            encodable(_in_words(expectation) + _condition_in_words(expectation)),
             self.column,
             self.counts.get("unexpected_count"),
             self._considered if self.counts else None,
@@ -94,10 +94,10 @@ class Tally:
             warns=expectation.severity != "critical",
         )
         if self.absent:
-            cause = printable(f"no record has the column {self.absent}{suggestion}")
+            cause = encodable(f"no record has the column {self.absent}{suggestion}")
             return msgspec.structs.replace(verdict, kind="column", observed=cause, offenders=[])
         if self.exception:
-            return msgspec.structs.replace(verdict, kind="crash", observed=printable(self.exception), warns=False)
+            return msgspec.structs.replace(verdict, kind="crash", observed=encodable(self.exception), warns=False)
         return verdict
 
     def as_result(self) -> dict[str, Any]:

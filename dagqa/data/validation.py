@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import IO
 
 from dagqa.config.contracts import Terms
-from dagqa.data.columns import printable
 from dagqa.data.judge import CHUNK_RECORDS, Judge, check_expectations
 from dagqa.data.profile import Profile
 from dagqa.data.records import Reader, opened, require_objects
 from dagqa.data.refusal import Refused
 from dagqa.data.scanner import WINDOW
+from dagqa.data.showing import encodable
 from dagqa.data.suite import Expectation, expectations_of
 from dagqa.facts.data import Dataset
 
@@ -38,7 +38,7 @@ class Validator:
 
     def validate(self, name: str, source: Path | IO[bytes]) -> Dataset:
         """Never raises for a fault of the data or of the contract: that is the dataset's `error`."""
-        dataset = Dataset(printable(name), contract=self.terms.name if self.terms else None)
+        dataset = Dataset(encodable(name), contract=self.terms.name if self.terms else None)
         try:
             with _collector_off(), opened(source) as file:
                 self._fill(dataset, file)
@@ -47,7 +47,7 @@ class Validator:
             subject = dataset.path
             if refusal.kind == "contract":
                 subject = dataset.suite = self.terms.suite if self.terms and self.terms.suite else "The contract"
-            dataset.error = printable(f"{subject} {refusal}")
+            dataset.error = encodable(f"{subject} {refusal}")
         return dataset
 
     def _expectations(self) -> list[Expectation]:

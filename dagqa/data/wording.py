@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dagqa.facts.data import Dataset, Kind, Refusal, Verdict
+from dagqa.phrases import count
 
 _OFFENDERS = 5
 _FIXES: dict[Kind | Refusal, str] = {
@@ -65,8 +66,9 @@ def _sentence(verdict: Verdict) -> str:
     )
     tolerated = 0 if verdict.mostly is None else 1 - verdict.mostly
     allowance = f" ({round(tolerated * 100, 6):g}% are tolerated)" if tolerated else ""
-    noun = "record" if verdict.considered == 1 else "records"
-    return f"{verdict.column} {fault} in {verdict.unexpected:,} of {verdict.considered:,} {noun}{allowance}"
+    return (
+        f"{verdict.column} {fault} in {verdict.unexpected:,} of {count(verdict.considered or 0, 'record')}{allowance}"
+    )
 
 
 def _offenders(verdict: Verdict) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from dagqa.errors import UsageError
 from dagqa.findings import CHECKS
 from dagqa.judging import upkeep
 from dagqa.options import Options
+from dagqa.phrases import did_you_mean
 from dagqa.project import Project
 from dagqa.rules import Rule
 
@@ -66,9 +67,7 @@ def require_names(names: Iterable[str], rules: Sequence[Rule], where: str, also:
     known = {*CHECKS, *(rule.name for rule in rules), *also}
     for name in names:
         if name not in known:
-            from dagqa.config.mistakes import suggest
-
-            hint = suggest(name, known) or " `dagqa explain` lists them."
+            hint = did_you_mean(name, known, "`") or " `dagqa explain` lists them."
             raise UsageError(f"{where} names `{name}`, which is no check or rule.{hint}")
 
 

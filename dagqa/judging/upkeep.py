@@ -7,6 +7,7 @@ from dagqa.config.loading import line_of
 from dagqa.facts import Facts
 from dagqa.findings import Fault, Place
 from dagqa.judging.ignores import Comment
+from dagqa.phrases import did_you_mean
 from dagqa.rules import rule
 
 
@@ -23,12 +24,6 @@ class Review(Facts):
 def _in_settings(facts: Facts, text: str) -> Place:
     file = facts.project.settings_file or "dagqa.toml"
     return Place(file, line_of(facts.project.root / file, text) if facts.project.settings_file else 1)
-
-
-def _suggest(word: str, known: set[str]) -> str:
-    from dagqa.config.mistakes import suggest
-
-    return suggest(word, known)
 
 
 @rule("practices", "warning")
@@ -58,7 +53,7 @@ def unknown_ignore(facts: Facts) -> Iterator[Fault]:
         if not comment.name:
             yield Fault(comment.place, "This comment names no rule.", "write `# dagqa: ignore[rule-name]`.")
         elif comment.name not in facts.names:
-            message = f"`{comment.name}` is no rule or check.{_suggest(comment.name, facts.names)}"
+            message = f"`{comment.name}` is no rule or check.{did_you_mean(comment.name, facts.names, '`')}"
             yield Fault(comment.place, message, "use a name that `dagqa explain` lists.")
 
 
@@ -190,7 +185,7 @@ def unknown_dag_in_settings(facts: Facts) -> Iterator[Fault]:
         if dag_id not in ids:
             yield Fault(
                 _in_settings(facts, dag_id),
-                f"No DAG that loads has the id `{dag_id}`.{_suggest(dag_id, ids)}",
+                f"No DAG that loads has the id `{dag_id}`.{did_you_mean(dag_id, ids, '`')}",
                 "correct the id, or remove it from the settings.",
                 severity="error" if dag_id in required else None,
             )

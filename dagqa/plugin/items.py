@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from dagqa.findings import Finding
 from dagqa.judging.scope import Item
+from dagqa.phrases import one_line
 from dagqa.plugin.request import Request, as_pytest_errors
 from dagqa.reports.terminal import Style, format_findings
-from dagqa.reports.wording import one_line
 from dagqa.results import Outcome, Results
 
 NEED_TASKS = ("rerun", "data")

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from dagqa.errors import UsageError, did_you_mean
+from dagqa.errors import UsageError
 from dagqa.facts.parsing import DagFacts, FileFacts
+from dagqa.phrases import did_you_mean
 from dagqa.pool import Pool
 from dagqa.pool.loading import observe
 from dagqa.source import read_project

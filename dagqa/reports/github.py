@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from dagqa.findings import Finding
-from dagqa.reports.wording import plain_explanation, printable
+from dagqa.phrases import printable
+from dagqa.reports.wording import plain_explanation
 from dagqa.results import Results
 
 

@@ -3,8 +3,8 @@
 from xml.etree import ElementTree
 
 from dagqa.findings import Finding
+from dagqa.phrases import one_line
 from dagqa.reports.terminal import Style, format_findings
-from dagqa.reports.wording import one_line
 from dagqa.results import Outcome, Results
 
 

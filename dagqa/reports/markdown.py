@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from dagqa.phrases import one_line, some
 from dagqa.reports import wording
 from dagqa.reports.terminal import REASONS_SHOWN, Style, format_finding
 from dagqa.results import Results
@@ -17,10 +18,10 @@ def render(results: Results) -> str:
     if by_rule:
         rows = [f"| `{rule}` | {check} | {level} | {n:,} |" for (level, check, rule), n in sorted(by_rule.items())]
         blocks.append("\n".join(["| Rule | Check | Severity | Findings |", "|---|---|---|--:|", *rows]))
-    if remarks := [*wording.tallies(results), *map(wording.one_line, results.notes)]:
+    if remarks := [*wording.tallies(results), *map(one_line, results.notes)]:
         blocks.append(_fenced("\n".join(remarks)))
     if reasons := wording.unverified(results):
-        lines = [wording.one_line(f"{wording.some(paths)}: {reason}") for reason, paths in reasons.items()]
+        lines = [one_line(f"{some(paths)}: {reason}") for reason, paths in reasons.items()]
         blocks += ["### Not verified", _fenced("\n".join(lines[:REASONS_SHOWN]))]
         blocks += [f"And {len(lines) - REASONS_SHOWN:,} more."] if len(lines) > REASONS_SHOWN else []
     if results.findings:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from dagqa.findings import Finding
+from dagqa.phrases import count, one_line, printable, some
 from dagqa.reports import wording
 from dagqa.results import Results
 
@@ -51,9 +52,9 @@ def format_findings(findings: Sequence[Finding], style: Style, in_full: bool = F
     blocks = []
     # Errors come last, where the eye lands when the output ends.
     for rule, group in sorted(by_rule.items(), key=lambda pair: (pair[1][0].severity == "error", -len(pair[1]))):
-        blocks.append(style(f"── {rule}: {wording.count(len(group), 'finding')} ──", "bold"))
+        blocks.append(style(f"── {rule}: {count(len(group), 'finding')} ──", "bold"))
         blocks += [format_finding(finding, style) for finding in group[:IN_FULL]]
-        blocks.append(_inert(f"{_place(f, style)}  {wording.one_line(f.message)}" for f in group[IN_FULL:]))
+        blocks.append(_inert(f"{_place(f, style)}  {one_line(f.message)}" for f in group[IN_FULL:]))
     totals = Counter(finding.rule for finding in findings).most_common()
     blocks.append("\n".join(f"{number:>6,}  {style(rule, 'rule')}" for rule, number in totals))
     blocks.append("`dagqa baseline` accepts today's findings, so that only new ones fail.")
@@ -62,12 +63,12 @@ def format_findings(findings: Sequence[Finding], style: Style, in_full: bool = F
 
 def format_finding(finding: Finding, style: Style) -> str:
     head = [_place(finding, style), style(finding.severity, finding.severity), style(finding.rule, "rule")]
-    lines = ["  ".join([*head, wording.one_line(wording.subject(finding))]).rstrip()]
+    lines = ["  ".join([*head, one_line(wording.subject(finding))]).rstrip()]
     if finding.code:
         code = finding.code if len(finding.code) <= CODE_WIDTH else f"{finding.code[:CODE_WIDTH]}…"
-        lines.append(f"  {style(f'{finding.line} |', 'dim')} {wording.one_line(code)}")
+        lines.append(f"  {style(f'{finding.line} |', 'dim')} {one_line(code)}")
     for label, text in wording.explanation(finding):
-        first, *rest = wording.printable(text).split("\n")
+        first, *rest = printable(text).split("\n")
         lines += [f"  {style(label, 'bold') if label.strip() else label}{first}", *(f"    {line}" for line in rest)]
     return _inert(lines)
 
@@ -76,18 +77,18 @@ def format_summary(results: Results, style: Style) -> str:
     lines = []
     reasons = wording.unverified(results)
     for reason, paths in list(reasons.items())[:REASONS_SHOWN]:
-        files = wording.some(paths, 2)
-        lines.append(f"{style('Not verified:', 'warning')} {wording.one_line(f'{files}: {reason}')}")
+        files = some(paths, 2)
+        lines.append(f"{style('Not verified:', 'warning')} {one_line(f'{files}: {reason}')}")
     if len(reasons) > REASONS_SHOWN:
         lines.append(f"A report has the other {len(reasons) - REASONS_SHOWN} reasons for not being verified.")
-    lines += [f"{style('Note:', 'bold')} {wording.one_line(note)}" for note in results.notes]
+    lines += [f"{style('Note:', 'bold')} {one_line(note)}" for note in results.notes]
     lines += wording.tallies(results)
     lines.append(style(wording.verdict(results), "passed" if results.passed else "error"))
     return _inert(lines)
 
 
 def _place(finding: Finding, style: Style) -> str:
-    return style(wording.one_line(f"{finding.path}:{finding.line}"), "bold")
+    return style(one_line(f"{finding.path}:{finding.line}"), "bold")
 
 
 def _inert(lines: Iterable[str]) -> str:

@@ -1,29 +1,10 @@
 """Phrases that several formats share."""
 
-import re
 from collections import Counter
 
 from dagqa.findings import Finding
+from dagqa.phrases import count, one_line, printable, some
 from dagqa.results import Results
-
-UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Control characters spelt out, so that they cannot steer a terminal or break XML. Newlines and tabs stay."""
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: list[str], shown: int = 5) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def subject(finding: Finding) -> str:

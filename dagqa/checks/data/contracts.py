@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dagqa.checks.data.faults import faults
 from dagqa.config.contracts import XCOM, Contract
 from dagqa.config.loading import line_of
-from dagqa.data.columns import nearest
 from dagqa.data.outputs import contracts_of
+from dagqa.data.showing import suggestion
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Proof
@@ -172,7 +172,7 @@ def _no_producer(facts: Facts, contract: Contract) -> Fault:
         name, kind, known = contract.dag, "DAG", [dag.dag_id for dag in facts.dags]
     else:
         name, kind, known = str(contract.xcom), "task", [task.task_id for dag in dags for task in dag.tasks]
-    message = f"A data contract names the {kind} {name}, which does not exist{nearest(name, known)}."
+    message = f"A data contract names the {kind} {name}, which does not exist{suggestion(name, known)}."
     # Some DAG file has to answer for it, and it must be one that this run reports on.
     related = (Place(facts.proofs[0].path, 1),)
     return Fault(_in_settings(facts, name), message, "correct the name, or remove the contract.", related)

@@ -12,7 +12,7 @@ from dagqa.commands.init.hook import add_hook
 from dagqa.commands.init.settings import add_settings
 from dagqa.config.loading import repository_top
 from dagqa.discovery import discover
-from dagqa.reports.wording import count, printable
+from dagqa.phrases import count, printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dagqa.errors import UsageError
-from dagqa.reports import write_atomically
+from dagqa.writing import write_atomically
 
 
 def read_exactly(path: Path) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from dagqa.commands.init.appending import inserted, read_exactly
-from dagqa.reports import write_atomically
+from dagqa.writing import write_atomically
 
 CONFIG = ".pre-commit-config.yaml"
 ENTRY = """\

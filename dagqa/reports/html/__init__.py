@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from dagqa.findings import CHECKS
+from dagqa.phrases import count, printable
 from dagqa.reports import wording
 from dagqa.reports.html import charts
 from dagqa.reports.html.view import View
@@ -23,10 +24,10 @@ def render(results: Results) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(
-        prose=_prose, count=wording.count, thousands="{:,}".format, share=charts.share, duration=charts.duration
+        prose=_prose, count=count, thousands="{:,}".format, share=charts.share, duration=charts.duration
     )
     style, script = (files(__name__).joinpath("page", name).read_text("utf-8") for name in ("page.css", "page.js"))
     return environment.get_template("page.html.j2").render(
@@ -43,4 +44,4 @@ def render(results: Results) -> str:
 
 
 def _prose(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(wording.printable(text)))))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(printable(text)))))

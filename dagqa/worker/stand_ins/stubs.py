@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dagqa.config.stand_ins import Stub
-from dagqa.errors import UsageError, did_you_mean
+from dagqa.errors import UsageError
+from dagqa.phrases import did_you_mean
 from dagqa.worker.host.execution import operator_class
 from dagqa.worker.patching import Patch, patched
 

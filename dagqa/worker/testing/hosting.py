@@ -13,7 +13,8 @@ from typing import Any
 
 from airflow.exceptions import AirflowSkipException
 
-from dagqa.errors import UsageError, did_you_mean
+from dagqa.errors import UsageError
+from dagqa.phrases import did_you_mean
 from dagqa.project import Project
 from dagqa.sandbox.state.holders import Rows, State
 from dagqa.worker.frames import project_trace

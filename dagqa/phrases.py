@@ -1,0 +1,43 @@
+"""Small pieces of the sentences that users read."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that they cannot steer a terminal or break XML. Newlines and tabs stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was probably meant: one spelt much the same, else one with the same last dotted part."""
+    from difflib import get_close_matches
+
+    def folded(text: str) -> str:
+        return text.casefold().replace("_", "-")
+
+    others = {folded(other): other for other in sorted(known) if other != name}
+    last_part = folded(name).rpartition(".")[2]
+    close = get_close_matches(folded(name), others, n=1, cutoff=0.66)
+    close += [other for other in others if other.rpartition(".")[2] == last_part]
+    return others[close[0]] if close else None
+
+
+def did_you_mean(name: str, known: Iterable[str], quote: str = "") -> str:
+    """A sentence to add to a message, or nothing."""
+    meant = nearest(name, known)
+    return f" Did you mean {quote}{meant}{quote}?" if meant else ""
