@@ -10,6 +10,7 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
+from dagqa.project import Project
 from dagqa.sandbox import keeper
 from dagqa.sandbox.kinds import workspace_class
 from dagqa.worker import clock
@@ -36,6 +37,7 @@ def _serve(descriptor: int, keepers: set[int]) -> None:
     requests = Connection(descriptor)
     carrier = socket.socket(fileno=os.dup(descriptor))
     project, scratch, front_end_paths = requests.recv()
+    withheld = _withhold_checked_code(project)
     while True:
         request = requests.recv()
         if isinstance(request, Call):
@@ -51,23 +53,26 @@ def _serve(descriptor: int, keepers: set[int]) -> None:
             os.set_inheritable(channel, False)
             os.set_inheritable(control, False)
             # What pytest and conftest.py put on the path is for checked code only, never for Airflow's own imports.
-            sys.path += [path for path in front_end_paths if path not in sys.path]
+            sys.path = list(dict.fromkeys([*withheld, *sys.path, *front_end_paths]))
             gc.set_threshold(50_000)  # A DAG is many small objects that all live until its file is done.
             gc.enable()
-            run_worker(
-                kind,
-                project,
-                project.deployments[deployment],
-                scratch,
-                Connection(channel),
-                socket.socket(fileno=control),
-            )
+            sockets = Connection(channel), socket.socket(fileno=control)
+            run_worker(kind, project, project.deployments[deployment], scratch, *sockets)
         keepers.add(child)
         os.close(channel)
         os.close(control)
         with contextlib.suppress(ChildProcessError):
             while ended := os.waitpid(-1, os.WNOHANG)[0]:
                 keepers.discard(ended)
+
+
+def _withhold_checked_code(project: Project) -> list[str]:
+    """Take the project's folders that PYTHONPATH names off the path, since this process has no sandbox."""
+    named = {os.path.realpath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+    own = {os.path.realpath(path) for each in project.deployments for path in (each.dags, *each.import_paths)}
+    withheld = [path for path in sys.path if os.path.realpath(path) in named & own]
+    sys.path = [path for path in sys.path if path not in withheld]
+    return withheld
 
 
 @functools.cache

@@ -11,6 +11,8 @@ from typing import Any
 from dagqa.worker.patching import Patch, patched
 
 _USES_LIBCST = "airflow.sdk.definitions._internal.decorators"
+# Airflow imports these if it can. The second is the user's code, which must not run outside a sandbox.
+_LEFT_OUT = ("pytest", "airflow_local_settings")
 
 
 class _LaterLibcst(ModuleType):
@@ -75,9 +77,9 @@ def _building_models_on_first_use() -> Iterator[None]:
 
 @contextmanager
 def _skipping_unused_imports() -> Iterator[None]:
-    stand_ins: dict[str, Any] = {"libcst": _LaterLibcst("libcst"), "pytest": None}
-    for name, stand_in in stand_ins.items():
-        sys.modules.setdefault(name, stand_in)
+    for name in _LEFT_OUT:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    sys.modules.setdefault("libcst", _LaterLibcst("libcst"))
     try:
         yield
     finally:
@@ -85,7 +87,6 @@ def _skipping_unused_imports() -> Iterator[None]:
 
 
 def _withdraw() -> None:
-    if isinstance(sys.modules.get("libcst"), _LaterLibcst):
-        del sys.modules["libcst"]
-    if sys.modules.get("pytest", ...) is None:
-        del sys.modules["pytest"]
+    for name in ("libcst", *_LEFT_OUT):
+        if name in sys.modules and isinstance(sys.modules[name], _LaterLibcst | None):
+            del sys.modules[name]
