@@ -22,9 +22,10 @@ def compare(folder: Path, wanted: str, repeats: int) -> bool:
             figures, *others = side_by_side([ours, *(command for _, command, _ in peers)], 1 if slow else repeats)
             for (name, _, goal), other in zip(peers, others, strict=True):
                 ratio = other.seconds / figures.seconds
-                met &= ratio >= goal
-                mark = "" if ratio >= goal else ", missed"
-                print(f"| {work} | {figures} | {name} | {other} | {ratio:.2f} | {goal:.3g}{mark} |", flush=True)
+                missed = goal is not None and ratio < goal
+                met &= not missed
+                verdict = f"{goal:.3g}{', missed' if missed else ''}" if goal else ""
+                print(f"| {work} | {figures} | {name} | {other} | {ratio:.2f} | {verdict} |", flush=True)
     return met
 
 

@@ -18,11 +18,17 @@ LOAD_TIME = "rerun,data"
 IN_A_BOX = ["pytest-airflow-in-a-box==0.13.1", "pytest-timeout"]
 
 
+class Peer(NamedTuple):
+    name: str
+    command: Command
+    goal: float | None
+    """How many times faster dagqa must be. None for a row that is only there to compare."""
+
+
 class Comparison(NamedTuple):
     work: str
     ours: Command
-    peers: list[tuple[str, Command, float]]
-    """Each with how many times faster dagqa must be."""
+    peers: list[Peer]
     slow: bool = False
 
 
@@ -31,27 +37,25 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     box = _in_a_box(folder / "box")
     checks = [*PYTEST, "--dagqa", f"--dagqa-ignore={LOAD_TIME}"]
 
-    def bare(root: Path, goal: float) -> tuple[str, Command, float]:
-        return "a bare DagBag test", Command([*PYTEST, *WITHOUT_DAGQA, "peer"], root), goal
+    def bare(root: Path, goal: float) -> Peer:
+        return Peer("a bare DagBag test", Command([*PYTEST, *WITHOUT_DAGQA, "peer"], root), goal)
 
-    def boxed(root: Path) -> tuple[str, Command, float]:
-        command = Command([*PYTEST, *WITHOUT_DAGQA, "--dag-folder=dags", "--airflow-smoke"], root, box)
-        return "pytest-airflow-in-a-box", command, 2
-
-    uncached = [*checks, "--dagqa-no-cache"]
-    yield Comparison("Load-time checks, 10 files", Command(uncached, small), [bare(small, 2), boxed(small)])
-    yield Comparison("Load-time checks, 300 files", Command(uncached, large), [bare(large, 1.25), boxed(large)])
+    for count, root, goal in (10, small, 2), (300, large, 1.25):
+        smoke = Command([*PYTEST, *WITHOUT_DAGQA, "--dag-folder=dags", "--airflow-smoke"], root, box)
+        least = Command([*PYTEST, *WITHOUT_DAGQA, "-c", "pytest.ini", PEERS / "serializer_alone.py"], root)
+        peers = [bare(root, goal), Peer("pytest-airflow-in-a-box", smoke, 2), Peer("the serializer alone", least, None)]
+        yield Comparison(f"Load-time checks, {count} files", Command([*checks, "--dagqa-no-cache"], root), peers)
     yield Comparison("300 files, nothing changed", Command(checks, large), [bare(large, 3)])
     yield Comparison("Lint of one file of 300", Command([*DAGQA, "lint", "dags/dag_7.py"], large), [bare(large, 12)])
-    twice = ("migration and dag.test() twice", Command([sys.executable, PEERS / "dag_test.py"], small), 5)
+    twice = Peer("migration and dag.test() twice", Command([sys.executable, PEERS / "dag_test.py"], small), 5)
     yield Comparison("Every check, 10 DAGs", Command([*PYTEST, "--dagqa", "--dagqa-no-cache"], small), [twice], True)
     plain = projects.write(folder / "plain", {"tests/test_nothing.py": "def test_sum():\n    assert 1 + 1 == 2"})
-    alone = ("pytest without the plugin", Command([*PYTEST, *WITHOUT_DAGQA, "tests"], plain), 1 / 1.03)
+    alone = Peer("pytest without the plugin", Command([*PYTEST, *WITHOUT_DAGQA, "tests"], plain), 1 / 1.03)
     yield Comparison("pytest without --dagqa", Command([*PYTEST, "tests"], plain), [alone])
     data, suite = plain / "records.json", plain / "suite.json"
     validate = Command([*DAGQA, "data", data, "--suite", suite], plain)
     asset = Command([sys.executable, PEERS / "gx_json_asset.py", data, suite], plain)
-    yield Comparison("A million JSON records", validate, [("Great Expectations' JSON asset", asset, 6)], True)
+    yield Comparison("A million JSON records", validate, [Peer("Great Expectations' JSON asset", asset, 6)], True)
 
 
 def write_data(folder: Path) -> None:
