@@ -1,11 +1,14 @@
 """The project under test, as discovery found it."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dagqa.config.loading import OWN_FILE, line_of
 from dagqa.config.settings import Settings
+from dagqa.findings import Place
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,20 @@ class Project:
 
     def deployment_of(self, path: str) -> Deployment:
         return self.files.get(path) or self.skipped[path]
+
+    def name_of(self, path: Path) -> str:
+        """From the root, with forward slashes, as settings and reports name the project's files."""
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def name_of_output(self, path: Path) -> str:
+        """Data that lies outside the root keeps its absolute path."""
+        return self.name_of(path) if path.is_relative_to(self.root) else path.as_posix()
+
+    def place_in_settings(self, text: str) -> Place:
+        """The first line of the settings that has `text` as a whole key or value."""
+        if not self.settings_file:
+            return Place(OWN_FILE, 1)
+        return Place(self.settings_file, line_of(self.root / self.settings_file, text))
 
 
 _INSTALLATION = re.compile(

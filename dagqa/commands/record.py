@@ -90,7 +90,7 @@ def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> lis
     pool.retire_idle_workers()
     relay = Outside(pool.interpreter.outbox)
     threading.Thread(target=_relay, args=[project, relay, exchanges], daemon=True).start()
-    call = Call("dagqa.worker.stand_ins.http.recording:record", request)
+    call = Call("dagqa.worker.running.recording:record", request)
     step = Step("starting", project.settings.limits.task_seconds)
     outcomes: list[tuple[str, str | None]] | Lost = pool.run(Order(call, project.deployment_of(request.path), step))
     return [("", unverified(request, outcomes).reason)] if isinstance(outcomes, Lost) else outcomes

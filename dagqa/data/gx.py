@@ -24,6 +24,8 @@ Configuration = tuple[str, dict[str, Any]]
 
 
 class _Deferred(ModuleType):
+    """Stands for a module until something in it is used."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
@@ -79,18 +81,20 @@ def check(name: str, kwargs: dict[str, Any]) -> None:
         raise Refused("contract", f"gives {name} a bad argument: {' '.join(str(error).split())}") from None
 
 
-def judge(columns: Mapping[str, Any], rows: int, configurations: Sequence[Configuration]) -> list[Any]:
+def evaluate(columns: Mapping[str, Any], rows: int, configurations: Sequence[Configuration]) -> list[Any]:
     """Great Expectations' result for each configuration, in order, on a table of these arrays."""
     library = _library()
     import pandas
     from great_expectations.core.batch import Batch
     from great_expectations.execution_engine import PandasExecutionEngine
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+    from great_expectations.validator.validator import Validator
 
     with _quiet():
         series = {name: pandas.Series(values, dtype=values.dtype, copy=False) for name, values in columns.items()}
         frame = pandas.DataFrame(series, index=pandas.RangeIndex(rows), copy=False)
-        validator = _validator()(PandasExecutionEngine(), batches=[Batch(data=frame)])
+        validator = Validator(PandasExecutionEngine(), batches=[Batch(data=frame)])
+        validator.metrics_calculator.show_progress_bars = False
         numbered = [
             ExpectationConfiguration(name, dict(kwargs), meta={"number": number})
             for number, (name, kwargs) in enumerate(configurations)
@@ -111,17 +115,3 @@ def exception_in(result: Any) -> str | None:
 
 def as_json(value: Any) -> Any:
     return _library().util.convert_to_json_serializable(value)
-
-
-@cache
-def _validator() -> Any:
-    from great_expectations.validator.validator import Validator
-
-    class Bare(Validator):  # type: ignore[misc]
-        def _initialize_expectations(self, **_: Any) -> None:
-            """In early releases even an empty suite needs a context."""
-
-        def _determine_progress_bars(self) -> bool:
-            return False
-
-    return Bare

@@ -8,10 +8,8 @@ from dagqa.data import feed, gx, suite
 from dagqa.data.columns import flattened, has_column, keys_of, values_of
 from dagqa.data.profile import Profile
 from dagqa.data.refusal import Refused
-from dagqa.data.showing import as_strict_json, suggestion
 from dagqa.data.suite import Expectation
 from dagqa.data.tally import Tally
-from dagqa.facts.data import Verdict
 
 # Each call to Great Expectations costs about 10 ms an expectation, so chunks are as large as memory allows.
 CHUNK_RECORDS = 250_000
@@ -58,13 +56,14 @@ def check_expectations(expectations: Sequence[Expectation]) -> None:
 
 class Judge:
     def __init__(self, expectations: Sequence[Expectation], profile: Profile, chunk: int = CHUNK_RECORDS) -> None:
-        self._tallies = [Tally(expectation) for expectation in expectations]
+        self.tallies = [Tally(expectation) for expectation in expectations]
         self._profile = profile
-        self._streamed = [tally for tally in self._tallies if _streams(tally.expectation)]
-        self._layout = [tally for tally in self._tallies if tally.expectation.is_about_layout]
-        self._at_once = [t for t in self._tallies if not (_streams(t.expectation) or t.expectation.is_about_layout)]
+        self._streamed = [tally for tally in self.tallies if _streams(tally.expectation)]
+        self._layout = [tally for tally in self.tallies if tally.expectation.is_about_layout]
+        self._at_once = [t for t in self.tallies if not (_streams(t.expectation) or t.expectation.is_about_layout)]
         self.columns = list(dict.fromkeys(name for each in expectations for name in each.columns))
         """Those that the contract names."""
+        # The values of all records, for what is judged at once, and of those since the last chunk.
         self._whole: Values = {
             name: []
             for tally in self._at_once
@@ -73,6 +72,7 @@ class Judge:
         self._chunk: Values = {name: [] for name in [*self.columns, *self._whole]}
         self._chunk_size = min(chunk, _CHUNK_VALUES // max(len(self._chunk), 1))
         self._unseen = set(self._chunk)
+        # The names of all columns, in order, for expectations about the layout.
         self._top_level: dict[str, None] = {}
         self._dotted: dict[str, None] = {}
         self._records = self._chunk_start = self._chunk_offset = 0
@@ -99,44 +99,25 @@ class Judge:
     def finish(self) -> None:
         self._judge_chunk()
         if not self._records:
-            self._tallies = self._at_once = [tally for tally in self._at_once if not tally.expectation.columns]
+            self.tallies = self._at_once = [tally for tally in self._at_once if not tally.expectation.columns]
             self._layout = []
-        for tally in self._tallies:
+        for tally in self.tallies:
             tally.absent = next((name for name in tally.expectation.columns if name in self._unseen), None)
         for tally in self._at_once:
             if not tally.absent:
                 self._judge([tally], self._whole, 0)
         for tally in self._layout:
             self._judge_layout(tally)
-        for tally in self._tallies:
+        for tally in self.tallies:
             if tally.nulls is not None:
                 self._profile.count_nulls(tally.expectation.columns[0], tally.nulls, self._records)
 
-    def verdicts(self) -> list[Verdict]:
-        names = self._profile.names
-        return [tally.verdict(suggestion(tally.absent, names) if tally.absent else "") for tally in self._tallies]
-
     def violations(self) -> dict[str, int]:
         offending: dict[str, int] = {}
-        for tally in self._tallies:
+        for tally in self.tallies:
             if tally.offending and tally.column:
                 offending[tally.column] = offending.get(tally.column, 0) | tally.offending
         return {column: records.bit_count() for column, records in offending.items()}
-
-    def as_result(self, name: str) -> dict[str, Any]:
-        """In the shape of Great Expectations' own ExpectationSuiteValidationResult."""
-        results = [tally.as_result() for tally in self._tallies]
-        met = sum(result["success"] for result in results)
-        statistics = {
-            "evaluated_expectations": len(results),
-            "successful_expectations": met,
-            "unsuccessful_expectations": len(results) - met,
-            "success_percent": met / len(results) * 100 if results else None,
-        }
-        whole = {"success": met == len(results), "suite_name": name, "results": results, "statistics": statistics}
-        return dict(
-            as_strict_json({**whole, "suite_parameters": {}, "meta": {"great_expectations_version": gx.version()}})
-        )
 
     def _judge_chunk(self) -> None:
         if self._records == self._chunk_start:
@@ -165,7 +146,7 @@ class Judge:
         self, tallies: list[Tally], table: dict[str, feed.Array], start: int, configurations: list[gx.Configuration]
     ) -> list[Any]:
         try:
-            return gx.judge(table, self._records - start, configurations) if tallies else []
+            return gx.evaluate(table, self._records - start, configurations) if tallies else []
         except Exception as error:
             for tally in tallies:
                 tally.exception = f"{type(error).__name__}: {error}"

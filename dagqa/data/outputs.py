@@ -9,18 +9,16 @@ from dagqa.config.contracts import XCOM, Contract
 from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Proof
 from dagqa.project import Project
+from dagqa.source.files import host_path
 
 
 def contracts_of(project: Project) -> list[Contract]:
     """With globs under a container's path, such as /opt/airflow, spelt as outputs are: from the project root."""
-    mounts = sorted({mount for each in project.deployments for mount in each.mounts.items()}, reverse=True)
+    mounts = {inside: folder for each in project.deployments for inside, folder in each.mounts.items()}
 
     def from_root(glob: str) -> str:
-        for inside, folder in mounts:
-            if Path(glob).is_relative_to(inside):
-                path = folder / Path(glob).relative_to(inside)
-                return (path.relative_to(project.root) if path.is_relative_to(project.root) else path).as_posix()
-        return glob
+        path = host_path(glob, mounts)
+        return project.name_of_output(path) if path else glob
 
     return [replace(contract, files=[*map(from_root, contract.globs)]) for contract in project.settings.data]
 

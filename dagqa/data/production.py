@@ -10,6 +10,7 @@ from typing import IO, Any
 import msgspec
 
 from dagqa.config.contracts import Terms
+from dagqa.data.showing import suggestion
 from dagqa.data.wording import problems
 from dagqa.facts.data import Dataset
 
@@ -24,39 +25,30 @@ class DataError(AssertionError, ValueError):
         self.dataset = dataset
 
 
-def validate(
-    source: Source,
-    *,
-    suite: str | os.PathLike[str] | None = None,
-    contract: Terms | None = None,
-    root: str | os.PathLike[str] = ".",
-    **terms: Any,
-) -> Dataset:
+def validate(source: Source, *, suite: str | os.PathLike[str] | None = None, **terms: Any) -> Dataset:
     """Validate a JSON file, or records in memory, and raise `DataError` with the message that a finding would have.
 
     `terms` are the keys of a `[[tool.dagqa.data]]` contract, spelt with underscores:
 
         validate(path, not_null=["video_id"], between={"stats.views": {"min": 0}})
-
-    Or pass a `contract` from the settings. The path of a suite starts from `root`.
     """
     __tracebackhide__ = True
     from dagqa.data.validation import Validator
 
-    if contract and (suite or terms):
-        raise TypeError("Give either a contract or its terms, not both.")
-    name, file = (
-        (os.fspath(source), Path(source)) if isinstance(source, str | os.PathLike) else ("records", _json(source))
-    )
-    dataset = Validator(contract or terms_from(terms, suite), Path(root)).validate(name, file)
+    validator = Validator(terms_from(suite=suite, **terms), Path())
+    if isinstance(source, str | os.PathLike):
+        return require_passed(validator.validate(os.fspath(source), Path(source)))
+    return require_passed(validator.validate("records", as_json_file(source)))
+
+
+def require_passed(dataset: Dataset) -> Dataset:
+    __tracebackhide__ = True
     if not dataset.passed:
         raise DataError("\n".join(map(str, problems(dataset))), dataset)
     return dataset
 
 
-def terms_from(given: dict[str, Any], suite: str | os.PathLike[str] | None) -> Terms:
-    from dagqa.data.showing import suggestion
-
+def terms_from(suite: str | os.PathLike[str] | None = None, **given: Any) -> Terms:
     for key in given:
         if key not in Terms.__struct_fields__:
             raise TypeError(f"validate() has no term {key}{suggestion(key, Terms.__struct_fields__)}")
@@ -76,7 +68,7 @@ def _hyphenated(table: Any) -> Any:
     return {key.replace("_", "-"): value for key, value in table.items()} if isinstance(table, Mapping) else table
 
 
-def _json(records: Any) -> IO[bytes]:
+def as_json_file(records: Any) -> IO[bytes]:
     """Records are judged as the JSON that they would be written as."""
     return io.BytesIO(msgspec.json.encode(records, enc_hook=_plain))
 

@@ -1,14 +1,15 @@
 """One expectation's results over the chunks of a dataset."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import numpy
 
-from dagqa.config.bounds import as_moment, as_number
 from dagqa.data import gx, suite
-from dagqa.data.showing import as_strict_json, brief, encodable, shown
+from dagqa.data.asking import in_words, why_off_the_scale
+from dagqa.data.showing import as_strict_json, encodable, shown, suggestion
 from dagqa.data.suite import Expectation
 from dagqa.facts.data import Kind, Offender, Verdict
 
@@ -22,14 +23,12 @@ _KINDS: dict[str, Kind] = {
     suite.COUNT: "count",
     suite.COUNT_BETWEEN: "count",
 }
-_NOT_WORDED = ("column", "column_A", "column_B", "mostly", "condition_parser", "row_condition")
 
 
 @dataclass
 class Tally:
     expectation: Expectation
-    judged: int = 0
-    """How many chunks."""
+    chunks: int = 0
     success: bool = True
     counts: dict[str, int] = field(default_factory=dict)
     """Empty unless the expectation judges each record."""
@@ -58,7 +57,7 @@ class Tally:
 
     def add(self, result: Any, values: dict[str, list[Any]], start: int) -> None:
         """Take in Great Expectations' result for `values`, which begin at the record with index `start`."""
-        self.judged += 1
+        self.chunks += 1
         self.exception = self.exception or gx.exception_in(result)
         self.success = bool(result.success)
         found = result.result or {}
@@ -67,8 +66,9 @@ class Tally:
             return
         for key in ("element_count", "missing_count", "unexpected_count"):
             self.counts[key] = self.counts.get(key, 0) + int(found.get(key) or 0)
-        if self.judged > 1:
-            self.success = self._considered == 0 or self._share_met >= self.expectation.mostly
+        if self.chunks > 1:
+            met = self.considered - self.counts["unexpected_count"]
+            self.success = self.considered == 0 or met / self.considered >= self.expectation.mostly
         if indexes := found.get("unexpected_index_list"):
             flags = numpy.zeros(max(indexes) + 1, dtype=bool)
             flags[indexes] = True
@@ -77,112 +77,36 @@ class Tally:
                 row = [values[column][index] for column in self.expectation.columns]
                 self.offenders[start + index] = row[0] if len(row) == 1 else row
 
-    def verdict(self, suggestion: str) -> Verdict:
-        """`suggestion` names the nearest column to the absent one."""
+    def verdict(self, columns: Iterable[str]) -> Verdict:
+        """One of the data's `columns` may be what an absent one was meant to be."""
         expectation = self.expectation
         verdict = Verdict(
-            expectation.type,
-            _KINDS.get(expectation.type, "other"),
-            self._passed,
-            encodable(_in_words(expectation) + _condition_in_words(expectation)),
-            self.column,
-            self.counts.get("unexpected_count"),
-            self._considered if self.counts else None,
-            expectation.kwargs.get("mostly"),
-            [Offender(index + 1, shown(value), _cause(expectation, value)) for index, value in self.offenders.items()],
-            shown(self.observed["observed_value"]) if "observed_value" in self.observed else None,
+            expectation=expectation.type,
+            kind=_KINDS.get(expectation.type, "other"),
+            success=self.passed,
+            asks=in_words(expectation),
+            column=self.column,
+            unexpected=self.counts.get("unexpected_count"),
+            considered=self.considered if self.counts else None,
+            mostly=expectation.kwargs.get("mostly"),
+            offenders=[
+                Offender(index + 1, shown(value), why_off_the_scale(expectation, value))
+                for index, value in self.offenders.items()
+            ],
+            observed=shown(self.observed["observed_value"]) if "observed_value" in self.observed else None,
             warns=expectation.severity != "critical",
         )
         if self.absent:
-            cause = encodable(f"no record has the column {self.absent}{suggestion}")
+            cause = encodable(f"no record has the column {self.absent}{suggestion(self.absent, columns)}")
             return msgspec.structs.replace(verdict, kind="column", observed=cause, offenders=[])
         if self.exception:
             return msgspec.structs.replace(verdict, kind="crash", observed=encodable(self.exception), warns=False)
         return verdict
 
-    def as_result(self) -> dict[str, Any]:
-        """In the shape of Great Expectations' own ExpectationValidationResult."""
-        expectation = self.expectation
-        cause = f"No record has the column {self.absent}." if self.absent else self.exception
-        config = {"type": expectation.type, "kwargs": expectation.kwargs, "meta": expectation.meta}
-        return {
-            "success": self._passed,
-            "expectation_config": config,
-            "result": self._counts_in_full() if self.counts else self.observed,
-            "meta": {},
-            "exception_info": {
-                "raised_exception": bool(cause),
-                "exception_message": cause,
-                "exception_traceback": None,
-            },
-        }
-
     @property
-    def _passed(self) -> bool:
+    def passed(self) -> bool:
         return self.success and not self.exception and not self.absent
 
     @property
-    def _considered(self) -> int:
+    def considered(self) -> int:
         return self.counts["element_count"] - self.counts["missing_count"]
-
-    @property
-    def _share_met(self) -> float:
-        return (self._considered - self.counts["unexpected_count"]) / self._considered
-
-    def _counts_in_full(self) -> dict[str, Any]:
-        def percent(key: str, whole: int) -> float | None:
-            return self.counts[key] / whole * 100 if whole else None
-
-        return {
-            **self.counts,
-            "missing_percent": percent("missing_count", self.counts["element_count"]),
-            "unexpected_percent": percent("unexpected_count", self._considered),
-            "unexpected_percent_total": percent("unexpected_count", self.counts["element_count"]),
-            "unexpected_percent_nonmissing": percent("unexpected_count", self._considered),
-            "partial_unexpected_list": list(map(brief, self.offenders.values())),
-            "partial_unexpected_index_list": list(self.offenders),
-        }
-
-
-def _cause(expectation: Expectation, value: Any) -> str | None:
-    if expectation.type != suite.BETWEEN:
-        return None
-    if expectation.bounds.of_moments:
-        return None if as_moment(value) else "not an ISO date, such as 2025-03-01"
-    return "not a number" if as_number(value) is None else None
-
-
-def _in_words(expectation: Expectation) -> str:
-    kwargs = expectation.kwargs
-    match expectation.type:
-        case suite.NOT_NULL:
-            return "not null"
-        case suite.UNIQUE | suite.UNIQUE_TOGETHER:
-            return "unique"
-        case suite.ONE_OF:
-            return f"one of {shown(kwargs.get('value_set'))}"
-        case suite.COUNT:
-            return f"exactly {kwargs['value']}"
-        case suite.BETWEEN | suite.COUNT_BETWEEN:
-            return _range_in_words(kwargs)
-    unsaid = _NOT_WORDED if expectation.is_about_layout else (*_NOT_WORDED, "column_list")
-    arguments = ", ".join(f"{key}={shown(value)}" for key, value in kwargs.items() if key not in unsaid)
-    return f"{expectation.type}({arguments})" if arguments else expectation.type
-
-
-def _condition_in_words(expectation: Expectation) -> str:
-    condition = expectation.kwargs.get("row_condition")
-    if not condition:
-        return ""
-    return f" where {condition}" if isinstance(condition, str) else " under its row condition"
-
-
-def _range_in_words(kwargs: dict[str, Any]) -> str:
-    low, high = kwargs.get("min_value"), kwargs.get("max_value")
-    parts = []
-    if low is not None:
-        parts.append(f"{'above' if kwargs.get('strict_min') else 'at least'} {low}")
-    if high is not None:
-        parts.append(f"{'below' if kwargs.get('strict_max') else 'at most'} {high}")
-    is_closed = len(parts) == 2 and not kwargs.get("strict_min") and not kwargs.get("strict_max")
-    return f"between {low} and {high}" if is_closed else " and ".join(parts)

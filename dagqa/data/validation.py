@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from dagqa.config.contracts import Terms
+from dagqa.data.export import validation_result
 from dagqa.data.judge import CHUNK_RECORDS, Judge, check_expectations
 from dagqa.data.profile import Profile
 from dagqa.data.records import Reader, opened, require_objects
@@ -34,7 +36,6 @@ class Validator:
     progress: Progress | None = None
     chunk: int = CHUNK_RECORDS
     window: int = WINDOW
-    _checked: list[Expectation] | None = None
 
     def validate(self, name: str, source: Path | IO[bytes]) -> Dataset:
         """Never raises for a fault of the data or of the contract: that is the dataset's `error`."""
@@ -50,15 +51,14 @@ class Validator:
             dataset.error = encodable(f"{subject} {refusal}")
         return dataset
 
+    @cached_property
     def _expectations(self) -> list[Expectation]:
-        if self._checked is None:
-            expectations = expectations_of(self.terms, self.root) if self.terms else []
-            check_expectations(expectations)
-            self._checked = expectations
-        return self._checked
+        expectations = expectations_of(self.terms, self.root) if self.terms else []
+        check_expectations(expectations)
+        return expectations
 
     def _fill(self, dataset: Dataset, file: IO[bytes]) -> None:
-        terms, expectations = self.terms, self._expectations()
+        terms, expectations = self.terms, self._expectations
         reader, profile = Reader(file, self.window), Profile()
         judge = Judge(expectations, profile, self.chunk)
         needs_objects = judge.keys != set()
@@ -80,8 +80,9 @@ class Validator:
             self._refuse_if_empty(dataset.path, reader.is_blank)
         if expectations:
             judge.finish()
-            dataset.verdicts, dataset.violations = judge.verdicts(), judge.violations()
-            dataset.great_expectations = judge.as_result(dataset.contract or "")
+            dataset.verdicts = [tally.verdict(profile.names) for tally in judge.tallies]
+            dataset.violations = judge.violations()
+            dataset.great_expectations = validation_result(dataset.contract or "", judge.tallies)
         dataset.columns = profile.columns()
 
     def _refuse_if_empty(self, name: str, is_blank: bool) -> None:

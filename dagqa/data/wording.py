@@ -61,14 +61,12 @@ def _sentence(verdict: Verdict) -> str:
     if verdict.unexpected is None:
         observed = f"; the observed value is {verdict.observed}" if verdict.observed else ""
         return f"{verdict.column or 'the table'} fails {verdict.asks}{observed}"
-    fault = {"null": f"is {verdict.asks.removeprefix('not ')}", "other": f"fails {verdict.asks}"}.get(
-        verdict.kind, f"is not {verdict.asks}"
-    )
+    faults = {"null": f"is {verdict.asks.removeprefix('not ')}", "other": f"fails {verdict.asks}"}
+    fault = faults.get(verdict.kind, f"is not {verdict.asks}")
     tolerated = 0 if verdict.mostly is None else 1 - verdict.mostly
     allowance = f" ({round(tolerated * 100, 6):g}% are tolerated)" if tolerated else ""
-    return (
-        f"{verdict.column} {fault} in {verdict.unexpected:,} of {count(verdict.considered or 0, 'record')}{allowance}"
-    )
+    records = count(verdict.considered or 0, "record")
+    return f"{verdict.column} {fault} in {verdict.unexpected:,} of {records}{allowance}"
 
 
 def _offenders(verdict: Verdict) -> tuple[str, ...]:

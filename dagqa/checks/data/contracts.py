@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from dagqa.checks.data.faults import faults
 from dagqa.config.contracts import XCOM, Contract
-from dagqa.config.loading import line_of
 from dagqa.data.outputs import contracts_of
 from dagqa.data.showing import suggestion
 from dagqa.facts import Facts
@@ -175,7 +174,7 @@ def _no_producer(facts: Facts, contract: Contract) -> Fault:
     message = f"A data contract names the {kind} {name}, which does not exist{suggestion(name, known)}."
     # Some DAG file has to answer for it, and it must be one that this run reports on.
     related = (Place(facts.proofs[0].path, 1),)
-    return Fault(_in_settings(facts, name), message, "correct the name, or remove the contract.", related)
+    return Fault(facts.project.place_in_settings(name), message, "correct the name, or remove the contract.", related)
 
 
 def _no_output(
@@ -195,11 +194,6 @@ def _no_output(
         closest = get_close_matches(contract.name, written, _OUTPUTS_SHOWN, cutoff=0)
         detail = [*(f"written: {path}" for path in closest), *detail]
         likeliest = next((dag for dag in producers if closest and dag.dag_id == written[closest[0]].dag_id), likeliest)
-    at = _in_settings(facts, as_written)
+    at = facts.project.place_in_settings(as_written)
     dag_id = likeliest.dag_id if len(producers) == 1 else None
     return Fault(at, message, fix, likeliest.trace[:1] or (Place(likeliest.path, 1),), tuple(detail), dag_id)
-
-
-def _in_settings(facts: Facts, text: str) -> Place:
-    name = facts.project.settings_file
-    return Place(name, line_of(facts.project.root / name, text)) if name else Place(facts.proofs[0].path, 1)

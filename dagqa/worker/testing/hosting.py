@@ -16,6 +16,7 @@ from airflow.exceptions import AirflowSkipException
 from dagqa.errors import UsageError
 from dagqa.phrases import did_you_mean
 from dagqa.project import Project
+from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.state.holders import Rows, State
 from dagqa.worker.frames import project_trace
 from dagqa.worker.host.database import detached_database
@@ -26,7 +27,7 @@ from dagqa.worker.parsing.importing import load
 from dagqa.worker.parsing.surroundings import surroundings
 from dagqa.worker.patching import Patch, patched
 from dagqa.worker.running import reasons
-from dagqa.worker.running.listening import Obstacle, is_local
+from dagqa.worker.running.obstacles import Obstacle
 from dagqa.worker.running.warming import warm_up
 from dagqa.worker.stand_ins.services import ServedStore, Service, Site, open_services, tables_in
 from dagqa.worker.stand_ins.stubs import Action, replacing
