@@ -8,6 +8,13 @@ from dagqa.findings import Place, Trace
 
 Verdict = Literal["idempotent", "not-idempotent", "not-verified"]
 Scenario = Literal["first", "rerun", "later", "retry", "backfill"]
+DifferenceKind = Literal["added", "removed", "grew", "shrank", "changed", "reordered", "wall-clock"]
+SourceKind = Literal["clock", "random"]
+
+VARIABLE = "Variable "
+"""How the name of a difference in a Variable starts."""
+TABLE = "table "
+"""How the part of a difference in a table starts."""
 
 
 class Output(Struct, frozen=True):
@@ -27,12 +34,20 @@ class Difference(Struct, frozen=True):
 
     name: str
     part: str
-    kind: Literal["added", "removed", "grew", "shrank", "changed", "reordered", "wall-clock"]
+    kind: DifferenceKind
     unit: str = ""
     counts: tuple[int, int] = (0, 0)
     fields: tuple[str, ...] = ()
     """When the difference is confined to some."""
     diff: tuple[str, ...] = ()
+
+    @property
+    def in_variable(self) -> bool:
+        return self.name.startswith(VARIABLE)
+
+    @property
+    def in_table(self) -> bool:
+        return self.part.startswith(TABLE)
 
 
 class Divergence(Struct, kw_only=True):
@@ -54,9 +69,13 @@ class Divergence(Struct, kw_only=True):
     """Where the task was killed, as the end of a sentence."""
     source: Place | None = None
     """The line that read the clock or drew a random value."""
-    source_kind: Literal["clock", "random"] | None = None
+    source_kind: SourceKind | None = None
     story: list[str] = []
     """The steps that exploration found. Empty for the standard scenarios."""
+
+    @property
+    def is_wall_clock(self) -> bool:
+        return bool(self.differences) and self.differences[0].kind == "wall-clock"
 
 
 class Post(Struct, frozen=True):
@@ -81,8 +100,20 @@ class Proof(Struct):
     """The largest XCom of each task."""
     divergences: list[Divergence] = []
     skipped: list[str] = []
-    """Tasks that the first run did not take, so that the verdict says nothing of them."""
+    """Tasks that no repeated run took, so that the verdict says nothing of them."""
+    wrote_nothing: bool = False
+    """The first run left no state, as when its input is empty, so there was nothing to compare."""
     explored: int = 0
     crash: str | None = None
     """The traceback of an error in dagqa's own code."""
     repeated_posts: list[Post] = []
+
+    def settles(self, task_id: str) -> bool:
+        """Whether the verdict says more about a task than reading its source can."""
+        if self.verdict == "idempotent":
+            return not self.wrote_nothing and task_id not in self.skipped and task_id not in self.stubbed
+        return self.verdict == "not-idempotent"
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

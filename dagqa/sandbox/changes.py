@@ -5,11 +5,9 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+CACHES = r"(^|/)(__pycache__|\.cache|\.config/matplotlib|\.?fontconfig)(/|$)"
 # Programs try these on their own and go on without them.
-_INCIDENTAL = re.compile(
-    r"/__pycache__(/|$)|/\.cache(/|$)|/\.config/matplotlib(/|$)|/\.?fontconfig(/|$)|/hsperfdata_|/\.\w+_history$"
-    r"|^/dev/tty$|^/proc/"
-)
+_INCIDENTAL = re.compile(rf"{CACHES}|/hsperfdata_|/\.\w+_history$|^/dev/tty$|^/proc/")
 # An open pipe, socket or memory file, named through /proc or /dev/stdout, and the devices that keep nothing.
 _NOT_A_FILE = re.compile(
     r"^/proc/\d+/fd/\w+:|^/memfd:|^/dev/(null|zero|full|u?random|(pts/)?ptmx|stdout|stderr|fd/\d+)$"

@@ -23,6 +23,9 @@ class Copied(Workspace):
     def shown(self, path: str) -> str:
         return self._mirror.original(super().shown(path))
 
+    def shown_in(self, text: str) -> str:
+        return super().shown_in(text).replace(self._mirror.base, "")
+
     def close(self) -> None:
         super().close()
         self._mirror.give_back(self.changed())

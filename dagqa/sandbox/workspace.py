@@ -1,6 +1,7 @@
 """What every sandbox offers to the process inside it."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -77,6 +78,11 @@ class Workspace:
     def shown(self, path: str) -> str:
         """A path as reports give it."""
         return path.removeprefix(f"{self.project.root}/")
+
+    def shown_in(self, text: str) -> str:
+        """A text with its paths as reports give them, so that it is the same on every machine and in every run."""
+        text = text.replace(str(self.private / "tmp"), "$TMPDIR")
+        return re.sub(rf"(?<![\w.-]){re.escape(str(self.project.root))}/(?=[\w.])", "", text)
 
     def supervise(self) -> None:
         """Called in the keeper, once the worker is forked."""

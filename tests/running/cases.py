@@ -80,6 +80,21 @@ FAULTY = {
             archive.writestr(f"{len(archive.namelist())}.txt", ds)
         """,
     ),
+    "repeats_a_member": python(
+        RERUN, 'with zipfile.ZipFile(f"{ds}.zip", "a") as archive:  # here\n    archive.writestr("a.txt", ds)'
+    ),
+    "shell_repeats_a_member": bash(RERUN, '"tar -rf {{ ds }}.tar input.csv"'),
+    "hashes_text": python(RERUN, 'Path(f"{ds}.txt").write_text(str(hash(ds)))  # here'),
+    "appends_on_the_first": Case(
+        RERUN,
+        """
+        @task
+        def work(ds=None):
+            print(ds, file=open("months.txt", "a"))  # here
+        daily = task(task_id="daily")(lambda: None)()
+        task.branch(task_id="route")(lambda ds: "work" if ds.endswith("01") else "daily")() >> [work(), daily]
+        """,
+    ),
     "random_upstream": Case(
         RERUN,
         """
@@ -160,6 +175,7 @@ FAULTY = {
     "stamps_rows": python(
         FIELD, 'Path(f"{ds}.json").write_text(json.dumps([{"id": 1, "loaded_at": str(datetime.now())}]))  # here'
     ),
+    "stamps_a_report": python(FIELD, 'Path(f"{ds}.md").write_text(f"Made at {datetime.now()}.\\n{ds}")  # here'),
     "stamps_by_default": sql(
         FIELD, "day, at DEFAULT CURRENT_TIMESTAMP", DELETE_DAY, '"INSERT INTO t (day) VALUES (?)", (ds,))  # here'
     ),
@@ -261,6 +277,23 @@ CLEAN = {
         Path(ds, f"part-{uuid.uuid4().hex}-0.csv").write_text("id\\n1")
         """,
     ),
+    "replaces_parts": python(
+        SAME,
+        """
+        for old in Path().glob(f"{ds}-*.csv"):
+            old.unlink()
+        for number in (1, 2):
+            Path(f"{ds}-{uuid.uuid4()}.csv").write_text(f"id\\n{number}")
+        """,
+    ),
+    "hashes_within_a_run": python(SAME, 'Path(f"{ds}.txt").write_text(str(hash(ds) == hash(ds[:])))'),
+    "indexes_text": sql(
+        SAME,
+        "unused",
+        '"CREATE VIRTUAL TABLE IF NOT EXISTS days USING fts5(day)")',
+        '"DELETE FROM days WHERE day = ?", (ds,))',
+        '"INSERT INTO days VALUES (?)", (ds,))',
+    ),
     "stages_under_a_random_name": python(
         SAME,
         """
@@ -318,6 +351,7 @@ UNVERIFIABLE = {
     ),
     "shell_calls_out": bash("work tried to", '"(echo > /dev/tcp/127.0.0.1/PORT) || true"'),
     "needs_variable": python("needs the Variable region", 'Variable.get("region")'),
+    "lacks_input": python("No such file or directory: 'drop.csv'", 'open(os.path.abspath("drop.csv"))'),
     "fails_at_once": python("ZeroDivisionError", "1 / 0"),
     "lacks_program": bash("no-such-program: command not found", '"no-such-program"'),
     "exits": python("ended its process with status 0", "os._exit(0)"),
@@ -338,6 +372,23 @@ UNVERIFIABLE = {
         "was skipped", "task.short_circuit(task_id='gate')(lambda: False)() >> task(task_id='w')(lambda: 1)()"
     ),
 }
+
+UNTOUCHED = {
+    "empty_inbox": python(
+        SAME, 'for file in Path("inbox").glob("*"):\n    open("all.csv", "a").write(file.read_text())'
+    ),
+    "branch_not_taken": Case(
+        SAME,
+        """
+        @task
+        def work():
+            open("all.csv", "a").write("a")
+        daily = task(task_id="daily")(lambda: Path("a.txt").touch())()
+        task.branch(task_id="route")(lambda: "daily")() >> [work(), daily]
+        """,
+    ),
+}
+"""Their source appends, but the run does not get there."""
 
 EXPLORED = {
     "leap_day": python(

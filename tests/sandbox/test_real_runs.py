@@ -39,6 +39,7 @@ def bodies(site, port):
         "removes": "subprocess.run(['rm', '-f', 'keep.txt'])",
         "hides_write": f"subprocess.run(['bash', '-c', 'echo x >> {site}/home/keep.txt || true'])",
         "hides_connection": f"subprocess.run(['bash', '-c', 'echo x > /dev/tcp/127.0.0.1/{port} || true'])",
+        "lacks_input": "open(os.path.abspath('drop.csv'))",
         "writes_at_parse": "Path('made/out.txt').write_text('x')",
     }
 
@@ -65,6 +66,7 @@ def test_each_dag_gets_its_verdict_and_does_no_harm(run):
         **dict.fromkeys(("replaces", "removes", "writes_at_parse"), "idempotent"),
         **dict.fromkeys(("appends", "appends_in_tmp", "inserts"), "not-idempotent"),
         "hides_write": "not-verified" if run.sandbox == "landlock" else "not-idempotent",
-        "hides_connection": "not-verified",
+        **dict.fromkeys(("hides_connection", "lacks_input"), "not-verified"),
     }
+    assert run.dags["lacks_input"]["reason"].endswith(": 'drop.csv'")
     assert "127.0.0.1" in run.dags["hides_connection"]["reason"]

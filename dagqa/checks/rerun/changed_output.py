@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.rerun.explaining import changed_state_in, faults, is_wall_clock
+from dagqa.checks.rerun.explaining import changed_state_in, faults
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
@@ -274,4 +274,6 @@ def wall_clock_field(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    return faults(facts, is_wall_clock, "Running {run} again {change}, which holds the wall-clock time.")
+    return faults(
+        facts, lambda found: found.is_wall_clock, "Running {run} again {change}, which holds the wall-clock time."
+    )

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from dagqa.checks.rerun.explaining import faults
+from dagqa.checks.rerun.explaining import defined_at, faults
 from dagqa.facts import Facts
 from dagqa.facts.runs import Divergence
-from dagqa.findings import Fault, Place
+from dagqa.findings import Fault
 from dagqa.rules import rule
 
 _WHEN = {
@@ -173,13 +173,12 @@ def run_crashed(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    crashes = {(proof.path, proof.dag_id): proof.crash for proof in facts.proofs if proof.crash}
-    for dag in facts.dags:
-        if crash := crashes.get((dag.path, dag.dag_id)):
-            *frames, error = crash.splitlines()
+    for proof in facts.proofs:
+        if proof.crash:
+            *frames, error = proof.crash.splitlines()
             fix = "stub the task that causes it, or report this to dagqa."
             message = f"dagqa failed while running this DAG: {error}"
-            yield Fault(dag.trace or Place(dag.path, 1), message, fix, detail=tuple(frames[1:]), dag_id=dag.dag_id)
+            yield Fault(defined_at(facts, proof, None), message, fix, detail=tuple(frames[1:]), dag_id=proof.dag_id)
 
 
 def _failed_in(scenario: str) -> Callable[[Divergence], bool]:

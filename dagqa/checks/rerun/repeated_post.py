@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from dagqa.checks.rerun.explaining import defined_at
 from dagqa.facts import Facts
-from dagqa.findings import Fault, Place
+from dagqa.findings import Fault
 from dagqa.rules import rule
 
 
@@ -81,10 +82,8 @@ def rerun_repeats_post(facts: Facts) -> Iterator[Fault]:
     """
     for proof in facts.proofs:
         for post in proof.repeated_posts:
-            dags = [dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id]
-            declared = next((task.trace for dag in dags for task in dag.tasks if task.task_id == post.task_id), ())
             yield Fault(
-                post.trace or declared or Place(proof.path, 1),
+                post.trace or defined_at(facts, proof, post.task_id),
                 # The path may be a secret, as a webhook's is.
                 f"Running it again sends its POST to {urlsplit(post.url).netloc} again.",
                 "send an Idempotency-Key made from the run and the record, or PUT to an address that names the record.",

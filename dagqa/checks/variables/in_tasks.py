@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from dagqa.checks.reading import nearest
-from dagqa.checks.rerun.suspected_order import Order, dags_with_sources
+from dagqa.checks.tasks import Order, dags_with_sources
 from dagqa.checks.variables.in_tasks_secrets import task_sources
 from dagqa.facts import Facts
 from dagqa.facts.parsing import TaskFacts

@@ -7,9 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dagqa.facts.runs import TABLE
 from dagqa.sandbox.state.holders import Content, Rows
 
 _BATCH = 4096
+# A full-text table keeps its index in further tables, whose layout depends on the order of earlier writes.
+_SQLITE_TABLES = """
+    SELECT name FROM sqlite_master AS own WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND NOT EXISTS (
+        SELECT * FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'
+        AND own.name IN (name || '_data', name || '_idx', name || '_docsize', name || '_content', name || '_stat',
+            name || '_segdir', name || '_segments')
+    )
+"""
+_SQLITE_KEY = "SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk"
+_DUCKDB_TABLES = """
+    SELECT table_schema, table_name, list(column_name) FILTER (WHERE column_default LIKE 'nextval%')
+    FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_schema, table_name)
+    WHERE table_type = 'BASE TABLE' GROUP BY ALL
+"""
+_AS_TEXT = "CAST(COLUMNS(*) AS VARCHAR)"  # Some of DuckDB's types need further packages to become Python values.
 
 
 def read_sqlite(file: Path) -> Content:
@@ -18,13 +34,10 @@ def read_sqlite(file: Path) -> Content:
     connect = partial(sqlite3.connect, f"{file.as_uri()}{'' if has_journal else '?immutable=1'}", uri=True)
     content = {}
     with closing(connect()) as connection:
-        listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite^_%' ESCAPE '^'"
-        for (table,) in connection.execute(listing).fetchall():
-            keys = connection.execute(
-                "SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk", (table,)
-            ).fetchall()
+        for (table,) in connection.execute(_SQLITE_TABLES).fetchall():
+            keys = connection.execute(_SQLITE_KEY, (table,)).fetchall()
             row_id = (keys[0][0],) if [kind for _, kind in keys] == ["INTEGER"] else ()
-            content[f"table {table}"] = Rows("row", partial(table_rows, connect, quoted(table)), generated=row_id)
+            content[TABLE + table] = Rows("row", partial(_table_rows, connect, quoted(table)), generated=row_id)
     return content
 
 
@@ -32,22 +45,13 @@ def read_duckdb(file: Path) -> Content:
     import duckdb
 
     connect = partial(duckdb.connect, str(file), read_only=True)
-    listing = """
-        SELECT table_schema, table_name, list(column_name) FILTER (WHERE column_default LIKE 'nextval%')
-        FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_schema, table_name)
-        WHERE table_type = 'BASE TABLE' GROUP BY ALL
-    """
+    content = {}
     with closing(connect()) as connection:
-        tables = connection.execute(listing).fetchall()
-    return {
-        f"table {table if schema == 'main' else f'{schema}.{table}'}": Rows(
-            # As text, since some types need further packages to become Python values.
-            "row",
-            partial(table_rows, connect, f"{quoted(schema)}.{quoted(table)}", "CAST(COLUMNS(*) AS VARCHAR)"),
-            generated=tuple(numbered or ()),
-        )
-        for schema, table, numbered in tables
-    }
+        for schema, table, numbered in connection.execute(_DUCKDB_TABLES).fetchall():
+            rows = partial(_table_rows, connect, f"{quoted(schema)}.{quoted(table)}", _AS_TEXT)
+            name = table if schema == "main" else f"{schema}.{table}"
+            content[TABLE + name] = Rows("row", rows, generated=tuple(numbered or ()))
+    return content
 
 
 def read_parquet(file: Path) -> Content:
@@ -57,11 +61,11 @@ def read_parquet(file: Path) -> Content:
         for batch in pyarrow.parquet.ParquetFile(file).iter_batches(_BATCH):
             yield from batch.to_pylist()
 
-    pyarrow.parquet.read_metadata(file)
+    pyarrow.parquet.read_metadata(file)  # Raises now if the file is damaged.
     return {"": Rows("row", rows)}
 
 
-def table_rows(connect: Callable[[], Any], table: str, columns: str = "*") -> Iterator[dict[str, Any]]:
+def _table_rows(connect: Callable[[], Any], table: str, columns: str = "*") -> Iterator[dict[str, Any]]:
     with closing(connect()) as connection:
         cursor = connection.cursor()
         cursor.execute(f"SELECT {columns} FROM {table}")

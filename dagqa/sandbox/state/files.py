@@ -14,11 +14,13 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from dagqa.sandbox.changes import CACHES
+from dagqa.sandbox.paths import below, remove
 from dagqa.sandbox.state.formats import read_file
 from dagqa.sandbox.state.holders import Content, Holder, Rows, Version, Versions
 from dagqa.sandbox.workspace import Workspace
 
-_NOT_STATE = re.compile(r"(^|/)(__pycache__|\.cache|\.config/matplotlib)/|\.log(\.\d+)?$")
+_NOT_STATE = re.compile(rf"{CACHES}|\.log(\.\d+)?$")
 # A database's journal is part of the database.
 _JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 # Within this long of a change, another one may leave the same timestamp.
@@ -34,6 +36,14 @@ class Entry(NamedTuple):
     modified_ns: int
 
 
+class _Seen(NamedTuple):
+    stamp: Stamp
+    entry: Entry
+    since: float
+    is_settled: bool
+    """The stamp had stood for longer than the grain of timestamps, so any later change gives another."""
+
+
 Capture = Mapping[str, Entry | None]
 
 
@@ -44,7 +54,7 @@ class Files(Holder):
         self._store = Path(tempfile.mkdtemp(dir=workspace.private))
         self._incidental = self._store / "incidental"
         self._incidental.touch()
-        self._seen: dict[str, tuple[Stamp, Entry, float]] = {}
+        self._seen: dict[str, _Seen] = {}
         self._originals: dict[str, Entry | None] = {}
         self._paths: dict[str, str] = {}
 
@@ -59,7 +69,7 @@ class Files(Holder):
         return {self._workspace.shown(path): stamp for path, stamp in stamps.items()}
 
     def capture(self) -> Capture:
-        return {path: self._entry(path) for path in self._touched()}
+        return {path: self._entry(path) for path in chain(self._workspace.changed(), below(self._temporary))}
 
     def restore(self, captured: Capture) -> None:
         now = self.capture()
@@ -67,11 +77,12 @@ class Files(Holder):
         stale = sorted(path for path, entry in wanted.items() if entry != now.get(path, self._original(path)))
         for path in reversed(stale):
             present, entry = now.get(path), wanted[path]
+            # A file or folder that is to stay one is put back in place.
             if present and not (entry and stat.S_IFMT(entry.mode) == stat.S_IFMT(present.mode) != stat.S_IFLNK):
-                shutil.rmtree(path) if stat.S_ISDIR(present.mode) else os.unlink(path)
+                remove(path)
         for path in stale:
             entry, present = wanted[path], now.get(path)
-            if entry and present and entry[:2] == present[:2]:
+            if entry and present and (entry.mode, entry.content) == (present.mode, present.content):
                 os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
             elif entry:
                 self._put_back(path, entry)
@@ -97,23 +108,18 @@ class Files(Holder):
             if version and entry and stat.S_ISREG(entry.mode) and entry != self._original(path):
                 yield name, self._copy_of(path, entry)
 
-    def _touched(self) -> Iterator[str]:
-        temporary = (f"{top}/{name}" for top, folders, files in os.walk(self._temporary) for name in folders + files)
-        return chain(self._workspace.changed(), temporary)
-
     def _entry(self, path: str) -> Entry | None:
-        stamp = _stamp(path)
-        if seen := self._seen.get(path):
-            known_stamp, known, since = seen
-            if stamp == known_stamp and since == 0:
-                return known
+        """What is at a path now. A file's content is copied to the store."""
+        stamp, seen = _stamp(path), self._seen.get(path)
+        if seen and seen.stamp == stamp and seen.is_settled:
+            return seen.entry
+        now = time.perf_counter()
         entry = _read_entry(path)
         if entry and stat.S_ISREG(entry.mode):
             if not (self._store / entry.content).exists():
                 shutil.copyfile(path, self._store / entry.content)
-            # Trust a stamp only once it has been seen to stand for longer than the grain of timestamps.
-            since = seen[2] if seen and seen[0] == stamp else time.perf_counter()
-            self._seen[path] = (stamp, entry, 0 if time.perf_counter() - since > _TIMESTAMP_GRAIN else since)
+            since = seen.since if seen and seen.stamp == stamp else now
+            self._seen[path] = _Seen(stamp, entry, since, is_settled=now - since > _TIMESTAMP_GRAIN)
         return entry
 
     def _original(self, path: str) -> Entry | None:

@@ -10,7 +10,8 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
@@ -82,15 +83,24 @@ def _read_container(name: str, file: Path, head: bytes, scratch: Path, depth: in
             return unpacked(PurePath(name).stem, decompress(file))
     if head.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(file) as archive:
-            names = [member for member in archive.namelist() if member != _SAVE_TIME_MEMBER]
-            members = {member: unpacked(member, archive.open(member)) for member in names}
-    elif head[257:262] == b"ustar":
+            entries = [entry for entry in archive.infolist() if entry.filename != _SAVE_TIME_MEMBER]
+            return _joined((entry.filename, unpacked(entry.filename, archive.open(entry))) for entry in entries)
+    if head[257:262] == b"ustar":
         with tarfile.open(file) as tar:
             streams = ((member.name, tar.extractfile(member)) for member in tar if member.isfile())
-            members = {member: unpacked(member, stream) for member, stream in streams if stream}
-    else:
-        return None
-    return {f"{member} {part}".strip(): rows for member, content in members.items() for part, rows in content.items()}
+            return _joined((member, unpacked(member, stream)) for member, stream in streams if stream)
+    return None
+
+
+def _joined(members: Iterable[tuple[str, Content]]) -> Content:
+    """An archive that was appended to may hold one name several times."""
+    seen: Counter[str] = Counter()
+    joined: dict[str, Rows] = {}
+    for member, content in members:
+        seen[member] += 1
+        name = member if seen[member] == 1 else f"{member} (copy {seen[member]})"
+        joined |= {f"{name} {part}".strip(): rows for part, rows in content.items()}
+    return joined
 
 
 def _read_value(value: Any) -> Content:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,14 @@ class Version:
 
 Versions = Mapping[str, Version | None]
 """By the name that a report shows. None is something that was removed."""
-Change = tuple[str, Version | None, Version | None]
+
+
+class Changed(NamedTuple):
+    """Something whose digest differs between two states. Its content may still be the same."""
+
+    name: str
+    old: Version | None
+    new: Version | None
 
 
 class Holder(ABC):
@@ -81,10 +88,14 @@ class State:
         for holder, captured in self.captures:
             holder.restore(captured)
 
-    def changes_to(self, later: "State") -> Iterator[Change]:
+    def written(self) -> dict[str, Path]:
+        """Each file or object that tasks wrote, and where its copy is."""
+        return dict(sorted(pair for holder, captured in self.captures for pair in holder.written(captured)))
+
+    def changes_to(self, later: "State") -> Iterator[Changed]:
         for (holder, first), (_, second) in zip(self.captures, later.captures, strict=True):
             before, after = holder.versions(first), holder.versions(second)
             for name in sorted(before.keys() | after.keys()):
                 old, new = (side[name] if name in side else holder.initial(name) for side in (before, after))
                 if old != new:
-                    yield name, old, new
+                    yield Changed(name, old, new)

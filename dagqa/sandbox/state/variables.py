@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from functools import partial
 from pathlib import Path
 
+from dagqa.facts.runs import VARIABLE
 from dagqa.sandbox.state.formats import read_text_value
 from dagqa.sandbox.state.holders import Holder, Version, Versions
-
-PREFIX = "Variable "
 
 
 class Variables(MutableMapping[str, str], Holder):
@@ -17,7 +16,7 @@ class Variables(MutableMapping[str, str], Holder):
 
     __hash__ = object.__hash__
 
-    def __init__(self, file: Path, supplied: Mapping[str, str], prefix: str = PREFIX, *, counts: bool = True) -> None:
+    def __init__(self, file: Path, supplied: Mapping[str, str], prefix: str = VARIABLE, *, counts: bool = True) -> None:
         """Without `counts`, it is rolled back and watched, but not compared."""
         self._prefix = prefix
         self._counts = counts
@@ -51,7 +50,10 @@ class Variables(MutableMapping[str, str], Holder):
         return changed
 
     def restore(self, captured: dict[str, str | None]) -> None:
-        self._file.write_text(json.dumps(captured)) if captured else self._file.unlink(missing_ok=True)
+        if captured:
+            self._file.write_text(json.dumps(captured))
+        else:
+            self._file.unlink(missing_ok=True)
 
     def versions(self, captured: dict[str, str | None]) -> Versions:
         return {self._prefix + key: _version(value) for key, value in captured.items() if self._counts}

@@ -2,13 +2,13 @@
 
 import contextlib
 import glob
-import ipaddress
 import re
 from collections.abc import Iterator
 
 import psutil
 
 from dagqa.sandbox import linux
+from dagqa.sandbox.addresses import is_local, is_loopback
 from dagqa.sandbox.paths import link_target
 
 Address = str | tuple[str, int]
@@ -25,12 +25,12 @@ _servers: dict[int, dict[str, str]] = {}
 
 def is_harmless_to_bind(host: str, port: int) -> bool:
     """Nobody else can reach loopback, or knows a port that the kernel chooses."""
-    return port == 0 or _parsed(host).is_loopback
+    return port == 0 or is_loopback(host)
 
 
 def is_own_server(host: str, port: int) -> bool:
     """True when something on this machine has that port, and all that do are this process's descendants."""
-    if not (_parsed(host).is_loopback or _parsed(host).is_unspecified):
+    if not is_local(host):
         return False
     known = _servers.get(port)
     if known and all(link_target(descriptor) == server for server, descriptor in known.items()):
@@ -52,11 +52,6 @@ def attempt_at(address: Address) -> str | None:
         return "look up a host name"
     # getaddrinfo sorts its answers by connecting to port 0 of each, and sends nothing.
     return f"connect to {f'[{host}]' if ':' in host else host}:{port}" if port else None
-
-
-def _parsed(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    address = ipaddress.ip_address(host)
-    return getattr(address, "ipv4_mapped", None) or address
 
 
 def _sockets_on(port: int) -> Iterator[str]:

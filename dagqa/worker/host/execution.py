@@ -40,7 +40,7 @@ class Unknown(BaseException):
 
 
 @dataclass
-class Past:
+class StoredRun:
     """What Airflow's database would hold about one run."""
 
     spec: RunSpec
@@ -58,22 +58,22 @@ class Past:
     """Airflow's state stores, as JSON texts. They must outlive a killed try, and the second outlives the run."""
 
 
-History = dict[str, Past]
+History = dict[str, StoredRun]
 
 
-def begin(history: History, spec: RunSpec, now: datetime) -> Past:
+def begin(history: History, spec: RunSpec, now: datetime) -> StoredRun:
     """Start a run, or clear it when it has run before. Earlier copies of the history stay as they were."""
-    past = Past(spec, now)
+    stored = StoredRun(spec, now)
     if before := history.get(spec.run_id):
-        past = replace(past, clears=before.clears + 1, tries=dict(before.tries), triggered=dict(before.triggered))
-    history[spec.run_id] = past
-    return past
+        stored = replace(stored, clears=before.clears + 1, tries=dict(before.tries), triggered=dict(before.triggered))
+    history[spec.run_id] = stored
+    return stored
 
 
 class DagRun(ABC):
-    def __init__(self, dag: Any, past: Past, history: History) -> None:
+    def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         self.dag = dag
-        self.past = past
+        self.stored = stored
         self.history = history
 
     @abstractmethod
@@ -113,6 +113,11 @@ def operator_class(task: Any) -> Any:
     return mapped_class if isinstance(mapped_class, type) else type(task)
 
 
+def derives_from(task: Any, *class_names: str) -> bool:
+    """By name, since each release of Airflow keeps its classes in other modules."""
+    return any(kind.__name__ in class_names for kind in operator_class(task).__mro__)
+
+
 def is_stubbed(task: Any) -> bool:
     return task.task_id in getattr(operator_class(task).execute, "stubbed", ())
 
@@ -126,4 +131,4 @@ def await_event(trigger: Any) -> Any:
     return asyncio.run(first())
 
 
-DagRunFactory = Callable[[Any, Past, History], DagRun]
+DagRunFactory = Callable[[Any, StoredRun, History], DagRun]

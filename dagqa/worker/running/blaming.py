@@ -3,22 +3,20 @@
 import linecache
 import re
 from collections.abc import Iterator
-from typing import Literal
 
-from dagqa.facts.runs import Difference, Divergence
+from dagqa.facts.runs import TABLE, Difference, Divergence, SourceKind
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
 from dagqa.sandbox.state.comparing import Comparison
 from dagqa.sandbox.state.holders import State
-from dagqa.sandbox.state.variables import PREFIX as VARIABLE
 from dagqa.worker.running.records import Run, TryRecord
 from dagqa.worker.running.watching import Watch
 
 _MOST_DIFFERENCES_TRACED = 20
 _VERBS = {"grew": "insert|replace", "shrank": "delete|drop|truncate", "changed": "update|insert|replace"}
-_SOURCES: dict[Literal["clock", "random"], re.Pattern[str]] = {
+_SOURCES: dict[SourceKind, re.Pattern[str]] = {
     "clock": re.compile(r"\b(now|utcnow|today|yesterday|time_ns|time\.time|time\.strftime|days_ago)\("),
-    "random": re.compile(r"\b(uuid[14]|sample|shuffle|choices?|token_\w+|default_rng|random\.(?!seed)\w+)\("),
+    "random": re.compile(r"\b(uuid[14]|hash|sample|shuffle|choices?|token_\w+|default_rng|random\.(?!seed)\w+)\("),
 }
 _LOGGING = re.compile(r"\s*(print\(|(self\.)?log(ger|ging)?\.)")
 
@@ -31,17 +29,15 @@ def blame(project: Project, divergence: Divergence, comparison: Comparison, firs
     if not candidates:
         return
     # A task that only clears the way, as it did the first time, is not at fault.
-    record, own = next(
-        (
-            (record, own)
-            for record, own in candidates
-            if _differ(unbroken.get(record.instance), record.after, own, comparison)
-        ),
-        candidates[0],
+    at_fault = (
+        (record, own)
+        for record, own in candidates
+        if _differ(unbroken.get(record.instance), record.after, own, comparison)
     )
+    record, own = next(at_fault, candidates[0])
     assert record.watch
     # A Variable that moves, such as a watermark, explains the files that differ along with it.
-    own.sort(key=lambda difference: not difference.name.startswith(VARIABLE))
+    own.sort(key=lambda difference: not difference.in_variable)
     divergence.differences = [*own, *(other for other in divergence.differences if other not in own)]
     divergence.task_id, divergence.map_index = record.instance
     divergence.trace = _line_behind(project, divergence, record.watch)
@@ -52,8 +48,8 @@ def blame(project: Project, divergence: Divergence, comparison: Comparison, firs
 def _line_behind(project: Project, divergence: Divergence, watch: Watch) -> Trace:
     """For a table, the statement that fits the difference, rather than the commit that made it show."""
     difference = divergence.differences[0]
-    if difference.part.startswith("table "):
-        table = re.escape(difference.part.removeprefix("table ").rpartition(".")[2])
+    if difference.in_table:
+        table = re.escape(difference.part.removeprefix(TABLE).rpartition(".")[2])
         written = [(_text(project, trace[-1]), trace) for trace in watch.lines.values() if trace]
         verbs = [_VERBS.get(difference.kind, _VERBS["changed"]), "|".join(_VERBS.values())]
         if divergence.scenario == "backfill" and difference.counts[0] != difference.counts[1]:
@@ -85,9 +81,7 @@ def _differ(before: State | None, after: State | None, parts: list[Difference], 
     return False
 
 
-def _sources(
-    project: Project, culprit: TryRecord, first: Run, again: Run
-) -> Iterator[tuple[Literal["clock", "random"], Place]]:
+def _sources(project: Project, culprit: TryRecord, first: Run, again: Run) -> Iterator[tuple[SourceKind, Place]]:
     """Lines that read the clock or chance, in the task or in an earlier one that handed on another value."""
     earlier = again.tries[: again.tries.index(culprit)]
     handing_on = [record for record in earlier if first.xcoms.get(record.instance) != again.xcoms[record.instance]]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky
 
-from dagqa.facts.runs import Divergence
+from dagqa.facts.runs import Divergence, Scenario
 from dagqa.worker import strategies
 from dagqa.worker.host.runs import RunSpec, neighbours
 from dagqa.worker.running.lab import Lab
@@ -72,8 +72,8 @@ def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, boo
         now = max(now + (A_DAY_ON if day_passes else SOON), spec.run_after + START_DELAY + timedelta(seconds=1))
         if index in done:
             story.append(f"clear {spec.label} and run it again" + (" a day later" if day_passes else ""))
-            scenario = "backfill" if latest != index else "later" if day_passes else "rerun"
-            divergence = scenarios.repeat(scenario, done[index], lab.checkpoint(), now)  # type: ignore[arg-type]
+            scenario: Scenario = "backfill" if latest != index else "later" if day_passes else "rerun"
+            divergence = scenarios.repeat(scenario, done[index], lab.checkpoint(), now)
             if divergence and latest != index:
                 divergence.neighbour = specs[latest].label
         else:

@@ -16,24 +16,27 @@ from dagqa.sandbox.state.holders import Holder, State
 from dagqa.sandbox.state.variables import Variables
 from dagqa.worker.clock import Clock
 from dagqa.worker.frames import project_trace
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, operator_class
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, derives_from
 from dagqa.worker.host.logs import Log
-from dagqa.worker.host.runner import BaseSensorOperator, start_run
-from dagqa.worker.host.runs import RunSpec
+from dagqa.worker.host.runner import start_run
+from dagqa.worker.host.runs import RunSpec, neighbours, scheduled_run
 from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.importing import parsed
+from dagqa.worker.parsing.hashing import Hashing
+from dagqa.worker.parsing.importing import Parsed, parsed
 from dagqa.worker.patching import patched
 from dagqa.worker.running import reasons
-from dagqa.worker.running.listening import Listener, Obstacle
+from dagqa.worker.running.listening import Listener
+from dagqa.worker.running.obstacles import SandboxObstacles
 from dagqa.worker.running.parses import shared_parse
 from dagqa.worker.running.records import CannotRun, Checkpoint, Run, TryRecord
 from dagqa.worker.running.shells import Shells
+from dagqa.worker.running.stand_ins import stand_ins
 from dagqa.worker.running.waiting import NEVER_COMES, Waiting
 from dagqa.worker.running.watching import Watch, Watcher
-from dagqa.worker.stand_ins import stand_ins
-from dagqa.worker.store import Store, serving
+from dagqa.worker.stand_ins.services import ServedStore
+from dagqa.worker.store import serving
 
 Intervention = Callable[[DagRun, Try], Try]
 """Called before an instance's first try. It returns the try to go on with."""
@@ -53,13 +56,14 @@ class Lab:
         self.variables = Variables(private / "variables.json", deployment.variables)
         self._task_state = Variables(private / "task-state.json", {}, "task state ", counts=False)
         self._asset_state = Variables(private / "asset-state.json", {}, "the state of Asset ")
-        self.store = Store(self.variables, dict(deployment.connections), on_missing=self._note_missing)
-        self.listener = Listener(job, self.files)
+        self.obstacles = SandboxObstacles(job.workspace)
+        self.store = ServedStore(self.variables, dict(deployment.connections), on_missing=self.obstacles.note_missing)
+        self.listener = Listener(job.project, self.files, self.obstacles)
         self.shells = Shells(private / "shells", self.clock)
         self.waiting = Waiting(self.clock)
         self.shares_parses = False
         """For a file with many DAGs that are all proved here."""
-        self._missing_variable: Obstacle | None = None
+        self.used_server = False
         self._looked_for_macros = False
         self._process = os.getpid()
         self.turn_to(dag_id)
@@ -86,6 +90,12 @@ class Lab:
             with patched([*self.waiting.patches(), *self.shells.patches(), *self.listener.patches()]):
                 yield self
 
+    @property
+    def missed_the_clock(self) -> bool:
+        """Whether a shell or a database was used that does not see the moved clock on this machine."""
+        used = self.shells.started or self.listener.used_sqlite or self.used_server
+        return used and not self.clock.reaches_everything
+
     def checkpoint(self) -> Checkpoint:
         self.job.step("comparing state", self.project.settings.limits.task_seconds * 10)
         return Checkpoint(State.of(self.holders), dict(self.history))
@@ -100,21 +110,26 @@ class Lab:
         """Parsed afresh, as every task of a real deployment would find it, this long after the run was due."""
         self.job.step("parsing", self.project.settings.limits.parse_seconds)
         with contextlib.ExitStack() as stack:
-            with self._listening(None):
-                if self.shares_parses:
-                    days = lateness and lateness.days
-                    occasion = (self._runs, days, *self.variables.stamps().items())
-                    result = stack.enter_context(shared_parse(self.project, self.path, occasion))
-                else:
-                    result = stack.enter_context(parsed(self.project, self.path))
+            with self.listener.listening():
+                result = stack.enter_context(self._parse(lateness))
                 self._load_macros()
             dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
-            if obstacle := self._obstacle(None, failed=dag is None):
+            if obstacle := self.obstacles.take(failed=dag is None):
                 raise CannotRun(reasons.blocked(self.dag_id, None, replace(obstacle, what=f"{obstacle.what} to load")))
             if dag is None:
                 why = f": {result.failures[0].error}: {result.failures[0].message}" if result.failures else "."
                 raise CannotRun(f"Parsed again, the file does not give the DAG {self.dag_id}{why}")
             yield dag
+
+    def runs_to_check(self, dag: Any) -> tuple[RunSpec, list[RunSpec]]:
+        """The run that is verified, and its neighbours."""
+        try:
+            spec = scheduled_run(dag, self.settings.when())
+            others = neighbours(dag, spec)
+        except Exception as error:
+            raise CannotRun(f"Its timetable gives no run: {type(error).__name__}: {error}") from None
+        conf = self.settings.params
+        return replace(spec, conf=conf), [replace(other, conf=conf) for other in others]
 
     def run(
         self,
@@ -128,62 +143,69 @@ class Lab:
         """Run `spec`, or clear it and run it again, with the clock set to `at`."""
         self.clock.set(at)
         self._reseed()
-        watcher = Watcher(self.project, self.holders) if watch else None
-        tries: list[TryRecord] = []
-        with self.dag(at - spec.run_after) as dag, contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(patched([Hashing(self.project).patch()]))
+            dag = stack.enter_context(self.dag(at - spec.run_after))
             stack.enter_context(patched(shortcuts(dag)))
             for prepare in self.preparations:
                 stack.enter_context(prepare(dag))
+            stored = begin(self.history, spec, at)
+            stored.task_state, stored.asset_state = self._task_state, self._asset_state
             try:
-                past = begin(self.history, spec, at)
-                past.task_state, past.asset_state = self._task_state, self._asset_state
-                dag_run = start_run(dag, past, self.history)
-                for instance in dag_run.ready():
-                    tries += self._run_instance(dag_run, instance, watcher, intervene)
-                    if tries[-1].obstacle:
-                        break
-                else:
-                    with self._listening(None):
-                        dag_run.finish()
+                dag_run = start_run(dag, stored, self.history)
+                tries, stopped = self._run_tasks(
+                    dag_run, Watcher(self.project, self.holders) if watch else None, intervene
+                )
             except Unknown as unknown:
                 raise CannotRun(f"The DAG {unknown}.") from None
-            culprit = next((record for record in tries if record.obstacle), None)
-            obstacle = culprit.obstacle if culprit else self._obstacle(None, failed=False)
-            stopped = (
-                reasons.blocked(self.dag_id, culprit.instance if culprit else None, obstacle) if obstacle else None
-            )
             states = dag_run.states()
             xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch or keep_xcoms else {}
         self.periods.append((at.timestamp(), time.time()))
-        self.stubbed |= {instance.task_id for instance in dag_run.past.triggered.values()}
+        self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
         return Run(spec, self.checkpoint(), tries, states, xcoms, stopped)
 
     def execute(self, dag_run: DagRun, attempt: Try, watch: Watch | None = None) -> TryRecord:
         """One try, through all the pokes of a sensor that reschedules itself."""
-        is_sensor = issubclass(operator_class(dag_run.dag.task_dict[attempt.instance.task_id]), BaseSensorOperator)
+        is_sensor = derives_from(dag_run.dag.task_dict[attempt.instance.task_id], "BaseSensorOperator")
         if os.getpid() == self._process:  # A fork that is to be killed has its own time limit.
             self.job.step(f"task {attempt.instance}", self.project.settings.limits.task_seconds)
         self.waiting.begin(polls=is_sensor)
         self.log.clear()
         started = time.perf_counter()
-        with self._listening(watch), contextlib.chdir("."):  # A task that changes folder does so for itself alone.
+        # A task that changes folder does so for itself alone.
+        with self.listener.listening(watch), contextlib.chdir("."):
             ending = self._poke_until_ended(dag_run, attempt)
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
-        record.posts, self.listener.posts = self.listener.posts, {}
+        record.posts = self.listener.take_posts()
         if ending.error:
-            record.error = reasons.describe_error(ending.error, record.log)
+            record.error = reasons.describe_error(ending.error, record.log, self.job.workspace)
             record.trace = project_trace(self.project, ending.error.__traceback__)
         if is_sensor and self.waiting.waited and ending.state != "success":
-            self.listener.block(NEVER_COMES)
-        record.obstacle = self._obstacle(ending.error, failed=ending.error is not None)
+            self.obstacles.block(NEVER_COMES)
+        record.obstacle = self.obstacles.take(ending.error)
         return record
+
+    def _run_tasks(
+        self, dag_run: DagRun, watcher: Watcher | None, intervene: Intervention | None
+    ) -> tuple[list[TryRecord], str | None]:
+        """The tries, and why the run proves nothing if something was blocked."""
+        tries: list[TryRecord] = []
+        for instance in dag_run.ready():
+            own = self._run_instance(dag_run, instance, watcher, intervene)
+            tries += own
+            if obstacle := next((record.obstacle for record in own if record.obstacle), None):
+                return tries, reasons.blocked(self.dag_id, instance, obstacle)
+        with self.listener.listening():
+            dag_run.finish()
+        obstacle = self.obstacles.take()
+        return tries, reasons.blocked(self.dag_id, None, obstacle) if obstacle else None
 
     def _run_instance(
         self, dag_run: DagRun, instance: Instance, watcher: Watcher | None, intervene: Intervention | None
     ) -> list[TryRecord]:
         task = dag_run.dag.task_dict[instance.task_id]
-        earlier = dag_run.past.tries.get(instance, 0)
+        earlier = dag_run.stored.tries.get(instance, 0)
         attempt = Try(instance, earlier + 1, earlier + (task.retries or 0))
         attempt = intervene(dag_run, attempt) if intervene else attempt
         records: list[TryRecord] = []
@@ -193,17 +215,17 @@ class Lab:
                 # A blocked task would only be blocked again, so its next try is its last.
                 last = 0 if records[-1].obstacle else attempt.max_tries
                 attempt = Try(instance, attempt.number + 1, last)
-            watched = watcher and watcher.allowance > 0
-            records.append(
-                self._watch(dag_run, attempt, watcher) if watcher and watched else self.execute(dag_run, attempt)
-            )
-        dag_run.past.tries[instance] = attempt.number
+            if watcher and watcher.allowance > 0:
+                records.append(self._watch(dag_run, attempt, watcher))
+            else:
+                records.append(self.execute(dag_run, attempt))
+        dag_run.stored.tries[instance] = attempt.number
         return records
 
     def _watch(self, dag_run: DagRun, attempt: Try, watcher: Watcher) -> TryRecord:
         watch, before = Watch(), State.of(self.holders)
         self.shells.note_commands()
-        with watcher.watching(watch, self.listener.note_statement):
+        with watcher.watching(watch):
             record = self.execute(dag_run, attempt, watch)
         watch.commands = self.shells.take_commands()
         return replace(record, watch=watch, before=before, after=State.of(self.holders) if watch.marks else before)
@@ -220,33 +242,11 @@ class Lab:
             except Unknown as unknown:
                 return dag_run.give_up(attempt, unknown)
 
-    @contextlib.contextmanager
-    def _listening(self, watch: Watch | None) -> Iterator[None]:
-        self.listener.active, self.listener.watch = True, watch
-        try:
-            yield
-        finally:
-            self.listener.active, self.listener.watch = False, None
-
-    def _obstacle(self, error: BaseException | None, *, failed: bool) -> Obstacle | None:
-        """What was blocked since the last call."""
-        listener = self.listener
-        found, address, missing_variable = listener.obstacle, listener.last_address, self._missing_variable
-        listener.obstacle = listener.last_address = self._missing_variable = None
-        if refusals := self.job.workspace.refusals():
-            is_network = refusals[0].startswith(("connect to", "look up", "reach the network"))
-            found = found or (address if is_network else None) or Obstacle(f"tried to {refusals[0]}")
-        if isinstance(error, Unknown):
-            found = found or Obstacle(str(error), trace=project_trace(self.project, error.__traceback__))
-        # A task may well expect a Variable to be missing, as a watermark is before the first run.
-        return found or (missing_variable if failed else None)
-
-    def _note_missing(self, kind: str, key: str) -> None:
-        obstacle = replace(reasons.missing(kind, key), trace=project_trace(self.project, sys._getframe()))
-        if kind == "connection":
-            self.listener.obstacle = self.listener.obstacle or obstacle
-        else:
-            self._missing_variable = obstacle
+    def _parse(self, lateness: timedelta | None) -> contextlib.AbstractContextManager[Parsed]:
+        if not self.shares_parses:
+            return parsed(self.project, self.path)
+        occasion = (self._runs, lateness and lateness.days, *self.variables.stamps().items())
+        return shared_parse(self.project, self.path, occasion)
 
     def _load_macros(self) -> None:
         """Plugins are slow to load, and only their macros matter to a task."""

@@ -10,6 +10,7 @@ from io import BytesIO
 from typing import IO
 
 from dagqa.facts.runs import Output
+from dagqa.sandbox.scratch import outbox_of
 from dagqa.worker.running.lab import Lab
 from dagqa.worker.running.records import Run
 
@@ -27,19 +28,18 @@ def export_outputs(lab: Lab, run: Run) -> Iterator[Output]:
         for mark in reversed(record.watch.marks)
         for name in mark.names
     }
-    for holder, captured in run.end.state.captures:
-        for name, copy in sorted(holder.written(captured)):
-            if _LOOKS_LIKE_JSON.search(name) or covered(name):
-                with copy.open("rb") as content:
-                    yield Output(name, export(lab, content), *writers.get(name, ("", ())))
-    for task_id, value in returned_values(run).items():
+    for name, copy in run.end.state.written().items():
+        if _LOOKS_LIKE_JSON.search(name) or covered(name):
+            with copy.open("rb") as content:
+                yield Output(name, export(lab, content), *writers.get(name, ("", ())))
+    for task_id, value in _returned_values(run).items():
         if covered(name := f"xcom://{lab.dag_id}/{task_id}"):
             if isinstance(value, list) and all(isinstance(page, list) for page in value):
                 value = [record for page in value for record in page]  # Mapped instances that each give a page.
             yield Output(name, export(lab, BytesIO(json.dumps(value).encode())), task_id, ())
 
 
-def returned_values(run: Run) -> dict[str, object]:
+def _returned_values(run: Run) -> dict[str, object]:
     """A mapped task's values are listed in order, as a task downstream receives them."""
     values: dict[str, object] = {}
     lists: dict[str, list[object]] = {}
@@ -56,4 +56,4 @@ def export(lab: Lab, content: IO[bytes]) -> str:
     name = uuid.uuid4().hex
     with open(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=lab.job.outbox), "wb") as copy:
         shutil.copyfileobj(content, copy)
-    return str(lab.job.workspace.scratch / "outbox" / name)
+    return str(outbox_of(lab.job.workspace.scratch) / name)

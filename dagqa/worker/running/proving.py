@@ -4,19 +4,18 @@ import json
 import os
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from dagqa.facts.runs import Divergence, Proof
-from dagqa.worker.host.execution import operator_class
-from dagqa.worker.host.runs import neighbours, scheduled_run
+from dagqa.worker.host.execution import derives_from
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.lab import Lab
 from dagqa.worker.running.outputs import export_outputs
+from dagqa.worker.running.reasons import why_void
 from dagqa.worker.running.records import CannotRun, Run
-from dagqa.worker.running.scenarios import Scenarios, why_void
+from dagqa.worker.running.scenarios import Scenarios
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:
@@ -42,7 +41,7 @@ def prove_in(lab: Lab, request: ProofRequest) -> Proof:
         with lab.opened():
             _prove(lab, request, proof)
     except CannotRun as cannot:
-        proof.reason = str(cannot)
+        proof.reason = lab.job.workspace.shown_in(str(cannot))
     except Exception:  # Tasks share this process and can break anything in it. That must cost only their DAG.
         proof.reason, proof.crash = "dagqa could not finish running it.", traceback.format_exc(limit=-4)
     proof.stubbed = sorted(lab.stubbed)
@@ -52,14 +51,11 @@ def prove_in(lab: Lab, request: ProofRequest) -> Proof:
 def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
     untouched = lab.checkpoint()
     with lab.dag() as dag:
-        try:
-            spec = replace(scheduled_run(dag, lab.settings.when()), conf=lab.settings.params)
-            others = [replace(other, conf=spec.conf) for other in neighbours(dag, spec)]
-        except Exception as error:
-            raise CannotRun(f"Its timetable gives no run: {type(error).__name__}: {error}") from None
+        spec, others = lab.runs_to_check(dag)
         workers = {task.task_id for task in dag.tasks if _does_work(task)}
     scenarios = Scenarios(lab, spec, untouched)
     _note_first_run(lab, scenarios.first, proof, workers)
+    proof.wrote_nothing = not any(untouched.state.changes_to(scenarios.first.end.state))
     if not request.repeat:
         raise CannotRun("It ran once: the rerun check is not selected.")
     steps: list[Callable[[], Divergence | None]] = [
@@ -73,10 +69,11 @@ def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
 
         steps.append(lambda: explore(lab, untouched, request.explore))
     fault = next(filter(None, (step() for step in steps)), None)
+    proof.skipped = sorted(workers - scenarios.repeated_tasks)
     proof.explored = request.explore
     proof.repeated_posts = scenarios.repeated_posts
     proof.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
-    if not proof.divergences and not lab.clock.reaches_everything and (lab.shells.started or lab.listener.used_sql):
+    if not proof.divergences and lab.missed_the_clock:
         raise CannotRun("Its shell or SQL would not see a moved clock on this machine. Install libfaketime.")
     proof.verdict = "not-idempotent" if proof.divergences else "idempotent"
 
@@ -89,7 +86,7 @@ def _note_first_run(lab: Lab, run: Run, proof: Proof, workers: set[str]) -> None
         raise CannotRun(problem)
     if stuck := [str(instance) for instance, state in run.states.items() if state in (None, "upstream_failed")]:
         raise CannotRun(f"In the run for {run.spec.label}, {stuck[0]} could not start: what it needs never came.")
-    ran = {instance.task_id for instance, state in run.states.items() if state == "success"}
+    ran = run.succeeded
     if not ran or (workers and not (workers & ran) - lab.stubbed):
         raise CannotRun(
             f"In the run for {run.spec.label} every task that does work was skipped or stubbed. "
@@ -102,5 +99,4 @@ def _note_first_run(lab: Lab, run: Run, proof: Proof, workers: set[str]) -> None
 
 def _does_work(task: Any) -> bool:
     """False for a task that only marks, waits or chooses."""
-    kinds = {kind.__name__ for kind in operator_class(task).__mro__}
-    return kinds.isdisjoint({"BaseSensorOperator", "EmptyOperator", "SkipMixin"})
+    return not derives_from(task, "BaseSensorOperator", "EmptyOperator", "SkipMixin")

@@ -2,24 +2,26 @@
 
 from subprocess import CalledProcessError
 
+from dagqa.facts.runs import shortened
 from dagqa.findings import Trace
+from dagqa.sandbox.workspace import Workspace
 from dagqa.worker.host.execution import Instance
-from dagqa.worker.running.listening import Obstacle
-from dagqa.worker.running.records import Run, TryRecord
+from dagqa.worker.running.obstacles import Obstacle
+from dagqa.worker.running.records import Run
 
 _LONGEST_ERROR = 300
 
 
 def blocked(dag_id: str, instance: Instance | None, obstacle: Obstacle) -> str:
-    stub = f"Stub the task under [tool.dagqa.dag.{_key(dag_id)}.stubs]" if instance else ""
-    if "reach" in obstacle.what or "connect" in obstacle.what:
-        stub += ", or give" if stub else "Give"
-        stub += f" the service a stand-in (for HTTP: `dagqa record {dag_id}`)"
-    remedy = obstacle.remedy or (stub and f"{stub}.")
+    """Without an instance, it was the DAG's file or one of its callbacks."""
+    remedy = obstacle.remedy or _usual_remedy(dag_id, instance, obstacle)
     return f"{instance or 'The DAG'}{_at(obstacle.trace)} {obstacle.what}. {remedy}".strip()
 
 
-def failed(run: Run, record: TryRecord) -> str:
+def why_void(run: Run) -> str | None:
+    """Why a first run is nothing to compare with."""
+    if run.stopped or not (record := run.failure):
+        return run.stopped
     return f"In the run for {run.spec.label}, {record.instance}{_at(record.trace)} failed: {record.error}"
 
 
@@ -31,7 +33,7 @@ def missing(kind: str, key: str) -> Obstacle:
     return Obstacle(f"needs the Variable {key}", "Supply it under `variables` in [tool.dagqa].")
 
 
-def describe_error(error: BaseException, log: list[str]) -> str:
+def describe_error(error: BaseException, log: list[str], workspace: Workspace) -> str:
     message = " ".join(str(error).split())
     if isinstance(error, CalledProcessError):  # Its own message is the whole command line.
         said = [line for line in log if not line.startswith("Task failed")]
@@ -39,9 +41,16 @@ def describe_error(error: BaseException, log: list[str]) -> str:
     # A shell's own complaint is in the log, just before its exit status.
     ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
     if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
-        message += f" Last output: {log[ends[-1] - 1]}"
-    text = f"{type(error).__name__}: {message}".removesuffix(": ")
-    return text if len(text) <= _LONGEST_ERROR else text[: _LONGEST_ERROR - 1] + "…"
+        message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
+    return shortened(workspace.shown_in(f"{type(error).__name__}: {message}".removesuffix(": ")), _LONGEST_ERROR)
+
+
+def _usual_remedy(dag_id: str, instance: Instance | None, obstacle: Obstacle) -> str:
+    stub = f"Stub the task under [tool.dagqa.dag.{_key(dag_id)}.stubs]"
+    stand_in = f"the service a stand-in (for HTTP: `dagqa record {dag_id}`)."
+    if obstacle.is_network:
+        return f"{stub}, or give {stand_in}" if instance else f"Give {stand_in}"
+    return f"{stub}." if instance else ""
 
 
 def _at(trace: Trace) -> str:

@@ -7,7 +7,8 @@ from dagqa.findings import Trace
 from dagqa.sandbox.state.holders import State
 from dagqa.worker.host.execution import History, Instance, Try
 from dagqa.worker.host.runs import RunSpec
-from dagqa.worker.running.listening import Obstacle
+from dagqa.worker.running.listening import Posts
+from dagqa.worker.running.obstacles import Obstacle
 from dagqa.worker.running.watching import Watch
 
 
@@ -21,9 +22,9 @@ class TryRecord:
     obstacle: Obstacle | None = None
     log: list[str] = field(default_factory=list)
     seconds: float = 0
-    posts: dict[tuple[str, str | None], Trace] = field(default_factory=dict)
-    """By address and idempotency key."""
+    posts: Posts = field(default_factory=dict)
     watch: Watch | None = None
+    """This and the states around the try are kept only for a watched run."""
     before: State | None = None
     after: State | None = None
 
@@ -53,6 +54,11 @@ class Run:
     def failure(self) -> TryRecord | None:
         """The last try of the first instance that failed for good."""
         return next((record for record in self.tries if record.state == "failed"), None)
+
+    @property
+    def succeeded(self) -> set[str]:
+        """The ids of the tasks of which an instance did."""
+        return {instance.task_id for instance, state in self.states.items() if state == "success"}
 
 
 class CannotRun(Exception):

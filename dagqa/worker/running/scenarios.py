@@ -1,19 +1,21 @@
 """The four ways in which a run comes to be repeated."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from posixpath import dirname
+
+from msgspec.structs import replace
 
 from dagqa.facts.runs import Difference, Divergence, Post, Scenario
 from dagqa.sandbox.state.comparing import RANDOM_NAME, Comparison
 from dagqa.sandbox.state.holders import State
 from dagqa.worker.host.execution import DagRun, Try
 from dagqa.worker.host.runs import RunSpec
-from dagqa.worker.running import reasons
 from dagqa.worker.running.blaming import blame
 from dagqa.worker.running.killing import Kill, kill_try, next_try, plan_kills
-from dagqa.worker.running.lab import Lab
+from dagqa.worker.running.lab import Intervention, Lab
+from dagqa.worker.running.reasons import why_void
 from dagqa.worker.running.records import CannotRun, Checkpoint, Run
 from dagqa.worker.running.wall_clock import holds_wall_clock
 
@@ -41,6 +43,8 @@ class Scenarios:
         self.wall_clock_fields: Divergence | None = None
         """Noted once, and then left out, since it shows in every scenario and hides no other fault."""
         self.repeated_posts: list[Post] = []
+        self.repeated_tasks: set[str] = set()
+        """Those that ran in a repeated run."""
         lab.restore(untouched)
         self.first = lab.run(spec, self.start, watch=True)
 
@@ -65,7 +69,13 @@ class Scenarios:
             between = self.lab.run(neighbour, at)
             if problem := why_void(between):
                 problems.append(problem)
-            elif divergence := self.repeat("backfill", self.first, between.end, at + SOON):
+                continue
+            # A branch on the date, as for the first of a month, may have taken tasks that the first run did not.
+            if between.succeeded - self.repeated_tasks and (
+                found := self.repeat("rerun", between, between.end, at + SOON)
+            ):
+                return found
+            if divergence := self.repeat("backfill", self.first, between.end, at + SOON):
                 divergence.neighbour = neighbour.label
                 return divergence
         # One neighbour is enough: the other may lack its input, as the day before a DAG's first does.
@@ -78,8 +88,10 @@ class Scenarios:
             broken = self._from_the_start(self._killing(kill))
             found = self._failure("retry", broken) or self._after_kill(broken)
             if found:
-                found.killed, found.trace = str(kill), found.trace or kill.trace
-                found.task_id, found.map_index = (found.task_id, found.map_index) if found.error else kill.instance
+                found.killed = self.lab.job.workspace.shown_in(str(kill))
+                found.trace = found.trace or kill.trace
+                if not found.error:
+                    found.task_id, found.map_index = kill.instance
                 return found
         return None
 
@@ -87,6 +99,7 @@ class Scenarios:
         """Clear a run and run it again from `start`, whose state it must leave as it is."""
         self.lab.restore(start)
         again = self.lab.run(original.spec, at)
+        self.repeated_tasks |= original.succeeded | again.succeeded
         self.repeated_posts = self.repeated_posts or _repeated_posts(original, again)
         if failure := self._failure(scenario, again):
             return failure
@@ -130,7 +143,7 @@ class Scenarios:
             self._from_the_start(try_each)
         return suspects
 
-    def _killing(self, kill: Kill) -> Callable[[DagRun, Try], Try]:
+    def _killing(self, kill: Kill) -> Intervention:
         return lambda dag_run, attempt: (
             kill_try(self.lab, dag_run, attempt, kill) if attempt.instance == kill.instance else attempt
         )
@@ -144,7 +157,7 @@ class Scenarios:
             differences = [found for found in differences if (found.name, found.part) not in chance]
         return Divergence(scenario="retry", run=self.spec.label, differences=differences) if differences else None
 
-    def _from_the_start(self, intervene: Callable[[DagRun, Try], Try] | None) -> Run:
+    def _from_the_start(self, intervene: Intervention | None) -> Run:
         self.lab.restore(self.untouched)
         return self.lab.run(self.spec, self.start, intervene=intervene)
 
@@ -160,7 +173,7 @@ class Scenarios:
         found = []
         for difference in self.comparison.differences(before, after):
             if not (difference.kind == "wall-clock" and self.wall_clock_fields):
-                found.append(difference)
+                found.append(replace(difference, diff=tuple(map(self.lab.job.workspace.shown_in, difference.diff))))
             if len(found) == _MOST_DIFFERENCES:
                 break
         return found
@@ -189,8 +202,3 @@ def failure_in(run: Run, scenario: Scenario) -> Divergence | None:
     return Divergence(
         scenario=scenario, run=run.spec.label, error=record.error, task_id=task_id, map_index=index, trace=record.trace
     )
-
-
-def why_void(run: Run) -> str | None:
-    """Why a first run is nothing to compare with."""
-    return run.stopped or (reasons.failed(run, run.failure) if run.failure else None)

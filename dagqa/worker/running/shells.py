@@ -39,13 +39,13 @@ class Shells:
         self._commands = folder / "commands"
         self._commands.touch()
         self._stepping: dict[str, str] = {}
-        self.started = 0
+        self.started = False
 
     def patches(self) -> Iterator[Patch]:
         start: Any = subprocess.Popen.__init__
 
         def start_with_environment(process: Any, *arguments: Any, env: Any = None, **options: Any) -> None:
-            self.started += 1
+            self.started = True
             start(process, *arguments, env=self._environment(env), **options)
 
         yield subprocess.Popen, "__init__", start_with_environment

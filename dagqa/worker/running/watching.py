@@ -1,6 +1,7 @@
 """Follows a task line by line, to learn which lines change state and to kill it at one of them."""
 
 import contextlib
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,6 +17,10 @@ from dagqa.worker.frames import project_paths, project_trace
 # State is looked at on the first few visits to each line, so a loop costs no more than its body.
 _VISITS = 3
 _MOST_EVENTS = 200_000
+_MOST_STATEMENTS = 200
+_WRITING_SQL = re.compile(
+    r"\s*(with\b.*?\b)?(insert|replace|update|delete|create|drop|alter)\b[^(']{0,200}", re.I | re.S
+)
 
 
 class Point(NamedTuple):
@@ -38,15 +43,19 @@ class Mark(NamedTuple):
 
 @dataclass
 class Watch:
+    """What one try was seen to do."""
+
     marks: list[Mark] = field(default_factory=list)
     statements: dict[tuple[str, Trace], None] = field(default_factory=dict)
     """SQL, in order of first use."""
     lines: dict[Place, Trace] = field(default_factory=dict)
+    """The project's lines that ran, and how each was first reached."""
     commands: list[tuple[str, int]] = field(default_factory=list)
+    """Bash's, each with which visit to it that was."""
 
-    @property
-    def names(self) -> set[str]:
-        return {name for mark in self.marks for name in mark.names}
+    def note_statement(self, sql: str, trace: Trace) -> None:
+        if len(self.statements) < _MOST_STATEMENTS and (start := _WRITING_SQL.match(sql)):
+            self.statements[start[0].strip(), trace] = None
 
 
 @contextlib.contextmanager
@@ -85,14 +94,14 @@ class Watcher:
         self.allowance = allowance
 
     @contextlib.contextmanager
-    def watching(self, watch: Watch, note_statement: Callable[[str, Trace], None]) -> Iterator[None]:
+    def watching(self, watch: Watch) -> Iterator[None]:
         stamps = self._stamps()
         just_ran: Trace = ()
 
         def look(point: Point | None) -> None:
             nonlocal stamps
             for sql in (sql for holder in self._holders for sql in holder.statements()):
-                note_statement(sql, just_ran)
+                watch.note_statement(sql, just_ran)
             before, stamps = stamps, self._stamps()
             if before != stamps:
                 names = frozenset(name for name, _ in before.items() ^ stamps.items())

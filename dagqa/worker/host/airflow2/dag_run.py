@@ -21,7 +21,17 @@ from sqlalchemy import Column, Integer, Table, create_engine, func, text
 from sqlalchemy.pool import StaticPool
 
 from dagqa.worker.host.airflow2.context import run_arguments
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Past, Try, Unknown, await_event, is_stubbed
+from dagqa.worker.host.execution import (
+    DagRun,
+    Ending,
+    History,
+    Instance,
+    StoredRun,
+    Try,
+    Unknown,
+    await_event,
+    is_stubbed,
+)
 
 _OTHER_DAGS = {"ExternalTaskSensor": "waits for another DAG"}
 
@@ -40,16 +50,16 @@ def _database() -> Any:
 
 
 class DatabaseRun(DagRun):
-    def __init__(self, dag: Any, past: Past, history: History) -> None:
-        super().__init__(dag, past, history)
+    def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
+        super().__init__(dag, stored, history)
         settings.Session.remove()
         settings.Session.configure(bind=_database())
         self._session = session = settings.Session()
-        self._forget_runs(kept=set(history) - {past.spec.run_id})
+        self._forget_runs(kept=set(history) - {stored.spec.run_id})
         if any(task.outlets for task in dag.tasks):
             DAG.bulk_write_to_db([dag], session=session)
-        self._row = dag.create_dagrun(start_date=past.started, session=session, **run_arguments(past.spec))
-        self._row.clear_number = past.clears
+        self._row = dag.create_dagrun(start_date=stored.started, session=session, **run_arguments(stored.spec))
+        self._row.clear_number = stored.clears
         self._instances: dict[Instance, Any] = {}
         session.commit()
 
@@ -92,7 +102,7 @@ class DatabaseRun(DagRun):
         return self._end(attempt, Ending(str(state), error, self._next_poke(attempt.instance)))
 
     def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
-        task, session, run_id = self.dag.task_dict[instance.task_id], self._session, self.past.spec.run_id
+        task, session, run_id = self.dag.task_dict[instance.task_id], self._session, self.stored.spec.run_id
         if instance.map_index >= 0:
             self._of(airflow.models.TaskInstance, Instance(instance.task_id)).delete()
         row = session.merge(airflow.models.TaskInstance(task, run_id=run_id, map_index=instance.map_index))
@@ -104,7 +114,7 @@ class DatabaseRun(DagRun):
         session.commit()
 
     def expand(self, task_id: str) -> int:
-        self.dag.task_dict[task_id].expand_mapped_task(self.past.spec.run_id, session=self._session)
+        self.dag.task_dict[task_id].expand_mapped_task(self.stored.spec.run_id, session=self._session)
         self._session.commit()
         return sum(instance.task_id == task_id and instance.map_index >= 0 for instance in self.states())
 
@@ -125,7 +135,7 @@ class DatabaseRun(DagRun):
         self._row.dag = self.dag
         self._row.update_state(session=self._session)
         self._session.commit()
-        self.past.state, self.past.ended = str(self._row.state), datetime.now(UTC)
+        self.stored.state, self.stored.ended = str(self._row.state), datetime.now(UTC)
 
     def _start(self, attempt: Try, task: Any) -> Any:
         row = self._row.get_task_instance(*attempt.instance[:1], map_index=attempt.instance.map_index)
@@ -149,7 +159,7 @@ class DatabaseRun(DagRun):
         return moment
 
     def _of(self, model: Any, instance: Instance) -> Any:
-        return self._session.query(model).filter_by(run_id=self.past.spec.run_id, **instance._asdict())
+        return self._session.query(model).filter_by(run_id=self.stored.spec.run_id, **instance._asdict())
 
     def _forget_runs(self, kept: set[str]) -> None:
         """Bring the database back in step with a history that was rolled back, and clear this run."""

@@ -14,14 +14,14 @@ from airflow.sdk.execution_time import comms, context
 from pydantic import TypeAdapter
 
 from dagqa.worker.host.airflow3.supervisor import Supervisor
-from dagqa.worker.host.execution import Unknown, operator_class
+from dagqa.worker.host.execution import Unknown, derives_from
 
 _DESCRIPTOR = "__AIRFLOW_SUPERVISOR_FD"
 _CONNECTION_FIELDS = ("conn_id", "conn_type", "host", "schema", "login", "password", "port", "extra")
 
 
 def starts_python(task: Any) -> bool:
-    return any(kind.__name__ == "_BasePythonVirtualenvOperator" for kind in operator_class(task).__mro__)
+    return derives_from(task, "_BasePythonVirtualenvOperator")
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from dagqa.worker.host.airflow3.child_socket import serving_children, starts_pyt
 from dagqa.worker.host.airflow3.instances import task_instance
 from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor
-from dagqa.worker.host.execution import FAILED, DagRun, Ending, History, Instance, Past, Try, Unknown, await_event
+from dagqa.worker.host.execution import FAILED, DagRun, Ending, History, Instance, StoredRun, Try, Unknown, await_event
 from dagqa.worker.host.version import VERSION
 from dagqa.worker.host.xcoms import as_stored
 
@@ -29,9 +29,9 @@ if hasattr(task_runner, "TypeAdapter"):  # It builds the same one for each templ
 
 
 class SupervisedRun(DagRun):
-    def __init__(self, dag: Any, past: Past, history: History) -> None:
-        super().__init__(dag, past, history)
-        self._supervisor = Supervisor(dag, past, history, {})
+    def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
+        super().__init__(dag, stored, history)
+        self._supervisor = Supervisor(dag, stored, history, {})
         self._scheduler = Scheduler(self._supervisor)
         self._endings: dict[Instance, str] = {}
         self._last_context: Any = None
@@ -49,7 +49,7 @@ class SupervisedRun(DagRun):
         supervisor.current, supervisor.poked_since = instance, next(iter(attempt.reschedules), None)
         supervisor.unknown = None
         supervisor.skipped.clear()
-        self.past.xcoms.get(instance.task_id, {}).pop(instance.map_index, None)
+        self.stored.xcoms.get(instance.task_id, {}).pop(instance.map_index, None)
         ending, message = self._run(attempt)
         while ending.state == "deferred":
             ending, message = self._resume(attempt, message)
@@ -58,7 +58,7 @@ class SupervisedRun(DagRun):
 
     def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
         task_id, index = instance
-        self.past.xcoms.setdefault(task_id, {})[index] = {key: as_stored(value) for key, value in xcoms.items()}
+        self.stored.xcoms.setdefault(task_id, {})[index] = {key: as_stored(value) for key, value in xcoms.items()}
         self._scheduler.states[task_id].pop(-1, None)
         self._scheduler.states[task_id][index] = "success"
         if isinstance(returned := xcoms.get("return_value"), list | tuple | dict):
@@ -78,13 +78,13 @@ class SupervisedRun(DagRun):
         return {Instance(task_id, index): state for task_id, states in by_task for index, state in states.items()}
 
     def xcoms(self, instance: Instance) -> dict[str, Any]:
-        stored = self.past.xcoms.get(instance.task_id, {}).get(instance.map_index, {})
-        return {key: json.loads(text) for key, text in stored.items()}
+        texts = self.stored.xcoms.get(instance.task_id, {}).get(instance.map_index, {})
+        return {key: json.loads(text) for key, text in texts.items()}
 
     def finish(self) -> None:
         leaves = [state for task in self.dag.tasks if _is_leaf(task) for state in self._states_of(task)]
         failed = any(state is None or state in FAILED for state in leaves)
-        self.past.state, self.past.ended = "failed" if failed else "success", datetime.now(UTC)
+        self.stored.state, self.stored.ended = "failed" if failed else "success", datetime.now(UTC)
         callbacks = (self.dag.on_failure_callback if failed else self.dag.on_success_callback) or []
         for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
             with contextlib.suppress(Exception):  # As in Airflow, a callback's error does not change the run.
@@ -98,7 +98,7 @@ class SupervisedRun(DagRun):
         count = len(self._scheduler.states[task.task_id]) if attempt.instance.map_index >= 0 else None
         if "upstream_map_indexes" in TIRunContext.model_fields:
             resumption["upstream_map_indexes"] = self._upstream_map_indexes(task, attempt.instance.map_index)
-        instance = task_instance(task, self.past, attempt, expanded_ti_count=count, **resumption)
+        instance = task_instance(task, self.stored, attempt, expanded_ti_count=count, **resumption)
         try:
             context = self._last_context = instance.get_template_context()
         except Exception as error:  # Params that the run's conf does not satisfy.

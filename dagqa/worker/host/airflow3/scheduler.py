@@ -127,9 +127,9 @@ class Scheduler:
         fellows = [other.task_id for other in group.iter_tasks()] if group else []
         for parent_id in {*task.upstream_task_ids, *fellows}:
             parent_index = index if self.tasks[parent_id].get_needs_expansion() else -1
-            stored = self.supervisor.past.xcoms.get(parent_id, {}).get(parent_index, {}).get("skipmixin_key")
-            if stored and self.states[parent_id].get(parent_index):
-                choice = json.loads(stored)
+            text = self.supervisor.stored.xcoms.get(parent_id, {}).get(parent_index, {}).get("skipmixin_key")
+            if text and self.states[parent_id].get(parent_index):
+                choice = json.loads(text)
                 if parent_id in task.upstream_task_ids and task.task_id not in choice.get("followed", [task.task_id]):
                     return True
                 if task.task_id in choice.get("skipped", ()):
@@ -141,7 +141,7 @@ class Scheduler:
             return None if task.get_needs_expansion() else self.supervisor.lengths.get(task.task_id)
         if None in self.states[task.task_id].values():
             return None
-        return sum("return_value" in values for values in self.supervisor.past.xcoms.get(task.task_id, {}).values())
+        return sum("return_value" in values for values in self.supervisor.stored.xcoms.get(task.task_id, {}).values())
 
 
 def _indirect_upstream(task: Any) -> set[str]:

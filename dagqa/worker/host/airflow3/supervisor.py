@@ -8,7 +8,7 @@ from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms
 
-from dagqa.worker.host.execution import History, Instance, Past, Unknown
+from dagqa.worker.host.execution import History, Instance, StoredRun, Unknown
 
 _ONLY_NOTED = frozenset(
     {
@@ -35,8 +35,8 @@ _UNKNOWN = {
 }
 
 
-def describe_run(dag: Any, past: Past) -> Any:
-    spec = past.spec
+def describe_run(dag: Any, stored: StoredRun) -> Any:
+    spec = stored.spec
     start, end = spec.interval or (None, None)
     return models.DagRun.model_construct(
         dag_id=dag.dag_id,
@@ -45,11 +45,11 @@ def describe_run(dag: Any, past: Past) -> Any:
         data_interval_start=start,
         data_interval_end=end,
         run_after=spec.run_after,
-        start_date=past.started,
-        end_date=past.ended,
-        clear_number=past.clears,
+        start_date=stored.started,
+        end_date=stored.ended,
+        clear_number=stored.clears,
         run_type=models.DagRunType(spec.kind),
-        state=models.DagRunState(past.state),
+        state=models.DagRunState(stored.state),
         conf=spec.conf,
         consumed_asset_events=[],
         partition_key=spec.partition_key,
@@ -59,9 +59,9 @@ def describe_run(dag: Any, past: Past) -> Any:
 class Supervisor:
     """Each method is named after the request that it answers."""
 
-    def __init__(self, dag: Any, past: Past, history: History, states: dict[str, dict[int, str | None]]) -> None:
+    def __init__(self, dag: Any, stored: StoredRun, history: History, states: dict[str, dict[int, str | None]]) -> None:
         self.dag = dag
-        self.past = past
+        self.stored = stored
         self.history = history
         self.states = states
         self.current = Instance("")
@@ -87,17 +87,19 @@ class Supervisor:
     def SetXCom(self, msg: Any) -> None:
         index = -1 if msg.map_index is None else msg.map_index
         # Through JSON, as over the wire: the stored value must share nothing with the task's own.
-        self.past.xcoms.setdefault(msg.task_id, {}).setdefault(index, {})[msg.key] = json.dumps(msg.value)
+        self.stored.xcoms.setdefault(msg.task_id, {}).setdefault(index, {})[msg.key] = json.dumps(msg.value)
         if msg.mapped_length is not None:
             self.lengths[msg.task_id] = msg.mapped_length
 
     def DeleteXCom(self, msg: Any) -> None:
-        self.past.xcoms.get(msg.task_id, {}).get(-1 if msg.map_index is None else msg.map_index, {}).pop(msg.key, None)
+        self.stored.xcoms.get(msg.task_id, {}).get(-1 if msg.map_index is None else msg.map_index, {}).pop(
+            msg.key, None
+        )
 
     def GetXCom(self, msg: Any) -> Any:
         index = -1 if msg.map_index is None else msg.map_index
-        stored = (run.xcoms.get(msg.task_id, {}).get(index, {}).get(msg.key) for run in self._runs_meant(msg))
-        return comms.XComResult.model_construct(key=msg.key, value=json.loads(next(filter(None, stored), "null")))
+        texts = (run.xcoms.get(msg.task_id, {}).get(index, {}).get(msg.key) for run in self._runs_meant(msg))
+        return comms.XComResult.model_construct(key=msg.key, value=json.loads(next(filter(None, texts), "null")))
 
     def GetXComCount(self, msg: Any) -> Any:
         return comms.XComCountResponse(len=len(self._sequence(msg)))
@@ -116,7 +118,7 @@ class Supervisor:
         self.skipped += [(task, None) if isinstance(task, str) else tuple(task) for task in msg.tasks]
 
     def GetTICount(self, msg: Any) -> Any:
-        if msg.dag_id != self.dag.dag_id or msg.run_ids != [self.past.spec.run_id] or msg.states or not msg.task_ids:
+        if msg.dag_id != self.dag.dag_id or msg.run_ids != [self.stored.spec.run_id] or msg.states or not msg.task_ids:
             raise self._unknown(_ANOTHER_DAG)
         return comms.TICount(count=sum(len(self.states.get(task_id, ())) for task_id in msg.task_ids))
 
@@ -146,7 +148,7 @@ class Supervisor:
         return comms.DRCount(count=sum(self._was_triggered(msg.dag_id, run_id) for run_id in msg.run_ids))
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
-        run = next((run for run in self._earlier(self.past.spec.logical_date) if run.state == "success"), None)
+        run = next((run for run in self._earlier(self.stored.spec.logical_date) if run.state == "success"), None)
         if run is None or run.spec.interval is None:
             return comms.PrevSuccessfulDagRunResult()
         start, end = run.spec.interval
@@ -162,7 +164,7 @@ class Supervisor:
         keys = [(msg.dag_id, identity) for identity in (msg.run_id, msg.logical_date) if identity]
         if any(self._was_triggered(*key) for key in keys) and not msg.reset_dag_run:
             return comms.ErrorResponse(error=ErrorType.DAGRUN_ALREADY_EXISTS)
-        self.past.triggered.update(dict.fromkeys(keys, self.current))
+        self.stored.triggered.update(dict.fromkeys(keys, self.current))
         return comms.OKResponse(ok=True)
 
     def _was_triggered(self, dag_id: str, identity: object) -> bool:
@@ -170,10 +172,10 @@ class Supervisor:
 
     def _state_store(self, name: str, msg: Any) -> Any:
         if "Task" in name:  # Clearing a run discards what its tasks stored.
-            store, owner = self.past.task_state, f"{self.past.spec.run_id} {self.past.clears} {self.current} "
+            store, owner = self.stored.task_state, f"{self.stored.spec.run_id} {self.stored.clears} {self.current} "
             found, missing = comms.TaskStateStoreResult, ErrorType.TASK_STORE_NOT_FOUND
         else:
-            store, owner = self.past.asset_state, f"{getattr(msg, 'name', None) or msg.uri} "
+            store, owner = self.stored.asset_state, f"{getattr(msg, 'name', None) or msg.uri} "
             found, missing = comms.AssetStateStoreResult, ErrorType.ASSET_STORE_NOT_FOUND
         if name.startswith("Get"):
             text = store.get(owner + msg.key)
@@ -191,15 +193,15 @@ class Supervisor:
         self.unknown = Unknown(what)
         return self.unknown
 
-    def _earlier(self, moment: Any) -> list[Past]:
+    def _earlier(self, moment: Any) -> list[StoredRun]:
         """The latest first."""
         runs = [run for run in self.history.values() if moment and (run.spec.logical_date or moment) < moment]
         return sorted(runs, key=lambda run: run.spec.run_after, reverse=True)
 
-    def _runs_meant(self, msg: Any) -> list[Past]:
+    def _runs_meant(self, msg: Any) -> list[StoredRun]:
         if msg.dag_id != self.dag.dag_id:
             raise self._unknown(f"reads an XCom of the DAG {msg.dag_id}")
-        run = self.past if msg.run_id == self.past.spec.run_id else self.history.get(msg.run_id)
+        run = self.stored if msg.run_id == self.stored.spec.run_id else self.history.get(msg.run_id)
         if run is None:
             return []
         return [run, *self._earlier(run.spec.logical_date)] if getattr(msg, "include_prior_dates", False) else [run]

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from dagqa.facts.runs import shortened
+
 HIDDEN = "***"
 """Stands for a secret in a recording, and matches whatever is sent in its place."""
 
@@ -129,4 +131,4 @@ def _fits(recorded: str | None, sent: str | None) -> bool:
 def _shown(value: str | None) -> str:
     if value is None:
         return "nothing"
-    return json.dumps(value if len(value) <= _SHOWN else value[: _SHOWN - 1] + "…", ensure_ascii=False)
+    return json.dumps(shortened(value, _SHOWN), ensure_ascii=False)

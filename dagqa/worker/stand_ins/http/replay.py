@@ -18,8 +18,8 @@ from vcr.serializers import yamlserializer
 from dagqa.config.settings import Settings
 from dagqa.errors import UsageError
 from dagqa.project import Project
+from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.state.holders import Holder, Versions
-from dagqa.worker.running.listening import is_local
 from dagqa.worker.stand_ins.http.matching import Asked, nearest
 
 Response = dict[str, Any]

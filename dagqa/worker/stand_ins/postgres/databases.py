@@ -14,6 +14,7 @@ from sqlalchemy import event, exc
 from sqlalchemy.pool import Pool
 
 from dagqa.errors import UsageError
+from dagqa.facts.runs import TABLE
 from dagqa.sandbox.state.databases import quoted
 from dagqa.sandbox.state.holders import Rows, Version, Versions
 from dagqa.worker.stand_ins.postgres.server import HOST, USER, Server, query
@@ -106,7 +107,7 @@ class Databases(Service):
 
     def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
         for database, snapshot in captured.items():
-            yield from (((database, part.partition(" ")[2]), rows) for part, rows in snapshot.version.read().items())
+            yield from (((database, part.removeprefix(TABLE)), rows) for part, rows in snapshot.version.read().items())
 
     def _database_of(self, conn_id: str) -> str:
         return self._settings[conn_id].database or conn_id

@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
 
+from dagqa.facts.runs import TABLE
 from dagqa.sandbox.state.holders import Rows, Version
 from dagqa.worker.stand_ins.postgres.server import Server, query
 
@@ -36,7 +37,7 @@ class Snapshot:
     @property
     def version(self) -> Version:
         content = {
-            f"table {shown}": Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest)
+            TABLE + shown: Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest)
             for table, shown, numbered, digest in self._tables
         }
         return Version(repr([(name, rows.digest) for name, rows in content.items()]), lambda: content)

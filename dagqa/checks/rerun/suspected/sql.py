@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.checks.rerun.suspected_types import ANY_TABLE, Step
+from dagqa.checks.rerun.suspected.steps import ANY_TABLE, Step
 from dagqa.facts.source import HOLE, VARYING
 
 _MAX_LENGTH = 100_000

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 
-from dagqa.checks.rerun.suspected_types import ANY_FILE, ANY_TABLE, Step
+from dagqa.checks.rerun.suspected.steps import ANY_FILE, ANY_TABLE, Kind, Step
 from dagqa.facts.source import HOLE, VARYING
 
 _MAX_LENGTH = 50_000
@@ -40,7 +40,7 @@ def shell_steps(script: str, in_throwaway_folder: bool) -> Iterator[Step]:
             is_state = relative_counts or path.startswith(("/", "~", HOLE)) or "://" in path
             if is_state and _TEMPORARY not in path and not path.startswith("/dev/"):
                 cause = "The shell's date" if VARYING in path and "$RANDOM" not in script else None
-                yield Step(kind, path.replace("*", HOLE), certain=certain, cause=cause, line=number)  # type: ignore[arg-type]
+                yield Step(kind, path.replace("*", HOLE), certain=certain, cause=cause, line=number)
 
 
 def _substitute(match: re.Match[str]) -> str:
@@ -51,7 +51,7 @@ def _substitute(match: re.Match[str]) -> str:
     return VARYING if reads_clock else HOLE
 
 
-def _of_line(tokens: list[str], names: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _of_line(tokens: list[str], names: dict[str, str]) -> Iterator[tuple[Kind, str]]:
     command: list[str] = []
     for token in [*tokens, ";"]:
         if token in _SEPARATORS:
@@ -65,7 +65,7 @@ def _of_line(tokens: list[str], names: dict[str, str]) -> Iterator[tuple[str, st
             command.append(word)
 
 
-def _of_command(words: list[str]) -> Iterator[tuple[str, str]]:
+def _of_command(words: list[str]) -> Iterator[tuple[Kind, str]]:
     for before, word in pairwise(words):
         if before in (">", ">>"):
             yield "append" if before == ">>" else "replace", word

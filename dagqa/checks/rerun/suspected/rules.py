@@ -1,9 +1,9 @@
-"""What the source suggests about a rerun, for DAGs that could not really be run."""
+"""The faults that are suspected from the source."""
 
 from collections.abc import Iterator
 
-from dagqa.checks.rerun.suspected_steps import Plan, plans
-from dagqa.checks.rerun.suspected_types import Step
+from dagqa.checks.rerun.suspected.plans import Plan, suspects
+from dagqa.checks.rerun.suspected.steps import Step
 from dagqa.facts import Facts
 from dagqa.facts.source import VARYING
 from dagqa.findings import Fault
@@ -63,20 +63,19 @@ def clock_selects_data(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    for plan in plans(facts):
-        for step in plan.varying():
-            random = any(word in (step.cause or "") for word in ("uuid", "random", "secrets"))
-            # One call in a helper may name the data of many tasks, and is the line to mend.
-            at = (plan.dag.trace[0], step.origin) if step.origin else step.trace
-            yield Fault(
-                (step.trace[0], at[-1]) if step.trace[0].path == plan.dag.path else at,
-                f"{step.cause} decides {step.decides}, so a rerun works on other data than the first run did.",
-                "derive it from the run_id." if random else "use the run's own date: ds or data_interval_start.",
-                detail=(f"{step.shown}, at {step.trace[-1]}",) if VARYING in step.target else (),
-                dag_id=plan.dag.dag_id,
-                task_id=step.task_id,
-                suspected=True,
-            )
+    for plan, step in suspects(facts, Plan.varying):
+        random = any(word in (step.cause or "") for word in ("uuid", "random", "secrets"))
+        # One call in a helper may name the data of many tasks, and is the line to mend.
+        at = (plan.dag.trace[0], step.origin) if step.origin else step.trace
+        yield Fault(
+            (step.trace[0], at[-1]) if step.trace[0].path == plan.dag.path else at,
+            f"{step.cause} decides {step.decides}, so a rerun works on other data than the first run did.",
+            "derive it from the run_id." if random else "use the run's own date: ds or data_interval_start.",
+            detail=(f"{step.shown}, at {step.trace[-1]}",) if VARYING in step.target else (),
+            dag_id=plan.dag.dag_id,
+            task_id=step.task_id,
+            suspected=True,
+        )
 
 
 @rule("rerun", "warning")
@@ -133,16 +132,15 @@ def append_without_delete(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    for plan in plans(facts):
-        for step in plan.appends():
-            if not plan.undoing(step):
-                on_table = "delete the run's rows first, in the same task, or use a merge or an upsert."
-                yield _fault(
-                    plan,
-                    step,
-                    f"This appends to {step.shown}, and nothing in the DAG removes what an earlier try added.",
-                    on_table if step.on_table else "write a file for each run, and replace it.",
-                )
+    for plan, step in suspects(facts, Plan.appends):
+        if not plan.may_be_safe(step):
+            on_table = "delete the run's rows first, in the same task, or use a merge or an upsert."
+            yield _fault(
+                plan,
+                step,
+                f"This appends to {step.shown}, and nothing in the DAG removes what an earlier try added.",
+                on_table if step.on_table else "write a file for each run, and replace it.",
+            )
 
 
 @rule("rerun", "warning")
@@ -188,15 +186,14 @@ def append_races_truncate(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    for plan in plans(facts):
-        for step in plan.appends():
-            if rival := plan.racing(step):
-                yield _fault(
-                    plan,
-                    step,
-                    f"This appends to {step.shown} while {rival.task_id} empties it, and neither waits for the other.",
-                    f"make {rival.task_id} upstream of every task that appends to the table.",
-                )
+    for plan, step in suspects(facts, Plan.appends):
+        if rival := plan.racing(step):
+            yield _fault(
+                plan,
+                step,
+                f"This appends to {step.shown} while {rival.task_id} empties it, and neither waits for the other.",
+                f"make {rival.task_id} upstream of every task that appends to the table.",
+            )
 
 
 @rule("rerun", "warning")
@@ -251,13 +248,12 @@ def create_fails_second_time(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    for plan in plans(facts):
-        for step in plan.creates():
-            if not plan.undoing(step):
-                on_table = "allow for it with IF NOT EXISTS, OR REPLACE or if_exists, or drop the table first."
-                yield _fault(
-                    plan,
-                    step,
-                    f"Creating {step.shown} fails when it exists, as it does on a rerun.",
-                    on_table if step.on_table else 'allow for it, with exist_ok=True, mkdir -p or mode "w".',
-                )
+    for plan, step in suspects(facts, Plan.creates):
+        if not plan.may_be_safe(step):
+            on_table = "allow for it with IF NOT EXISTS, OR REPLACE or if_exists, or drop the table first."
+            yield _fault(
+                plan,
+                step,
+                f"Creating {step.shown} fails when it exists, as it does on a rerun.",
+                on_table if step.on_table else 'allow for it, with exist_ok=True, mkdir -p or mode "w".',
+            )

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.checks.rerun.suspected_shell import shell_steps
-from dagqa.checks.rerun.suspected_sql import sql_steps
-from dagqa.checks.rerun.suspected_types import ANY_FILE, ANY_TABLE, Step
+from dagqa.checks.rerun.suspected.shell import shell_steps
+from dagqa.checks.rerun.suspected.sql import sql_steps
+from dagqa.checks.rerun.suspected.steps import ANY_FILE, ANY_TABLE, Kind, Step
 from dagqa.facts.parsing import TaskFacts
 from dagqa.facts.source import HOLE, VARYING, Action, TaskSource
 from dagqa.findings import Place, Trace
@@ -61,7 +61,7 @@ def _of_load(task: TaskFacts, texts: dict[str, str]) -> Iterator[Step]:
     table = next((with_holes(text) for name, text in texts.items() if _DESTINATION.fullmatch(name)), HOLE)
     for name, text in texts.items():
         if name.lower().replace("_", "").endswith("writedisposition") and text != "WRITE_EMPTY":
-            kind: Any = "append" if text == "WRITE_APPEND" else "replace"
+            kind: Kind = "append" if text == "WRITE_APPEND" else "replace"
             yield Step(
                 kind, table, on_table=True, whole=text == "WRITE_TRUNCATE" and "$" not in table, trace=_at(task, name)
             )

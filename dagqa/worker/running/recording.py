@@ -2,18 +2,17 @@
 
 import copy
 import threading
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
-from dagqa.worker.host.runs import RunSpec, neighbours, scheduled_run
+from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.lab import Lab
+from dagqa.worker.running.reasons import why_void
 from dagqa.worker.running.records import CannotRun
-from dagqa.worker.running.scenarios import why_void
 from dagqa.worker.running.waiting import Waiting
 from dagqa.worker.stand_ins.http.matching import Asked, body_of
 from dagqa.worker.stand_ins.http.relay import Inside, Request
@@ -25,7 +24,7 @@ class _Recorder(Replay):
     """What an earlier run has sent is not sent again."""
 
     def __init__(self, lab: Lab) -> None:
-        super().__init__(Recording(lab.project.settings, lab.dag_id), lab.dag_id, lab.listener.block)
+        super().__init__(Recording(lab.project.settings, lab.dag_id), lab.dag_id, lab.obstacles.block)
         self.only_reads = False
         self._relay = Inside(lab.job.outbox)
         self._turn = threading.Lock()
@@ -82,13 +81,12 @@ def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
 def _run_all(lab: Lab, recorder: _Recorder) -> list[tuple[str, str | None]]:
     def run(spec: RunSpec) -> str | None:
         # With the real clock, since a server refuses a signature or a token of another day.
-        problem = why_void(lab.run(replace(spec, conf=lab.settings.params), datetime.now(UTC)))
+        problem = why_void(lab.run(spec, datetime.now(UTC)))
         recorder.end_run()
         return problem
 
     with lab.dag() as dag:
-        first = scheduled_run(dag, lab.settings.when())
-        others = neighbours(dag, first)
+        first, others = lab.runs_to_check(dag)
     outcomes = [(first.label, run(first))]
     if outcomes[0][1]:
         return outcomes

@@ -34,8 +34,16 @@ class Step(Struct, frozen=True):
         return name.removeprefix("./")
 
     @property
+    def is_named(self) -> bool:
+        return bool(self.name.replace(HOLE, "").strip("/._"))
+
+    @property
+    def known_start(self) -> str:
+        return self.name.partition(HOLE)[0]
+
+    @property
     def shown(self) -> str:
-        if not self.name.replace(HOLE, "").strip("/._"):
+        if not self.is_named:
             return "a table" if self.on_table else "a file"
         return (self.name if self.on_table else self.target).replace(HOLE, "…").replace(VARYING, "…")
 
@@ -43,11 +51,9 @@ class Step(Struct, frozen=True):
     def decides(self) -> str:
         if self.target == "the request":
             return "what is requested"
-        return (
-            f"the name of {'a table' if self.on_table else 'a file'}"
-            if VARYING in self.target
-            else "which rows are selected"
-        )
+        if VARYING in self.target:
+            return f"the name of {'a table' if self.on_table else 'a file'}"
+        return "which rows are selected"
 
     def may_touch(self, other: "Step") -> bool:
         """Whether the two could be about the same thing, whatever fills their holes."""

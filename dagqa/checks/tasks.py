@@ -1,8 +1,8 @@
 """Which tasks of a DAG run before which, and the source that belongs to each."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
+from dagqa.checks.cycles.graph import reachable, successors
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.source import TaskSource
@@ -10,26 +10,14 @@ from dagqa.facts.source import TaskSource
 
 class Order:
     def __init__(self, dag: DagFacts) -> None:
-        self._next: dict[str, set[str]] = defaultdict(set)
-        self._previous: dict[str, set[str]] = defaultdict(set)
-        for edge in dag.edges:
-            self._next[edge.upstream].add(edge.downstream)
-            self._previous[edge.downstream].add(edge.upstream)
+        self._next = successors((edge.upstream, edge.downstream) for edge in dag.edges)
+        self._previous = successors((edge.downstream, edge.upstream) for edge in dag.edges)
 
     def after(self, task_id: str) -> set[str]:
-        return _reach(self._next, task_id)
+        return reachable(self._next, [task_id]) - {task_id}
 
     def before(self, task_id: str) -> set[str]:
-        return _reach(self._previous, task_id)
-
-
-def _reach(steps: dict[str, set[str]], start: str) -> set[str]:
-    found, pending = set[str](), [start]
-    while pending:
-        new = steps[pending.pop()] - found
-        found |= new
-        pending += new
-    return found - {start}
+        return reachable(self._previous, [task_id]) - {task_id}
 
 
 def dags_with_sources(facts: Facts) -> Iterator[tuple[DagFacts, dict[str, TaskSource]]]:

@@ -1,0 +1,23 @@
+"""Which hosts are this machine."""
+
+import ipaddress
+import socket
+
+
+def is_local(host: str) -> bool:
+    """A name or an address that a connection reaches without leaving the machine."""
+    address = _parsed(host)
+    return address.is_loopback or address.is_unspecified if address else host in ("localhost", socket.gethostname())
+
+
+def is_loopback(host: str) -> bool:
+    address = _parsed(host)
+    return address is not None and address.is_loopback
+
+
+def _parsed(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
