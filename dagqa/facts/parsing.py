@@ -109,7 +109,7 @@ class TaskFacts(Struct):
     groups: tuple[str, ...] = ()
     """Ids of the groups around it, outermost first."""
     arguments: dict[str, Argument] = {}
-    """Its own, without the DAG's `default_args`."""
+    """Its own, without the DAG's `default_args`. The name `**` is there when the source may pass further ones."""
     outlets: tuple[str, ...] = ()
     """Assets that it updates, by URI or else by name."""
     template_fields: tuple[str, ...] | None = None

@@ -10,8 +10,19 @@ HOLE = "__unknown__"
 """Stands in a text for a part that the source does not tell. It is a valid SQL name."""
 VARYING = "__varying__"
 """The same, for a part that comes from the clock or from chance."""
+GAP = "…"
+"""Stands for either in an id, and in what a finding shows."""
 
 ActionKind = Literal["append", "replace", "remove", "create", "read", "sql", "shell", "varying"]
+UsedAs = Literal["dict", "list", "number"]
+
+
+def has_holes(text: str) -> bool:
+    return HOLE in text or VARYING in text
+
+
+def with_gaps(text: str) -> str:
+    return text.replace(HOLE, GAP).replace(VARYING, GAP)
 
 
 class VariableUse(Struct, frozen=True):
@@ -42,6 +53,23 @@ class LoggedVariable(Struct, frozen=True):
     """It is the task's result, which Airflow logs."""
 
 
+class UndecodedUse(Struct, frozen=True):
+    """A Variable that was read as text is used as something else."""
+
+    key: str
+    used_as: UsedAs
+    trace: Trace
+    part: str = ""
+    """For a dict, the key or the method that is asked for."""
+
+
+class Pull(Struct, frozen=True):
+    """A call of `xcom_pull` that surely runs, for a task of the same DAG."""
+
+    task_id: str
+    trace: Trace
+
+
 class Action(Struct, frozen=True):
     """Something that a task does to a file or a table."""
 
@@ -68,9 +96,8 @@ class TaskSource(Struct):
     """The operator's text arguments, with holes. A nested one is named by its keys, joined with dots."""
     variables: list[VariableUse] = []
     logged: list[LoggedVariable] = []
-    undecoded: list[tuple[str, str | None, Trace]] = []
-    """Variables that are read as text and used as data: the key, the part asked for, and where. The part is empty for
-    a list, and None for a number."""
+    undecoded: list[UndecodedUse] = []
+    pulls: list[Pull] = []
     pushed: list[str] = []
     """The keys of its XComs, with holes."""
     actions: list[Action] = []
@@ -79,12 +106,13 @@ class TaskSource(Struct):
 
 
 class UncalledDag(Struct, frozen=True):
+    """Code that would build a DAG, and that parsing never runs."""
+
+    kind: Literal["dag-function", "plain-function", "main-block"]
     function: str
     place: Place
     first_line: int
     """Of its decorators."""
-    decorated: bool = True
-    """False for a plain function that builds a DAG, and for the `__main__` block, whose `function` is empty."""
 
 
 class RuffHit(Struct, frozen=True):

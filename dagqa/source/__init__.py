@@ -7,7 +7,7 @@ from dagqa.facts.parsing import FileFacts
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
 from dagqa.project import Project
-from dagqa.source.shelf import Shelf
+from dagqa.source.codebase import Codebase
 
 Read = tuple[dict[str, FileFacts], dict[str, SourceFacts]]
 
@@ -17,35 +17,30 @@ class Reader:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._shelves: dict[int, Shelf] = {}
-
-    def read(self, path: str) -> tuple[FileFacts, SourceFacts]:
-        facts, source = self.interpret(path)
-        self.add_ruff([source])
-        return facts, source
+        self._codebases: dict[int, Codebase] = {}
 
     def interpret(self, path: str) -> tuple[FileFacts, SourceFacts]:
         """All but ruff's findings, which cost less for many files at once."""
         from dagqa.source.reading import read_module
 
         deployment = self.project.deployment_of(path)
-        if id(deployment) not in self._shelves:
-            self._shelves[id(deployment)] = Shelf(self.project.root, deployment)
-        shelf = self._shelves[id(deployment)]
+        if id(deployment) not in self._codebases:
+            self._codebases[id(deployment)] = Codebase(self.project.root, deployment)
+        codebase = self._codebases[id(deployment)]
         file = os.path.normpath(os.path.join(self.project.root, path))
         facts, source = FileFacts(path), SourceFacts(path)
         try:
             if path.endswith(".zip"):
-                for member in sorted(name for name in shelf.listing(file) if name.endswith(".py")):
-                    read_module(shelf, os.path.join(file, member), facts, source, [file, *shelf.search])
+                for member in sorted(name for name in codebase.listing(file) if name.endswith(".py")):
+                    read_module(codebase, os.path.join(file, member), facts, source, [file, *codebase.search])
             else:
-                read_module(shelf, file, facts, source, list(shelf.search))
+                read_module(codebase, file, facts, source, codebase.search)
         except Exception as error:  # It fails this file, and the others are still read.
             source.stopped, source.crash = Place(path, 1), f"{type(error).__name__}: {error}"
-        shelf.forget(file)
+        codebase.forget(file)
         return facts, source
 
-    def add_ruff(self, sources: list[SourceFacts]) -> None:
+    def _add_ruff(self, sources: list[SourceFacts]) -> None:
         from dagqa.source.ruff import airflow_hits
 
         paths = {path for source in sources for path in (source.path, *source.depends_on)}
@@ -54,12 +49,13 @@ class Reader:
             source.ruff = [hit for path in (source.path, *source.depends_on) for hit in hits.get(path, ())]
 
     def collect(self, read: dict[str, tuple[FileFacts, SourceFacts]]) -> Read:
+        """Leave out the skipped files that build no DAG, and add ruff's findings to the rest."""
         kept = {
             path: pair
             for path, pair in sorted(read.items())
             if path in self.project.files or pair[0].dags or pair[1].crash
         }
-        self.add_ruff([source for _, source in kept.values()])
+        self._add_ruff([source for _, source in kept.values()])
         return {path: pair[0] for path, pair in kept.items()}, {path: pair[1] for path, pair in kept.items()}
 
 

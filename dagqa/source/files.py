@@ -1,4 +1,4 @@
-"""Reads and parses source files, also inside zip archives."""
+"""Finds, reads and parses the project's files, also inside zip archives."""
 
 import ast
 import os
@@ -14,15 +14,13 @@ def read_bytes(path: str) -> bytes | None:
     archive, separator, member = path.partition(f".zip{os.sep}")
     try:
         if separator and os.path.isfile(f"{archive}.zip"):
-            content = _read_member(f"{archive}.zip", member)
-        elif os.path.isfile(path):
-            with open(path, "rb") as file:
-                content = file.read() if os.fstat(file.fileno()).st_size <= MAX_BYTES else None
-        else:
+            return _read_member(f"{archive}.zip", member)
+        if not os.path.isfile(path):
             return None
+        with open(path, "rb") as file:
+            return file.read() if os.fstat(file.fileno()).st_size <= MAX_BYTES else None
     except (OSError, ValueError):
         return None
-    return content
 
 
 def read_text(path: str | Path) -> str:

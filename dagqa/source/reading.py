@@ -10,22 +10,22 @@ from msgspec.structs import replace
 from dagqa.facts.parsing import DagFacts, Effect, Failure, FileFacts, Reshaping
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
+from dagqa.source.authoring.builder import Builder
 from dagqa.source.authoring.describing import describe
 from dagqa.source.authoring.graph import Dag
-from dagqa.source.authoring.workshop import Workshop
-from dagqa.source.dependencies import dependencies, find_named
+from dagqa.source.codebase import Codebase, Location
+from dagqa.source.dependencies import dependencies, find_named, has_extension
 from dagqa.source.files import read_text
-from dagqa.source.python import expressions, statements
+from dagqa.source.python import expressions, generators, statements
+from dagqa.source.python.classes import unwrapped
 from dagqa.source.python.machine import Exhausted, Machine
 from dagqa.source.python.modules import Importer, Module
-from dagqa.source.python.objects import Instance
 from dagqa.source.python.values import parts
 from dagqa.source.ruff import is_newer_python
-from dagqa.source.shelf import Location, Shelf
 from dagqa.source.tasks.running import TaskReader
 from dagqa.source.uncalled import uncalled
 
-__all__ = ["expressions", "read_module", "statements"]  # Importing the two registers their handlers.
+__all__ = ["expressions", "generators", "read_module", "statements"]  # Importing them registers their handlers.
 
 # Each takes a noticeable part of a second to import, and Airflow does not import it itself.
 _HEAVY = {
@@ -36,50 +36,59 @@ _HEAVY = {
 _SCRIPTS = (".sql", ".sh", ".bash", ".hql")
 
 
-def read_module(shelf: Shelf, file: str, facts: FileFacts, source: SourceFacts, search: list[str]) -> None:
+def read_module(codebase: Codebase, file: str, facts: FileFacts, source: SourceFacts, search: list[str]) -> None:
     """Add what the module in `file` does to the facts."""
-    importer, workshop, given_search = Importer(shelf, search), Workshop(), list(search)
-    machine = Machine(importer, workshop)
-    module = Module("unusual_prefix", Location(file), shelf.relative(file))
-    try:
-        importer.execute(machine, module)
-    except (Exhausted, RecursionError):
-        source.stopped = Place(module.path, machine.first_frame.line if machine.first_frame else 1)
-    dags = _found_dags(workshop, module)
+    machine, module = _parse(codebase, file, search)
+    if machine.gave_up_at:
+        source.stopped = Place(module.path, machine.gave_up_at)
+    notes, dags = machine.notes, _found_dags(machine.builder, module)
     for dag in dags:
         dag.facts.complete &= module.finished
     described = [describe(dag, facts.path) for dag in dags]
     facts.dags += described
-    facts.effects += [*machine.effects, *(_heavy_imports(machine) if module.finished else ())]
-    facts.failures += [_explained(shelf, failure) for failure in machine.failures[:1]]
-    source.uncalled += uncalled(workshop, module, shelf.source(file).tree) if module.finished else ()
-    facts.reshaping, facts.chance = facts.reshaping or machine.reshaping, machine.chance
-    walks_set = machine.set_walk and module.finished and "PYTHONHASHSEED" not in shelf.deployment.env
-    if walks_set and _follows_set_order(Importer(shelf, given_search), module, described):
-        facts.reshaping = Reshaping("set-order", machine.set_walk)
-
+    facts.effects += notes.effects
+    facts.failures += [_explained(codebase, failure) for failure in notes.failures[:1]]
+    facts.reshaping, facts.chance = facts.reshaping or notes.reshaping, notes.chance
+    if module.finished:
+        facts.effects += _heavy_imports(machine)
+        source.uncalled += uncalled(machine.builder, module, codebase.source(file).tree)
+        if notes.set_walk and _follows_set_order(codebase, file, search, described):
+            facts.reshaping = Reshaping("set-order", notes.set_walk)
     reader = TaskReader(machine, module)
     source.tasks += [task for dag in dags for task in reader.read(dag)]
-    folders = [os.path.dirname(file), str(shelf.deployment.dags), *_template_folders(dags)]
-    texts = {text for dag in dags for task in dag.tasks for text in _texts(task.given.kwargs)}
+    _add_needed_files(machine.importer, file, dags, source)
+
+
+def _parse(codebase: Codebase, file: str, search: list[str], sets_backwards: bool = False) -> tuple[Machine, Module]:
+    """Run the file as Airflow's parser would, which also gives it a name that no import can mean."""
+    machine = Machine(Importer(codebase, list(search)), Builder(), sets_backwards)
+    module = Module("unusual_prefix", Location(file), codebase.relative(file))
+    try:
+        machine.importer.execute(machine, module)
+    except (Exhausted, RecursionError):
+        machine.gave_up_at = machine.frame.line
+    return machine, module
+
+
+def _add_needed_files(importer: Importer, file: str, dags: list[Dag], source: SourceFacts) -> None:
+    codebase = importer.codebase
+    folders = [os.path.dirname(file), str(codebase.deployment.dags), *_template_folders(dags)]
+    texts = {text for dag in dags for task in dag.tasks for text in _texts(task.given.kwargs) if has_extension(text)}
     for text in sorted(text for text in texts if text.endswith(_SCRIPTS)):
-        if script := find_named(shelf, text, folders):
-            source.scripts[text] = (shelf.relative(script), shelf.once(read_text, script))
-    needed = map(shelf.relative, dependencies(importer, file, texts, folders))
+        if script := find_named(codebase, text, folders):
+            source.scripts[text] = (codebase.relative(script), codebase.once(read_text, script))
+    needed = map(codebase.relative, dependencies(importer, file, texts, folders))
     source.depends_on = tuple(sorted({*source.depends_on, *needed}))
 
 
-def _follows_set_order(importer: Importer, first: Module, dags: list[DagFacts]) -> bool:
+def _follows_set_order(codebase: Codebase, file: str, search: list[str], dags: list[DagFacts]) -> bool:
     """Each process orders a set of texts differently. Read the file again, walking them backwards."""
-    machine, module = Machine(importer, Workshop()), Module(first.name, first.location, first.path)
-    machine.sets_backwards = True
-    try:
-        importer.execute(machine, module)
-    except (Exhausted, RecursionError):
+    if "PYTHONHASHSEED" in codebase.deployment.env:
         return False
-    again = {dag.facts.dag_id: describe(dag, module.path) for dag in _found_dags(machine.workshop, module)}
+    machine, module = _parse(codebase, file, search, sets_backwards=True)
+    again = {dag.facts.dag_id: describe(dag, module.path) for dag in _found_dags(machine.builder, module)}
     sure = (dag for dag in dags if dag.id_known and dag.complete and dag.dag_id in again)
-    return any(_content(dag) != _content(again[dag.dag_id]) for dag in sure)
+    return module.finished and any(_content(dag) != _content(again[dag.dag_id]) for dag in sure)
 
 
 def _content(dag: DagFacts) -> object:
@@ -89,31 +98,31 @@ def _content(dag: DagFacts) -> object:
     return tasks, {(edge.upstream, edge.downstream) for edge in dag.edges}
 
 
-def _explained(shelf: Shelf, failure: Failure) -> Failure:
+def _explained(codebase: Codebase, failure: Failure) -> Failure:
     path = failure.trace[-1].path
-    if failure.kind == "syntax" and ".zip/" not in path and is_newer_python(Path(shelf.root), path):
+    if failure.kind == "syntax" and ".zip/" not in path and is_newer_python(Path(codebase.root), path):
         here = f"Python 3.{sys.version_info.minor}"
         return replace(failure, message=f"{failure.message} (dagqa runs on {here}, and this needs a later one)")
     return failure
 
 
-def _found_dags(workshop: Workshop, module: Module) -> list[Dag]:
+def _found_dags(builder: Builder, module: Module) -> list[Dag]:
     """Airflow takes the DAGs that were used in a `with` block, and those that the module's names hold."""
-    held = {id(value.proxy if isinstance(value, Instance) else value) for value in module.scope.names.values()}
-    return [dag for dag in workshop.dags if not dag.nested and (dag.registered or id(dag) in held or dag.region)]
+    held = {id(unwrapped(value)) for value in module.scope.names.values()}
+    return [dag for dag in builder.dags if not dag.nested and (dag.registered or id(dag) in held or dag.region)]
 
 
 def _heavy_imports(machine: Machine) -> Iterator[Effect]:
-    used = {name.partition(".")[0] for name in machine.used}
+    used = {name.partition(".")[0] for name in machine.notes.used_names}
     for name, trace in machine.importer.foreign.items():
         if name in _HEAVY and name not in used:
             yield Effect("heavy-import", name, trace)
 
 
 def _texts(value: object) -> Iterator[str]:
-    return (str(part) for part in parts(value) if isinstance(part, str | PurePosixPath) and "." in str(part)[-7:])
+    return (str(part) for part in parts(value) if isinstance(part, str | PurePosixPath))
 
 
 def _template_folders(dags: list[Dag]) -> list[str]:
     given = [dag.given.kwargs.get("template_searchpath") for dag in dags]
-    return list(dict.fromkeys(str(part) for part in parts(given) if isinstance(part, str | PurePosixPath)))
+    return list(dict.fromkeys(_texts(given)))

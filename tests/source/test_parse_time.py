@@ -33,6 +33,12 @@ RUNS = {
     "while": f"while True:\n    if {GET}:\n        break",
     "match": f"match os.name:\n    case 'posix':\n        {GET}",
     "after a guard": f"if not os.getenv('A'):\n    raise ValueError\n{GET}",
+    "generator that is used up": f"rows = ({GET} for _ in 'ab')\ndef f():\n    return sum(rows)\nf()",
+    "what a generator walks": f"rows = (row for row in {GET})",
+    "generator function": f"def f():\n    yield {GET}\nfor _ in f():\n    pass",
+    "generator in a test": f"def f():\n    yield {GET}\n'a' in f()",
+    "map that is used up": "', '.join(map(Variable.get, ['k']))",
+    "context manager": f"import contextlib\n@contextlib.contextmanager\ndef f():\n    yield {GET}\nwith f():\n    pass",
     "subclass": "class V(Variable): pass\nV.get('k')",
 }
 DOES_NOT_RUN = {
@@ -50,6 +56,10 @@ DOES_NOT_RUN = {
     "after return": f"def f(x):\n    if x is not None:\n        return x\n    return {GET}\nf(1)",
     "empty loop": f"for _ in []:\n    {GET}",
     "handler": f"try:\n    x = 1\nexcept Exception:\n    {GET}",
+    "idle generator": f"rows = ({GET} for _ in 'ab')",
+    "idle generator function": f"def f():\n    yield {GET}\nrows = f()",
+    "idle map": "rows = map(Variable.get, ['k'])",
+    "generator for a task": f"rows = ({GET} for _ in 'ab')\nwith DAG('a'):\n    task(lambda: list(rows), task_id='t')()",
     "own class": f"class Variable:\n    def get(k): pass\n{GET}",
     "foreign decorator": f"import astro\n@astro.transform\ndef f():\n    {GET}\nf()",
 }

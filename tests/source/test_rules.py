@@ -59,6 +59,13 @@ CASES = {
         in_task("import functools\nf = functools.cache(lambda: Variable.get('k'))\nfor _ in ds:\n    f()"),
         None,
     ),
+    "retrying": (
+        in_task(
+            "for _ in range(3):\n    try:\n        return Variable.get('k')\n    except OSError:\n        continue"
+        ),
+        None,
+    ),
+    "read by a generator": (in_task("sum(int(Variable.get('k')) for _ in ds)"), LOOP),
     "polling": (in_task("while Variable.get('k') != 'go':\n    time.sleep(5)"), None),
     "many reads": (in_task("[Variable.get(f'smtp_{key}') for key in 'abcde']"), MANY),
     "a few reads": (in_task("[Variable.get(key) for key in ('a', 'b', 'c', 'd', 'e_token', 'f_password')]"), None),

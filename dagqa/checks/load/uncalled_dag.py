@@ -62,15 +62,17 @@ def uncalled_dag(facts: Facts) -> Iterator[Fault]:
         built = [place for dag in file.dags for place in dag.trace]
         for found in source.uncalled:
             lines = range(found.first_line, found.place.line + 1)
-            if not any(not found.decorated or (at.path == found.place.path and at.line in lines) for at in built):
+            was_built = any(at.path == found.place.path and at.line in lines for at in built)
+            # Only a `@dag` function is sure to be meant for Airflow when the file has other DAGs.
+            if not was_built and (found.kind == "dag-function" or not built):
                 what, fix = _wording(found)
                 yield Fault(found.place, f"{what}, so Airflow sees no DAG and no error.", fix)
 
 
 def _wording(found: UncalledDag) -> tuple[str, str]:
     name = found.function
-    if found.decorated:
+    if found.kind == "dag-function":
         return f"{name} is decorated with @dag but never called", f"add `{name}()` at the top level of the file."
-    if name:
+    if found.kind == "plain-function":
         return f"{name} builds a DAG but is never called", f"add `dag = {name}()` at the top level of the file."
     return "The DAG is built only when the file is run as a script", "move it out of the `__main__` block."

@@ -60,12 +60,12 @@ def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
             message = f"var.value gives {_key(found)} as text, which is not a number."
             yield template_fault(facts, dag, task, template, found[0], message, "convert it with `| int` or `| float`.")
     for _, source in task_sources(facts):
-        for key, part, trace in source.undecoded[:1]:
-            lack = "is not a number" if part is None else f"has no `{part}`" if part else "is not a list"
-            message = f"Variable.get gives {key} as text, which {lack}."
-            reads = tuple(use.trace[-1] for use in source.variables if use.key == key)
-            fix = "pass deserialize_json=True." if part is not None else "convert it with int() or float()."
-            yield Fault(trace, message, fix, reads[:1], dag_id=source.dag_id, task_id=source.task_id)
+        for use in source.undecoded[:1]:
+            lack = f"has no `{use.part}`" if use.used_as == "dict" else f"is not a {use.used_as}"
+            message = f"Variable.get gives {use.key} as text, which {lack}."
+            fix = "convert it with int() or float()." if use.used_as == "number" else "pass deserialize_json=True."
+            reads = tuple(read.trace[-1] for read in source.variables if read.key == use.key)
+            yield Fault(use.trace, message, fix, reads[:1], dag_id=source.dag_id, task_id=source.task_id)
 
 
 @rule("variables")

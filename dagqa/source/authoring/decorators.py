@@ -1,15 +1,16 @@
-"""`@dag`, `@task` and `@task_group`, and mapping."""
+"""`@dag`, `@task`, `@task_group` and `@asset`, and mapping."""
 
 from functools import partial
 from typing import Any
 
 from dagqa.findings import Place
-from dagqa.source.authoring.arguments import make_asset
+from dagqa.source.authoring.assets import make_asset
 from dagqa.source.authoring.graph import Output
+from dagqa.source.python.functions import Function, invoke
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.objects import Function, invoke
-from dagqa.source.python.values import MISSING, Call, Native, Thing, Unknown, release
+from dagqa.source.python.values import MISSING, Call, Modelled, Native, Unknown, escape
 
+_HOMES = ("airflow.decorators.", "airflow.sdk.", "airflow.models.", "airflow.providers.common.compat")
 _OPERATORS = {
     "python": ("_PythonDecoratedOperator", "PythonOperator"),
     "bash": ("_BashDecoratedOperator", "BashOperator"),
@@ -21,7 +22,7 @@ _OPERATORS = {
 }
 
 
-class Decorated(Thing):
+class Decorated(Modelled):
     """A decorator with its options and, once it has been applied, its function."""
 
     def __init__(self, kind: str, options: Call, function: Any = MISSING) -> None:
@@ -60,7 +61,7 @@ class Decorated(Thing):
         return derived
 
     def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
-        machine.workshop.lose_track(machine, everywhere=True)
+        machine.builder.lose_track(machine, everywhere=True)
         return Unknown()
 
     @property
@@ -107,7 +108,7 @@ class TaskDecorator(Decorated):
         if self.options.open and "task_id" not in self.options.kwargs:
             given.kwargs["task_id"] = Unknown()
         classes = _OPERATORS.get(self.kind, (f"_{self.kind.title().replace('_', '')}DecoratedOperator",))
-        task = machine.workshop.make_task(machine, (*classes, "DecoratedOperator"), given, numbered=True)
+        task = machine.builder.make_task(machine, (*classes, "DecoratedOperator"), given, numbered=True)
         task.mapped = mapped
         return Output(task, whole=not mapped)
 
@@ -115,7 +116,7 @@ class TaskDecorator(Decorated):
 class GroupDecorator(Decorated):
     def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
         given = Call(kwargs={"group_id": self.name}).extended(self.options)
-        group = machine.workshop.make_group(machine, given, numbered=True)
+        group = machine.builder.make_group(machine, given, numbered=True)
         call.kwargs.pop("**", None)
         group.enter(machine)
         try:
@@ -131,14 +132,14 @@ class DagDecorator(Decorated):
     def applied(self, machine: Machine, options: Call, function: Any) -> Any:
         factory = DagDecorator(self.kind, options, function)
         if not machine.muted and not machine.task:
-            machine.workshop.factories.append(factory)
+            machine.builder.factories.append(factory)
         return factory
 
     def attribute(self, machine: Machine, name: str) -> Any:
         self.used = True
         return super().attribute(machine, name)
 
-    def release(self) -> None:
+    def escape(self) -> None:
         self.used = True
 
     def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
@@ -154,8 +155,8 @@ class DagDecorator(Decorated):
             values = function.defaults | dict(zip(names, call.args, strict=False)) | call.kwargs
             added = {name: values.get(name, Unknown()) for name in names}
             given.kwargs["params"] = {**stated, **added} if isinstance(stated, dict) else Unknown()
-        release(call.values())
-        dag = machine.workshop.make_dag(machine, given)
+        escape(call.values())
+        dag = machine.builder.make_dag(machine, given)
         if function:
             dag.facts.trace = (*machine.trace, Place(function.closure.module.path, function.first_line))
         dag.enter(machine)
@@ -174,11 +175,25 @@ class AssetDecorator(Decorated):
         asset = make_asset(Call([name, options.get(None, "uri")]))
         given = Call([options.get(None, "dag_id", default=name)], {"schedule": options.get(None, "schedule")})
         given.places = options.places
-        dag = machine.workshop.make_dag(machine, given).enter(machine)
+        dag = machine.builder.make_dag(machine, given).enter(machine)
         task = {"task_id": getattr(function, "name", Unknown()), "python_callable": function, "outlets": [asset]}
-        machine.workshop.make_task(machine, ("_AssetMainOperator", "PythonOperator"), Call(kwargs=task))
+        machine.builder.make_task(machine, ("_AssetMainOperator", "PythonOperator"), Call(kwargs=task))
         dag.leave(machine)
         return Unknown() if asset is MISSING else asset
 
     def attribute(self, machine: Machine, name: str) -> Any:
         return Unknown()
+
+
+def decorator_named(name: str) -> Decorated | None:
+    if not name.startswith(_HOMES):
+        return None
+    last = name.rpartition(".")[2]
+    if last in ("task", "setup", "teardown"):
+        return TaskDecorator("python", Call(kwargs={} if last == "task" else {f"is_{last}": True}))
+    # `airflow.models.dag` and `airflow.sdk.definitions.dag` are modules.
+    if last == "dag" and name not in ("airflow.models.dag", "airflow.sdk.definitions.dag"):
+        return DagDecorator("dag", Call())
+    if name == "airflow.sdk.asset":
+        return AssetDecorator("asset", Call())
+    return GroupDecorator("group", Call()) if last == "task_group" else None

@@ -1,17 +1,21 @@
 """Turns what was built into facts."""
 
 import ast
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
+from pathlib import PurePosixPath
 from typing import Any
 
 from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
 from dagqa.findings import Place
-from dagqa.source.authoring.arguments import Assets, all_of, argument
+from dagqa.source.authoring.assets import Assets, all_of
 from dagqa.source.authoring.graph import Dag, Task
-from dagqa.source.python.objects import Class, Instance
-from dagqa.source.python.values import MISSING, Unknown, is_plain, is_vague, parts
+from dagqa.source.python.classes import Class, Instance
+from dagqa.source.python.values import MAX_PARTS, MISSING, Unknown, is_plain, is_vague, parts, varying
 
+_JSON = (str, int, float, type(None), datetime, timedelta)
+_MAX_NESTING = 20
+# The arguments that rules read. They count as unknown when `**` may pass them.
 _DAG_ARGUMENTS = (
     *("schedule", "catchup", "start_date", "end_date", "max_active_runs", "default_args", "tags"),
     *("params", "user_defined_macros", "user_defined_filters", "template_searchpath"),
@@ -30,9 +34,40 @@ _TEMPLATE_FIELDS = {
 }
 
 
+def _argument(value: Any, place: Place | None) -> Argument:
+    if isinstance(value, _JSON):
+        return Argument(value, place=place)
+    known, budget = True, MAX_PARTS
+
+    def convert(part: Any, depth: int) -> Any:
+        nonlocal known, budget
+        budget -= 1
+        if isinstance(part, _JSON):
+            return part
+        if isinstance(part, PurePosixPath):
+            return str(part)
+        if isinstance(part, list | tuple | set | dict) and depth < _MAX_NESTING and budget > 0:
+            known &= not is_vague(part)
+            if not isinstance(part, dict):
+                return [convert(each, depth + 1) for each in (sorted(part, key=str) if isinstance(part, set) else part)]
+            return {str(key): convert(each, depth + 1) for key, each in part.items() if isinstance(key, _JSON)}
+        known = False
+        return None
+
+    converted = convert(value, 0)
+    # Keys or elements that are listed count as all there are, so a container that may hold more is not listed.
+    converted = None if is_vague(value) else converted
+    mark = None if known else varying(value)
+    if mark:
+        return Argument(converted, False, place, "clock" if mark.kind == "clock" else "random", mark.place)
+    return Argument(converted, known, place)
+
+
 def _arguments(given: dict[Any, Any], places: dict[Any, Place] | None, fallback: Place) -> dict[str, Argument]:
     places = places or {}
-    return {name: argument(value, places.get(name, fallback)) for name, value in given.items() if isinstance(name, str)}
+    return {
+        name: _argument(value, places.get(name, fallback)) for name, value in given.items() if isinstance(name, str)
+    }
 
 
 def describe(dag: Dag, path: str) -> DagFacts:
@@ -41,7 +76,7 @@ def describe(dag: Dag, path: str) -> DagFacts:
     facts.path = path
     facts.arguments = dict.fromkeys(_DAG_ARGUMENTS if given.open else (), Argument(known=False))
     if given.args:
-        facts.arguments["dag_id"] = argument(given.args[0], facts.trace[-1])
+        facts.arguments["dag_id"] = _argument(given.args[0], facts.trace[-1])
     facts.arguments |= {_RENAMED.get(name, name): value for name, value in stated.items()}
     defaults = given.get(None, "default_args")
     if is_vague(defaults) or not isinstance(defaults, dict | None):

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any
 
 from dagqa.facts.parsing import DagFacts, Edge
+from dagqa.facts.source import GAP
+from dagqa.source.python.classes import Instance, unwrapped
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.objects import Instance
-from dagqa.source.python.values import MISSING, Call, Entries, Native, Thing, Unknown, is_vague, release
+from dagqa.source.python.values import MISSING, Call, Entries, Modelled, Native, Unknown, escape, is_vague
 
 _MAX_EDGES = 200_000
 
 
-class Dag(Thing):
+class Dag(Modelled):
     def __init__(self, machine: Machine, facts: DagFacts, given: Call) -> None:
         self.facts = facts
         self.given = given
@@ -23,7 +24,9 @@ class Dag(Thing):
         self.taken: Counter[str] = Counter()
         """For each id of a task or group, how many numbered copies of it there are."""
         self.registered = False
+        """It was used in a `with` block, so Airflow finds it without a name."""
         self.nested = False
+        """It is a SubDAG."""
         defaults = given.kwargs.get("default_args")
         self.default_args: Entries = defaults if isinstance(defaults, Entries) else Entries()
 
@@ -39,7 +42,7 @@ class Dag(Thing):
         if name in ("params", "param"):
             self.given.kwargs["params"] = Unknown()
         elif name in ("tasks", "task_dict", "add_task", "add_tasks", "set_dependency", "roots", "leaves", "task_group"):
-            self.release()
+            self.escape()
         return Unknown()
 
     def _find(self, task_id: Any) -> Any:
@@ -51,13 +54,13 @@ class Dag(Thing):
 
     def enter(self, machine: Machine) -> Any:
         self.registered |= self.given.kwargs.get("auto_register", True) is not False
-        machine.workshop.dag_stack.append(self)
+        machine.builder.dag_stack.append(self)
         return self
 
     def leave(self, machine: Machine) -> None:
-        machine.workshop.dag_stack.pop()
+        machine.builder.dag_stack.pop()
 
-    def release(self) -> None:
+    def escape(self) -> None:
         self.facts.complete = False
 
     def unique(self, name: str) -> str:
@@ -70,8 +73,18 @@ class Dag(Thing):
         return numbered
 
 
-class Node(Thing):
+class Linkable(Modelled):
     """What can stand on either side of `>>`."""
+
+    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
+        if operator not in ("RShift", "LShift"):
+            return MISSING
+        link(machine, *((self, other) if (operator == "RShift") != reflected else (other, self)))
+        return self if reflected else other
+
+
+class Node(Linkable):
+    """One task or several."""
 
     dag: Dag | None = None
 
@@ -81,12 +94,6 @@ class Node(Thing):
     def leaves(self) -> "list[Task]":
         return self.roots()
 
-    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
-        if operator not in ("RShift", "LShift"):
-            return MISSING
-        link(machine, *((self, other) if (operator == "RShift") != reflected else (other, self)))
-        return self if reflected else other
-
     def attribute(self, machine: Machine, name: str) -> Any:
         if name in ("set_downstream", "set_upstream"):
             return Native(partial(self._set, name == "set_upstream"))
@@ -95,9 +102,9 @@ class Node(Thing):
     def _set(self, upstream: bool, machine: Machine, call: Call) -> None:
         self.operate(machine, "RShift", call.get(0, "task_or_task_list"), reflected=upstream)
 
-    def release(self) -> None:
+    def escape(self) -> None:
         if self.dag:
-            self.dag.release()
+            self.dag.escape()
 
 
 class Task(Node):
@@ -140,7 +147,7 @@ class Task(Node):
             self.given.places[name] = machine.place
 
     def enter(self, machine: Machine) -> Any:
-        self.release()
+        self.escape()
         return self
 
     def join(self, dag: Dag) -> None:
@@ -148,7 +155,7 @@ class Task(Node):
         earlier = dag.by_id.get(self.task_id)
         sure = self.region == dag.region
         if not (sure and self.id_known):
-            dag.release()
+            dag.escape()
         if not self.id_known:
             dag.taken[self.task_id] += 1
             self.task_id += f"#{dag.taken[self.task_id]}" if earlier else ""
@@ -175,10 +182,14 @@ class Output(Node):
 
     def attribute(self, machine: Machine, name: str) -> Any:
         if name in ("map", "zip", "concat"):
-            return Native(lambda machine, call: (release(call.args), Output(self.task, whole=False))[1])  # type: ignore[func-returns-value]
+            return Native(self._transform)
         if name in ("as_setup", "as_teardown"):
             return self.task.attribute(machine, name)
         return self.task if name == "operator" else super().attribute(machine, name)
+
+    def _transform(self, machine: Machine, call: Call) -> "Output":
+        escape(call.args)
+        return Output(self.task, whole=False)
 
     def enter(self, machine: Machine) -> Any:
         return self.task.enter(machine)
@@ -190,55 +201,50 @@ class Group(Node):
         self.dag = dag
         self.prefix = f"{group_id}." if prefixes else ""
         self.lineage: tuple[Group, ...] = (*parent.lineage, self) if parent else (self,)
-        self.members: set[Task] = set()
-        self.ordered: list[Task] = []
+        self.members: dict[Task, None] = {}
 
     def add(self, task: Task) -> None:
         task.group = self
         for group in self.lineage:
-            group.members.add(task)
-            group.ordered.append(task)
+            group.members[task] = None
 
     def roots(self) -> list[Task]:
-        return [task for task in self.ordered if self.members.isdisjoint(task.upstream)]
+        return [task for task in self.members if self.members.keys().isdisjoint(task.upstream)]
 
     def leaves(self) -> list[Task]:
-        if any("is_teardown" in task.given.kwargs for task in self.ordered):
-            self.release()
+        if any("is_teardown" in task.given.kwargs for task in self.members):
+            self.escape()
             return []
-        return [task for task in self.ordered if self.members.isdisjoint(task.downstream)]
+        return [task for task in self.members if self.members.keys().isdisjoint(task.downstream)]
 
     def attribute(self, machine: Machine, name: str) -> Any:
-        if name == "group_id" and "…" not in self.group_id:
+        if name == "group_id" and GAP not in self.group_id:
             return self.group_id
         if name not in ("set_downstream", "set_upstream", "dag"):
-            self.release()
+            self.escape()
         return super().attribute(machine, name)
 
     def enter(self, machine: Machine) -> Any:
-        machine.workshop.group_stack.append(self)
+        machine.builder.group_stack.append(self)
         return self
 
     def leave(self, machine: Machine) -> None:
-        machine.workshop.group_stack.pop()
+        machine.builder.group_stack.pop()
 
 
-class Label(Thing):
+class Label(Linkable):
     """It passes on the edge that runs through it."""
 
     def __init__(self) -> None:
-        self.sides: tuple[list[Any], list[Any]] = ([], [])
-
-    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
-        link(machine, *((self, other) if (operator == "RShift") != reflected else (other, self)))
-        return self if reflected else other
+        self.before: list[Any] = []
+        self.after: list[Any] = []
 
 
 def _nodes(machine: Machine, value: Any) -> list[Node]:
     members = value if isinstance(value, list | tuple | set) else [value]
-    nodes = [member.proxy if isinstance(member, Instance) else member for member in members]
+    nodes = list(map(unwrapped, members))
     if is_vague(value) or not all(isinstance(node, Node) for node in nodes):
-        machine.workshop.lose_track(machine, everywhere=True)
+        machine.builder.lose_track(machine, everywhere=True)
     return [node for node in nodes if isinstance(node, Node)]
 
 
@@ -251,10 +257,10 @@ def link(machine: Machine, before: Any, after: Any) -> None:
     seconds = [task for node in downs for task in node.roots()]
     dag = next((task.dag for task in (*firsts, *seconds) if task.dag), None)
     if dag is None or machine.task or machine.muted:
-        return machine.workshop.lose_track(machine)
+        return machine.builder.lose_track(machine)
     machine.spend(len(firsts) * len(seconds) // 4)
     if len(dag.facts.edges) + len(firsts) * len(seconds) > _MAX_EDGES:
-        return dag.release()
+        return dag.escape()
     for task in (*firsts, *seconds):
         if task.dag is None:
             task.join(dag)
@@ -273,8 +279,11 @@ def link(machine: Machine, before: Any, after: Any) -> None:
 
 
 def _through_label(machine: Machine, before: Any, after: Any) -> None:
-    label, side, other = (before, 1, after) if isinstance(before, Label) else (after, 0, before)
-    if not isinstance(other, Label):
-        label.sides[side].append(other)
-        for far in label.sides[1 - side]:
-            link(machine, *((far, other) if side else (other, far)))
+    if isinstance(after, Label) and not isinstance(before, Label):
+        after.before.append(before)
+        for far in after.after:
+            link(machine, before, far)
+    elif not isinstance(after, Label):
+        before.after.append(after)
+        for far in before.before:
+            link(machine, far, after)

@@ -1,39 +1,36 @@
-"""Built-in functions, and the small parts of the standard library that DAG factories use."""
+"""Built-in functions, and their kin from `itertools` and `functools`."""
 
 import itertools
-import textwrap
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from dagqa.source.library import containers
 from dagqa.source.library.registry import MODELS, models
-from dagqa.source.python.access import blur, elements, is_key
+from dagqa.source.python.access import elements, is_key
+from dagqa.source.python.formatting import formatted
+from dagqa.source.python.functions import invoke
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.objects import invoke
-from dagqa.source.python.operators import REFUSALS, formatted
 from dagqa.source.python.values import (
     CONTAINERS,
     MAX_PARTS,
     MISSING,
-    SCALARS,
+    REFUSALS,
     Call,
-    Thing,
     Unknown,
-    from_text,
+    escape,
+    is_listed,
     is_plain,
     is_vague,
     marks_of,
-    release,
-    text_of,
     truth,
 )
 
 
-def _listed(machine: Machine, value: Any) -> Any:
+def _all_elements(machine: Machine, value: Any) -> Any:
     """The elements, when all of them are known and they are not too many. Otherwise None."""
     known = elements(machine, value)
-    if isinstance(known, Unknown) or is_vague(known) or len(known[: MAX_PARTS + 1]) > MAX_PARTS:
+    if not is_listed(known) or is_vague(known):
         return None
     machine.spend(len(known) // 8)
     return known
@@ -42,7 +39,7 @@ def _listed(machine: Machine, value: Any) -> Any:
 def _on_constants(function: Callable[..., Any], machine: Machine, call: Call) -> Any:
     if call.open or not is_plain(call.values()):
         return MISSING
-    if any(isinstance(value, range) and _listed(machine, value) is None for value in call.args):
+    if any(isinstance(value, range) and _all_elements(machine, value) is None for value in call.args):
         return MISSING
     try:
         return machine.own(function(*call.args, **call.kwargs))
@@ -52,9 +49,9 @@ def _on_constants(function: Callable[..., Any], machine: Machine, call: Call) ->
 
 def _on_sequences(function: Callable[..., Any], machine: Machine, call: Call) -> Any:
     """For functions that arrange elements without looking at them."""
-    given = [value if isinstance(value, int) else _listed(machine, value) for value in call.args]
+    given = [value if isinstance(value, int) else _all_elements(machine, value) for value in call.args]
     if call.open or any(value is None for value in given) or not is_plain(list(call.kwargs.values())):
-        release(call.args)
+        escape(call.args)
         return MISSING
     try:
         result = list(itertools.islice(function(*given, **call.kwargs), MAX_PARTS + 1))
@@ -74,7 +71,7 @@ MODELS["itertools.product"] = lambda machine, call: (
 
 def _make(kind: type, machine: Machine, call: Call) -> Any:
     known = elements(machine, call.get(0, default=()))
-    if isinstance(known, Unknown) or len(known[: MAX_PARTS + 1]) > MAX_PARTS:
+    if not is_listed(known):
         return MISSING
     if kind is set and all(map(is_key, known)):
         return machine.own(set(known), is_vague(known))
@@ -96,10 +93,11 @@ def _dict(machine: Machine, call: Call) -> Any:
 
 @models("builtins", "sorted")
 def _sorted(machine: Machine, call: Call) -> Any:
-    set_walk, known = machine.set_walk, _listed(machine, call.get(0))
-    machine.set_walk = set_walk
+    # Sorting hides the order of a set.
+    set_walk, known = machine.notes.set_walk, _all_elements(machine, call.get(0))
+    machine.notes.set_walk = set_walk
     if known is None:
-        release(call.args)
+        escape(call.args)
         return MISSING
     key = call.get(None, "key")
     keys = list(known) if key is None else [invoke(machine, key, Call([value])) for value in known]
@@ -118,22 +116,22 @@ def _sorted(machine: Machine, call: Call) -> Any:
 
 @models("builtins", "map")
 def _map(machine: Machine, call: Call) -> Any:
-    known = _listed(machine, call.get(1)) if len(call.args) == 2 and not machine.task else None
+    known = _all_elements(machine, call.get(1)) if len(call.args) == 2 and not machine.task else None
     if known is None:
-        release(call.args)
+        escape(call.args)
         return MISSING
     return machine.own([invoke(machine, call.args[0], Call([value])) for value in known])
 
 
 @models("builtins", "filter iter next")
 def _not_followed(machine: Machine, call: Call) -> Any:
-    release(call.args)
+    escape(call.args)
     return MISSING
 
 
 @models("functools", "reduce")
 def _reduce(machine: Machine, call: Call) -> Any:
-    known = _listed(machine, call.get(1))
+    known = _all_elements(machine, call.get(1))
     if not known or len(call.args) < 2:
         return MISSING
     values = [*call.args[2:], *known]
@@ -164,53 +162,3 @@ def _text(machine: Machine, call: Call) -> Any:
 @models("builtins", "repr")
 def _shown(machine: Machine, call: Call) -> Any:
     return Unknown("", marks_of(call.get(0)))
-
-
-@models("textwrap", "dedent")
-def _dedent(machine: Machine, call: Call) -> Any:
-    return from_text(textwrap.dedent(text_of(call.get(0))), call.args)
-
-
-@models("sqlalchemy", "text sql.text")
-@models("psycopg2", "sql.SQL")
-@models("contextlib", "closing")
-def _same(machine: Machine, call: Call) -> Any:
-    return call.get(0)
-
-
-@models("typing", "cast")
-def _cast(machine: Machine, call: Call) -> Any:
-    return call.get(1)
-
-
-@models("copy", "copy deepcopy")
-def _copy(machine: Machine, call: Call) -> Any:
-    def deep(value: Any) -> Any:
-        machine.spend(1)
-        copied = containers.copy(machine, value)
-        for key in list(copied) if isinstance(copied, dict) else range(len(copied)) if isinstance(copied, list) else ():
-            copied[key] = deep(copied[key])
-        return copied
-
-    return MISSING if isinstance(call.get(0), Thing) else deep(call.get(0))
-
-
-@models("dataclasses", "field")
-@models("pydantic", "Field")
-def _field(machine: Machine, call: Call) -> Any:
-    default = call.get(None, "default", default=MISSING)
-    return default if isinstance(default, SCALARS) else Unknown()
-
-
-@models("random", "shuffle")
-def _shuffle(machine: Machine, call: Call) -> None:
-    if machine.task is None:
-        machine.chance = machine.trace
-    blur(call.get(0))
-
-
-@models("google.cloud.bigquery", "LoadJobConfig job.LoadJobConfig")
-def _load_job(machine: Machine, call: Call) -> Unknown:
-    """Its text is its write disposition."""
-    given = call.get(None, "write_disposition")
-    return Unknown("", text=given if isinstance(given, str) else None)

@@ -7,8 +7,7 @@ from typing import Any
 
 from dagqa.source.library.registry import MODELS, models
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.operators import REFUSALS
-from dagqa.source.python.values import MISSING, Call, Mark, Unknown, is_plain
+from dagqa.source.python.values import MISSING, REFUSALS, Call, Mark, Unknown, is_plain
 
 _CLOCK = re.compile(
     r"datetime\.(?:datetime|date)\.(?:now|utcnow|today)|time\.time(?:_ns)?|arrow\.(?:utc)?now"
@@ -22,18 +21,18 @@ _RANDOM = re.compile(
 )
 _TEMPORARY = re.compile(r"tempfile\.(?!gettempdir)\w+")
 _METHODS = {"strftime", "isoformat", "date", "replace", "weekday", "isoweekday", "total_seconds"}
-_SEEDED = "random.seed"
 
 
 def varying_result(machine: Machine, name: str, call: Call) -> Any:
     kind: Any = None
-    if machine.task is None and _RANDOM.fullmatch(name):
-        machine.chance = machine.trace
+    is_random = _RANDOM.fullmatch(name)
+    if is_random and machine.task is None:
+        machine.notes.chance = machine.trace
     if _CLOCK.fullmatch(name) or len(call.args) == _CLOCK_BY_DEFAULT.get(name):
         kind = "clock"
-    elif name.endswith(_SEEDED) and call.values():
-        machine.used.add(_SEEDED + "()")
-    elif _RANDOM.fullmatch(name) and not ("random." in name and _SEEDED + "()" in machine.used):
+    elif name.endswith("random.seed") and call.values():
+        machine.notes.seeded = True
+    elif is_random and not ("random." in name and machine.notes.seeded):
         kind = "random"
     elif _TEMPORARY.fullmatch(name) and machine.task:
         kind = "temporary"
@@ -48,12 +47,10 @@ def _construct(kind: type, machine: Machine, call: Call) -> Any:
         return MISSING
     try:
         return kind(*call.args, **call.kwargs)
-    except (ValueError, TypeError) as error:
-        # pendulum's and Airflow's own functions take more than these classes do.
-        if isinstance(error, ValueError):
-            machine.fail("ValueError", str(error))
-    except OverflowError:
-        pass
+    except ValueError as error:
+        machine.fail("ValueError", str(error))
+    except (TypeError, OverflowError):
+        pass  # pendulum's and Airflow's own functions take more than these classes do.
     return MISSING
 
 

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from dagqa.source.python.access import blur, elements, is_key, lookup, set_item
+from dagqa.source.python.access import elements, forget_contents, is_key, lookup, set_item
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.operators import REFUSALS
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MISSING,
+    REFUSALS,
     Call,
     Entries,
     Items,
     Members,
     Unknown,
+    escape,
     is_plain,
     is_vague,
     join,
-    release,
 )
 
 _ONLY_READ = {"index", "count", "union", "intersection", "difference", "issubset", "issuperset", "isdisjoint"}
@@ -40,7 +40,7 @@ def method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
         receiver.vague |= receiver.region != machine.region
         result = receiver.add(call.args[0])  # type: ignore[func-returns-value]
     if result is MISSING:
-        blur(receiver)
+        forget_contents(receiver)
     return result
 
 
@@ -58,8 +58,8 @@ def update(machine: Machine, entries: Entries, call: Call) -> None:
     pairs = given.items() if isinstance(given, dict) else elements(machine, given)
     listed = not isinstance(pairs, Unknown | range) and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs)
     if not listed or is_vague(given) or call.open:
-        blur(entries)
-        release(given)
+        forget_contents(entries)
+        escape(given)
     for key, value in [*(pairs if listed else ()), *call.kwargs.items()]:
         machine.spend(1)
         set_item(machine, entries, key, value)
@@ -80,13 +80,13 @@ def _of_dict(machine: Machine, entries: Entries, name: str, call: Call) -> Any:
         return join(found, default) if len(call.args) > 1 else found
     if name == "setdefault" and not present:
         set_item(machine, entries, key, found)
-        release(default if found is not default else None)
+        escape(default if found is not default else None)
     elif name == "pop" and present and entries.region == machine.region:
         del entries[key]
     elif name == "pop" and present:
         entries[key], entries.vague = Unknown(), True
     elif name == "pop" and not is_key(key):
-        blur(entries)
+        forget_contents(entries)
     return found
 
 

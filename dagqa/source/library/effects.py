@@ -50,8 +50,8 @@ _HOST = re.compile(r"(?:https?|s3|gs|ftp)://(?:[^/@\s]*@)?([\w.:-]+)(?:[/?]|$)")
 
 
 @cache
-def _patterns() -> list[tuple[EffectKind, re.Pattern[str]]]:
-    return [(kind, re.compile(pattern, re.VERBOSE)) for kind, pattern in _CALLS.items()]
+def _kind_of(name: str) -> EffectKind | None:
+    return next((kind for kind, pattern in _CALLS.items() if re.fullmatch(pattern, name, re.VERBOSE)), None)
 
 
 def opened(name: str, call: Call, receiver: Any) -> tuple[Any, Any] | None:
@@ -64,6 +64,7 @@ def opened(name: str, call: Call, receiver: Any) -> tuple[Any, Any] | None:
 
 
 def note_effect(machine: Machine, name: str, call: Call, receiver: Any) -> None:
+    # A file that makes only these common calls is spared the compiling of the patterns.
     if name.startswith(("datetime.", "pendulum.", "airflow.sdk.DAG", "airflow.DAG")) or name.endswith("Operator"):
         return
     if file := opened(name, call, receiver):
@@ -73,7 +74,7 @@ def note_effect(machine: Machine, name: str, call: Call, receiver: Any) -> None:
     first = call.get(0, "url", "conn_id", "args", "database")
     if name.startswith("pandas.read_") and (host := _HOST.match(text_of(first))):
         machine.effect("network", host[1])
-    kind = next((kind for kind, pattern in _patterns() if pattern.fullmatch(name)), None)
+    kind = _kind_of(name)
     in_memory = name in ("sqlite3.connect", "duckdb.connect") and first in (None, ":memory:")
     if kind and not in_memory and not (".to_" in name and not call.args):
         shown = ".".join(name.replace("()", "").strip(".").split(".")[-2:])
@@ -95,4 +96,4 @@ def _subject(machine: Machine, kind: EffectKind, name: str, first: Any, receiver
 
 
 def _path(machine: Machine, path: Any) -> str | None:
-    return str(path).removeprefix(f"{machine.importer.shelf.root}/") if isinstance(path, str | PurePosixPath) else None
+    return str(path).removeprefix(f"{machine.codebase.root}/") if isinstance(path, str | PurePosixPath) else None

@@ -3,21 +3,22 @@
 from typing import Any
 
 from dagqa.source.library.registry import models
-from dagqa.source.python.access import attribute, blur
+from dagqa.source.python.access import attribute, forget_contents
+from dagqa.source.python.classes import Class, Instance, Super
+from dagqa.source.python.functions import Function, Partial
 from dagqa.source.python.machine import Machine, Raised
 from dagqa.source.python.modules import import_module
-from dagqa.source.python.objects import Class, Function, Instance, Partial, Super
 from dagqa.source.python.values import (
     CONTAINERS,
     MISSING,
     SCALARS,
     Call,
     Entries,
-    Thing,
+    Modelled,
     Unknown,
+    escape,
     is_plain,
     is_vague,
-    release,
     text_of,
 )
 
@@ -45,19 +46,21 @@ def _is_of(value: Any, kind: Any) -> bool | None:
 def _getattr(machine: Machine, call: Call) -> Any:
     owner, name = call.get(0), call.get(1)
     return (
-        attribute(machine, owner, name) if isinstance(name, str) and isinstance(owner, Thing | Unknown) else Unknown()
+        attribute(machine, owner, name)
+        if isinstance(name, str) and isinstance(owner, Modelled | Unknown)
+        else Unknown()
     )
 
 
 @models("builtins", "setattr")
 def _setattr(machine: Machine, call: Call) -> Any:
     owner, name = call.get(0), call.get(1)
-    if isinstance(owner, Thing) and isinstance(name, str):
+    if isinstance(owner, Modelled) and isinstance(name, str):
         owner.assign(machine, name, call.get(2))
     else:
         machine.frame.scope.module.scope.names.vague = True
-        release(call.args)
-        blur(owner.names if isinstance(owner, Instance) else None)
+        escape(call.args)
+        forget_contents(owner.names if isinstance(owner, Instance) else None)
 
 
 @models("builtins", "globals")
@@ -73,7 +76,7 @@ def _locals(machine: Machine, call: Call) -> Any:
 @models("builtins", "exec eval")
 def _execute(machine: Machine, call: Call) -> Any:
     machine.frame.scope.module.scope.names.vague = True
-    machine.workshop.lose_track(machine)
+    machine.builder.lose_track(machine)
     return Unknown()
 
 

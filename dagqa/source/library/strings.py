@@ -6,12 +6,13 @@ from typing import Any
 
 from dagqa.facts.source import HOLE, VARYING
 from dagqa.source.python.access import elements
+from dagqa.source.python.formatting import formatted
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.operators import REFUSALS, formatted
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MAX_PARTS,
     MISSING,
+    REFUSALS,
     Call,
     Unknown,
     concatenate,

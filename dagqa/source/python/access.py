@@ -6,23 +6,24 @@ from datetime import date, time, timedelta
 from pathlib import PurePosixPath
 from typing import Any
 
+from dagqa.source.library.constants import foreign_value
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import (
     MISSING,
     SCALARS,
-    VARIABLE_TEXT,
     Entries,
     Items,
     Mark,
+    Modelled,
     Native,
-    Thing,
     Unknown,
     derived_marks,
+    escape,
     is_plain,
     is_vague,
     join,
-    release,
 )
+from dagqa.source.tasks.variables import note_assignment, note_undecoded
 
 _MAX_NAME = 200
 _FIELDS = re.compile(r"year|month|day|hour|minute|second|tzinfo|days|seconds|name|stem|suffix|parent|parts")
@@ -30,42 +31,53 @@ _STEADY = {"tzinfo", "tz", "timezone", "timezone_name"}
 
 
 def attribute(machine: Machine, value: Any, name: str) -> Any:
-    if isinstance(value, Thing):
+    if isinstance(value, Modelled):
         return value.attribute(machine, name)
     if isinstance(value, Unknown):
         full = f"{value.name[-_MAX_NAME:]}.{name}"
         if not value.marks and value.text is None:
-            return machine.workshop.constant(machine, full)
+            return foreign_value(machine, full)
         return Unknown(full, frozenset() if name in _STEADY else derived_marks(value))
     if isinstance(value, date | time | timedelta | PurePosixPath):
         if name == "parents" and isinstance(value, PurePosixPath):
             return tuple(value.parents)
         if _FIELDS.fullmatch(name):
             return getattr(value, name, Unknown())
-    from dagqa.source.library import call_method
+    from dagqa.source.library.calls import call_method
 
     return Native(lambda machine, call: call_method(machine, value, name, call))
 
 
 def is_key(value: Any) -> bool:
     """Whether looking it up gives the answer that Python would."""
-    members = value if isinstance(value, tuple) else (value,)
-    return all(isinstance(member, SCALARS) and not isinstance(member, slice) for member in members)
+    return all(map(_is_simple_key, value)) if isinstance(value, tuple) else _is_simple_key(value)
+
+
+def _is_simple_key(value: Any) -> bool:
+    return isinstance(value, SCALARS) and not isinstance(value, slice)
+
+
+def key_for(entries: Entries, key: Any) -> Any:
+    """What to store a value under. A key that is not known makes the dict vague."""
+    if is_key(key):
+        return key
+    entries.vague = True
+    return key if isinstance(key, Modelled | Unknown) else Unknown()
 
 
 def lookup(entries: dict[Any, Any], key: Any, default: Any) -> Any:
-    found = entries.get(key, MISSING) if is_key(key) or isinstance(key, Thing | Unknown) else MISSING
+    found = entries.get(key, MISSING) if is_key(key) or isinstance(key, Modelled | Unknown) else MISSING
     if found is not MISSING:
         return found
     if is_key(key) and not is_vague(entries) and all(map(is_key, entries)):
         return default
     if not is_key(key):
-        release(entries)
+        escape(entries)
     return Unknown()
 
 
 def item(machine: Machine, value: Any, key: Any) -> Any:
-    if isinstance(value, Thing):
+    if isinstance(value, Modelled):
         return value.item(machine, key)
     if isinstance(value, dict):
         return lookup(value, key, Unknown())
@@ -76,30 +88,23 @@ def item(machine: Machine, value: Any, key: Any) -> Any:
             return machine.own(value[key])
         except (IndexError, TypeError, ValueError):
             return Unknown()
-    release(value)
+    escape(value)
     return Unknown("", derived_marks(key))
 
 
 def field_of(machine: Machine, value: Unknown, key: Any) -> Any:
     if value.name == "os.environ" and key == "AIRFLOW_HOME":
-        return str(machine.importer.deployment.home)
+        return str(machine.codebase.deployment.home)
     marks = derived_marks(value)
     if isinstance(key, str):
-        note_use_as_data(machine, value, key)
+        note_undecoded(machine, value, "dict", key)
         marks |= {Mark(mark.kind, mark.place, (*mark.names, key)) for mark in value.marks if mark.kind == "variable"}
     return Unknown(f"{value.name[-_MAX_NAME:]}[]", marks)
 
 
-def note_use_as_data(machine: Machine, value: Unknown, part: str | None) -> None:
-    """`part` is the key that is asked for: empty when the value is looped over, None when it is used as a number."""
-    if machine.task and value.name == VARIABLE_TEXT:
-        unsure = machine.in_branch or machine.guards or machine.muted or machine.may_have_returned
-        machine.task.undecoded += [(mark.names[0], part, machine.trace) for mark in value.marks if not unsure]
-
-
 def elements(machine: Machine, value: Any) -> Any:
     """A sequence of what iterating gives, which may be vague, or an unknown."""
-    if isinstance(value, Thing):
+    if isinstance(value, Modelled):
         return value.elements(machine)
     if isinstance(value, list | tuple | range | str):
         return value
@@ -107,7 +112,7 @@ def elements(machine: Machine, value: Any) -> Any:
         return machine.own(list(value), is_vague(value))
     if isinstance(value, set):
         hashed = len(value) > 1 and machine.task is None and all(isinstance(member, str) for member in value)
-        machine.set_walk = machine.trace if hashed else machine.set_walk
+        machine.notes.set_walk = machine.trace if hashed else machine.notes.set_walk
         members = sorted(value, key=str, reverse=hashed and machine.sets_backwards) if is_plain(value) else list(value)
         return machine.own(members, is_vague(value))
     return value if isinstance(value, Unknown) else Unknown()
@@ -120,18 +125,18 @@ def assign(machine: Machine, target: ast.expr, value: Any) -> None:
         _unpack(machine, target.elts, value)
     elif isinstance(target, ast.Attribute):
         owner = machine.evaluate(target.value)
-        if isinstance(owner, Thing):
+        if isinstance(owner, Modelled):
             owner.assign(machine, target.attr, value)
         else:
-            release(value)
+            escape(value)
     elif isinstance(target, ast.Subscript):
         set_item(machine, machine.evaluate(target.value), machine.evaluate(target.slice), value)
 
 
 def assign_name(machine: Machine, name: str, value: Any) -> None:
     scope = machine.frame.scope
-    if machine.task and type(value) is Unknown and value.name == VARIABLE_TEXT:
-        machine.held_as = dict.fromkeys(value.marks, name) | machine.held_as
+    if machine.task:
+        note_assignment(machine, name, value)
     if name in scope.outer:
         machine.store(scope.outer[name].names, name, value)
     else:
@@ -140,9 +145,7 @@ def assign_name(machine: Machine, name: str, value: Any) -> None:
 
 def set_item(machine: Machine, owner: Any, key: Any, value: Any) -> None:
     if isinstance(owner, Entries):
-        if not is_key(key):
-            owner.vague = True
-            key = key if isinstance(key, Thing | Unknown) else Unknown()
+        key = key_for(owner, key)
         if key not in owner and owner.region != machine.region and is_plain(value):
             owner.vague, value = True, Unknown()
         machine.store(owner, key, value)
@@ -151,18 +154,18 @@ def set_item(machine: Machine, owner: Any, key: Any, value: Any) -> None:
     elif isinstance(owner, Items) and isinstance(key, int) and -len(owner) <= key < len(owner):
         owner[key] = value if owner.region == machine.region else join(owner[key], value)
     else:
-        blur(owner)
-        release(value)
+        forget_contents(owner)
+        escape(value)
 
 
-def blur(value: Any) -> None:
+def forget_contents(value: Any) -> None:
     """Forget what a list or a dict holds, after a change that cannot be followed."""
     if isinstance(value, Entries):
-        release(value)
+        escape(value)
         value.update({key: Unknown() for key in value})
         value.vague = True
     elif hasattr(value, "vague"):
-        release(value)
+        escape(value)
         value.clear()
         value.vague = True
 
@@ -175,7 +178,7 @@ def _unpack(machine: Machine, targets: list[ast.expr], value: Any) -> None:
         end = len(values) - (len(targets) - star - 1)
         values[star:end] = [machine.own(values[star:end])]
     if values is None or len(values) != len(targets):
-        release(value)
+        escape(value)
         values = [Unknown("", derived_marks(value)) for _ in targets]
     for target, each in zip(targets, values, strict=True):
         assign(machine, target.value if isinstance(target, ast.Starred) else target, each)

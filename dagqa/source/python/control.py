@@ -8,7 +8,7 @@ from typing import Any
 from dagqa.facts.parsing import Reshaping
 from dagqa.source.python.access import assign
 from dagqa.source.python.machine import Flow, Machine, Raised, handles
-from dagqa.source.python.values import MISSING, Thing, Unknown, join, truth, varying
+from dagqa.source.python.values import MISSING, Modelled, Unknown, join, truth, varying
 
 Block = Callable[[], Flow | None]
 
@@ -63,14 +63,14 @@ def nothing() -> None:
 @handles(ast.If)
 def _if(machine: Machine, node: ast.If) -> Flow | None:
     decided = truth(test := machine.evaluate(node.test))
-    if decided is None:
-        mark = None if machine.task or machine.muted else varying(test)
-        trace, size = (machine.trace, machine.workshop.size) if mark else ((), 0)
-        flow = either(machine, [partial(machine.run, node.body), partial(machine.run, node.orelse)])
-        if mark and machine.workshop.size > size:
-            machine.reshaping = Reshaping("clock" if mark.kind == "clock" else "random", trace)
-        return flow
-    return machine.run(node.body if decided else node.orelse)
+    if decided is not None:
+        return machine.run(node.body if decided else node.orelse)
+    mark = None if machine.task or machine.muted else varying(test)
+    trace, size = (machine.trace, machine.builder.size) if mark else ((), 0)
+    flow = either(machine, [partial(machine.run, node.body), partial(machine.run, node.orelse)])
+    if mark and machine.builder.size > size:
+        machine.notes.reshaping = Reshaping("clock" if mark.kind == "clock" else "random", trace)
+    return flow
 
 
 @handles(ast.Match)
@@ -110,21 +110,18 @@ def _recover(machine: Machine, node: ast.Try, handlers: Sequence[Block], flow: F
     frame, region, left = machine.frame, machine.region, set(machine.frame.left)
     names = frame.scope.names
     imports = (line for line in node.body if isinstance(line, ast.Import | ast.ImportFrom))
-    imported = {
-        name: names[name] for line in imports for alias in line.names if (name := alias.asname or alias.name) in names
-    }
+    bound = (alias.asname or alias.name for line in imports for alias in line.names)
+    imported = {name: names[name] for name in bound if name in names}
     returned = len(frame.returned)
-    machine.muted += 1
-    try:
+    with machine.muting():
         after = either(machine, [lambda: flow, *handlers])
-    finally:
-        machine.muted -= 1
     names.update(imported)
     if flow is Flow.RETURN and after is None:
         return None
-    if returned and len(frame.returned) > returned and isinstance(frame.returned[returned - 1], Thing):
+    if returned and len(frame.returned) > returned and isinstance(frame.returned[returned - 1], Modelled):
         del frame.returned[returned:]
-    frame.left, machine.region = left, region
+    frame.left &= left
+    machine.region = region
     return flow
 
 
@@ -136,18 +133,19 @@ def _handle(machine: Machine, handler: ast.ExceptHandler) -> Flow | None:
 
 @handles(ast.With, ast.AsyncWith)
 def _with(machine: Machine, node: ast.With) -> Flow | None:
-    entered: list[Thing] = []
+    entered: list[Modelled] = []
     suppresses = False
     guards = machine.guards
     try:
         for item in node.items:
             value = machine.evaluate(item.context_expr)
-            if isinstance(value, Thing):
+            if isinstance(value, Modelled):
                 entered.append(value)
                 value = value.enter(machine)
             elif isinstance(value, Unknown):
                 suppresses |= value.name == "contextlib.suppress()"
-                machine.workshop.enter_unknown(machine, value, entered)
+                if group := machine.builder.unknown_block(machine, value):
+                    entered.append(group.enter(machine))
             if item.optional_vars:
                 assign(machine, item.optional_vars, value)
         machine.guards += suppresses
@@ -158,5 +156,5 @@ def _with(machine: Machine, node: ast.With) -> Flow | None:
         return None
     finally:
         machine.guards = guards
-        for thing in reversed(entered):
-            thing.leave(machine)
+        for manager in reversed(entered):
+            manager.leave(machine)

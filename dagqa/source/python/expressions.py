@@ -1,4 +1,4 @@
-"""Names, literals, comprehensions and calls."""
+"""Names, literals, conditions and calls."""
 
 import ast
 import builtins
@@ -6,29 +6,26 @@ from functools import reduce
 from typing import Any
 
 from dagqa.findings import Place
-from dagqa.source.library import call_method
-from dagqa.source.python.access import assign, attribute, blur, elements, is_key, item
-from dagqa.source.python.loops import repeat
+from dagqa.source.library.calls import call_method
+from dagqa.source.python.access import assign, attribute, elements, forget_contents, is_key, item, key_for
+from dagqa.source.python.formatting import formatted
+from dagqa.source.python.functions import Function, invoke
 from dagqa.source.python.machine import Machine, Scope, handles
-from dagqa.source.python.objects import Function, invoke
-from dagqa.source.python.operators import formatted
 from dagqa.source.python.values import (
-    MAX_PARTS,
     Call,
     Entries,
-    Items,
-    Thing,
+    Modelled,
     Unknown,
     concatenate,
+    escape,
+    is_listed,
     is_vague,
     join,
     marks_of,
-    release,
     truth,
 )
 
 _BUILTINS = {*vars(builtins), "__builtins__", "__spec__", "__loader__", "__path__", "__annotations__", "__qualname__"}
-_STOPS_EARLY = ("next", "any", "all")
 
 
 @handles(ast.Constant)
@@ -44,7 +41,7 @@ def _name(machine: Machine, node: ast.Name) -> Any:
         if name in scope.names:
             value = scope.names[name]
             if type(value) is Unknown and machine.task is None:
-                machine.used.add(value.name)
+                machine.notes.used_names.add(value.name)
             return value
         scope = scope.parent
     if name in _BUILTINS:
@@ -80,7 +77,7 @@ def _spread(machine: Machine, nodes: list[ast.expr]) -> tuple[list[Any], bool]:
     for node in nodes:
         if isinstance(node, ast.Starred):
             known = elements(machine, machine.evaluate(node.value))
-            listed = not isinstance(known, Unknown) and len(known[: MAX_PARTS + 1]) <= MAX_PARTS
+            listed = is_listed(known)
             values += known if listed else ()
             vague |= not listed or is_vague(known)
         else:
@@ -104,64 +101,16 @@ def _dict(machine: Machine, node: ast.Dict) -> Entries:
         key = machine.evaluate(key_node) if key_node else None
         value = machine.evaluate(value_node)
         if key_node:
-            _put(entries, key, value)
+            entries[key_for(entries, key)] = value
             if isinstance(key, str):
                 places[key] = Place(machine.frame.path, key_node.lineno)
             continue
         if not isinstance(value, Entries) or value.vague:
-            blur(entries)
+            forget_contents(entries)
         if isinstance(value, Entries):
             entries.update(value)
             places.update(value.places or {})
     return entries
-
-
-def _put(entries: Entries, key: Any, value: Any) -> None:
-    if not is_key(key):
-        entries.vague = True
-        key = key if isinstance(key, Thing | Unknown) else Unknown()
-    entries[key] = value
-
-
-@handles(ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
-def _comprehension(machine: Machine, node: ast.ListComp | ast.DictComp, runs_out: bool = True) -> Any:
-    frame, region = machine.frame, machine.region
-    results: Items = machine.own([])
-
-    def descend(depth: int) -> None:
-        if depth == len(node.generators):
-            parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-            results.append([machine.evaluate(part) for part in parts])
-            results.vague |= machine.region != region
-            return
-        generator = node.generators[depth]
-
-        def body(element: Any) -> None:
-            assign(machine, generator.target, element)
-            answers = {truth(machine.evaluate(test)) for test in generator.ifs}
-            if answers <= {True}:
-                descend(depth + 1)
-            elif False not in answers:
-                with machine.maybe():
-                    descend(depth + 1)
-
-        repeat(machine, machine.evaluate(generator.iter), body, runs_out)
-
-    outer = frame.scope, frame.closure
-    frame.scope = frame.closure = Scope(frame.scope.module, frame.scope, region)
-    try:
-        descend(0)
-    finally:
-        frame.scope, frame.closure = outer
-    if isinstance(node, ast.DictComp):
-        entries = machine.own({}, results.vague)
-        for key, value in results:
-            _put(entries, key, value)
-        return entries
-    values = [value for (value,) in results]
-    if isinstance(node, ast.SetComp):
-        return machine.own(set(values), results.vague) if all(map(is_key, values)) else machine.own(values, True)
-    return machine.own(values, results.vague)
 
 
 @handles(ast.JoinedStr)
@@ -225,21 +174,6 @@ def _await(machine: Machine, node: ast.Await) -> Any:
     return machine.evaluate(node.value)
 
 
-@handles(ast.Yield, ast.YieldFrom)
-def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom) -> Unknown:
-    """A generator is run at once, and gives the list of what it yields."""
-    frame = machine.frame
-    value = machine.evaluate(node.value) if node.value else None
-    yielded: Items = machine.own([]) if frame.yielded is None else frame.yielded
-    frame.yielded = yielded
-    known = elements(machine, value) if isinstance(node, ast.YieldFrom) else [value]
-    yielded += [Unknown()] if isinstance(known, Unknown | range) else known
-    yielded.vague |= isinstance(known, Unknown | range) or is_vague(known)
-    yielded.vague |= machine.region != frame.scope.names.region
-    machine.workshop.lose_track(machine)
-    return Unknown()
-
-
 @handles(ast.Call)
 def _call(machine: Machine, node: ast.Call) -> Any:
     function, frame = node.func, machine.frame
@@ -249,15 +183,10 @@ def _call(machine: Machine, node: ast.Call) -> Any:
         call = _arguments(machine, node)
         # Python gives a method call the line of the method's name.
         frame.line = function.end_lineno or node.lineno
-        if isinstance(receiver, Thing):
+        if isinstance(receiver, Modelled):
             return invoke(machine, receiver.attribute(machine, function.attr), call)
         return call_method(machine, receiver, function.attr, call)
     callee = machine.evaluate(function)
-    if isinstance(function, ast.Name) and function.id in _STOPS_EARLY and node.args:
-        first = node.args[0]
-        if isinstance(first, ast.GeneratorExp):
-            call = Call([_comprehension(machine, first, False), *_spread(machine, node.args[1:])[0]])  # type: ignore[arg-type]
-            return invoke(machine, callee, call)
     call = _arguments(machine, node)
     frame.line = node.lineno
     return invoke(machine, callee, call)
@@ -269,7 +198,7 @@ def _arguments(machine: Machine, node: ast.Call) -> Call:
     if call.open:
         # What follows a star of unknown length has no known position.
         star = next(index for index, argument in enumerate(node.args) if isinstance(argument, ast.Starred))
-        release(call.args[star:])
+        escape(call.args[star:])
         call.args[star:] = [Unknown("", marks_of(value)) for value in call.args[star:]]
     path = machine.frame.path
     for keyword in node.keywords:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dagqa.source.python.access import assign, elements, note_use_as_data
+from dagqa.source.python.access import assign, elements
 from dagqa.source.python.control import Block, either, merge, nothing
 from dagqa.source.python.machine import Flow, Machine, handles
-from dagqa.source.python.values import Unknown, derived_marks, is_vague, release, truth
+from dagqa.source.python.values import Lazy, Unknown, consumed, derived_marks, escape, is_vague, truth
+from dagqa.source.tasks.variables import note_undecoded
 
 # Loops are followed pass by pass up to these counts, with those of the loops around them multiplied in.
 _PASSES_AT_PARSE = 50_000
@@ -35,10 +36,13 @@ def _maybe_pass(machine: Machine, body: Block) -> None:
 
 
 def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], runs_out: bool = True) -> Flow | None:
-    """Run a loop's body for each element, or once for an unknown one. `runs_out` is false when it may stop early."""
+    """Run a loop's body for each element, or once for an unknown one. `runs_out` is false when it may stop early.
+
+    The result is RETURN or BREAK when the loop is surely left so, and CONTINUE when it may have been left by `break`.
+    """
     known = elements(machine, iterable)
     if isinstance(known, Unknown):
-        note_use_as_data(machine, known, "")
+        note_undecoded(machine, known, "list")
     frame, passes, region, left = machine.frame, machine.passes, machine.region, machine.frame.left
     jumps, top = frame.jumps, machine.loop_branches
     frame.left, frame.jumps = set(), []
@@ -49,13 +53,13 @@ def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], 
     flow = None
     try:
         if isinstance(known, Unknown) or too_long or (is_vague(known) and machine.task):
-            release(known)
-            element = Unknown("", derived_marks(iterable))
-            _summarise(machine, partial(body, element), counted=too_long and not isinstance(known, Unknown))
+            escape(known)
+            element = Unknown("", derived_marks(consumed(iterable)))
+            _summarise(machine, partial(body, element), cut_short=too_long and not isinstance(known, Unknown))
         elif is_vague(known):
             for element in list(known):
                 _maybe_pass(machine, partial(body, element))
-            _summarise(machine, partial(body, Unknown()), counted=False)
+            _summarise(machine, partial(body, Unknown()), cut_short=False)
         else:
             machine.loop_branches = machine.branches if len(known) > 1 else top
             flow = _unroll(machine, list(known), body)
@@ -68,7 +72,6 @@ def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], 
         frame.left.add(Flow.RETURN)
     elif Flow.RETURN not in inner:
         machine.region = region
-    # CONTINUE stands for a loop that may have been left by `break`, so that its `else` may not run.
     return Flow.CONTINUE if Flow.BREAK in inner and flow is not Flow.BREAK else flow
 
 
@@ -83,9 +86,9 @@ def _unroll(machine: Machine, known: list[Any], body: Callable[[Any], Flow | Non
     cuts = machine.cuts
     for element in known:
         machine.spend(1)
-        if (machine.cuts > cuts and len(known) > _PASSES_WITH_CUTS) or machine.is_tired:
-            release(known)
-            _summarise(machine, partial(body, Unknown()), counted=True)
+        if (machine.cuts > cuts and len(known) > _PASSES_WITH_CUTS) or machine.is_low_on_steps:
+            escape(known)
+            _summarise(machine, partial(body, Unknown()), cut_short=True)
             break
         flow = body(element)
         if flow in (Flow.BREAK, Flow.RETURN):
@@ -99,13 +102,14 @@ def _unroll(machine: Machine, known: list[Any], body: Callable[[Any], Flow | Non
     return None
 
 
-def _summarise(machine: Machine, body: Block, counted: bool) -> None:
+def _summarise(machine: Machine, body: Block, cut_short: bool) -> None:
+    """Read the body for an unknown element. `cut_short` is true when the elements are known, but too many."""
     outer = machine.loop_branches
     machine.loop_branches = machine.branches + 1
     machine.open_loops += 1
-    if counted:
+    if cut_short:
         machine.cuts += 1
-        machine.workshop.lose_track(machine)
+        machine.builder.lose_track(machine)
     try:
         reads = len(machine.task.variables) if machine.task else 0
         _maybe_pass(machine, body)
@@ -122,18 +126,16 @@ def _summarise(machine: Machine, body: Block, counted: bool) -> None:
 def _settle(machine: Machine, body: Block) -> None:
     """Later passes start from other values. Repeat the body, reporting nothing, until no more become unknown."""
     names = machine.frame.scope.names
-    machine.muted += 1
-    try:
+    with machine.muting():
         for _ in range(_SETTLING_PASSES):
             known = [name for name, value in names.items() if not isinstance(value, Unknown)]
             _maybe_pass(machine, body)
             if not any(isinstance(names.get(name), Unknown) for name in known):
                 break
-    finally:
-        machine.muted -= 1
 
 
 def _finish(machine: Machine, flow: Flow | None, orelse: list[ast.stmt]) -> Flow | None:
+    """Run the loop's `else`, as far as the result of `repeat` says that it runs."""
     if flow is Flow.CONTINUE:
         return either(machine, [partial(machine.run, orelse), nothing]) if orelse else None
     return None if flow is Flow.BREAK else flow or machine.run(orelse)
@@ -146,10 +148,15 @@ def _for(machine: Machine, node: ast.For) -> Flow | None:
         return machine.run(node.body)
 
     iterable = machine.evaluate(node.iter)
+    if isinstance(iterable, Lazy):
+        iterable = iterable.consume(_runs_out(node))
     machine.frame.line = node.lineno
     huge = isinstance(iterable, range | list) and _length(iterable) * machine.passes >= _HEAVY_PASSES
-    runs_out = huge and not any(isinstance(inner, ast.Break | ast.Return | ast.Yield) for inner in ast.walk(node))
-    return _finish(machine, repeat(machine, iterable, body, runs_out), node.orelse)
+    return _finish(machine, repeat(machine, iterable, body, huge and _runs_out(node)), node.orelse)
+
+
+def _runs_out(loop: ast.For) -> bool:
+    return not any(isinstance(inner, ast.Break | ast.Return | ast.Yield) for inner in ast.walk(loop))
 
 
 @handles(ast.While)

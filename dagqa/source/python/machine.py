@@ -4,22 +4,25 @@ import ast
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dagqa.facts.parsing import Effect, EffectKind, Failure, Reshaping
 from dagqa.facts.source import TaskSource
 from dagqa.findings import Place, Trace
-from dagqa.source.python.values import MAX_LENGTH, MISSING, Entries, Items, Mark, Marks, Members, Unknown, join
+from dagqa.source.python.values import MAX_LENGTH, MISSING, Entries, Items, Mark, Members, Unknown, join
 
 if TYPE_CHECKING:
-    from dagqa.source.authoring.workshop import Workshop
+    from dagqa.source.authoring.builder import Builder
     from dagqa.source.python.modules import Importer, Module
 
 MAX_DEPTH = 24
 PARSE_STEPS = 600_000
 # Steps differ in cost. This stops a file that spends all of its own on the dearest.
 _PROCESSOR_SECONDS = 10
+_OWN: dict[type, Any] = {list: Items, dict: Entries, set: Members}
+_FAILURES: dict[str, Any] = {"ImportError": "import", "ModuleNotFoundError": "import", "SystemExit": "exit"}
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 HANDLERS: dict[type, Callable[["Machine", Any], Any]] = {}
@@ -71,19 +74,7 @@ class Scope:
 
 
 class Frame:
-    __slots__ = (
-        "closure",
-        "definition",
-        "jumps",
-        "left",
-        "line",
-        "owner",
-        "path",
-        "returned",
-        "scope",
-        "subject",
-        "yielded",
-    )
+    """A module, a class body or a call that is being run."""
 
     def __init__(self, scope: Scope, line: int = 1) -> None:
         self.scope = scope
@@ -103,16 +94,41 @@ class Frame:
         """For a method, `owner` is its class and `subject` its first argument."""
 
 
-class Machine:
-    """Reads one DAG file. A region is a stretch of code that runs entirely or not at all; region 0 surely runs."""
+@dataclass
+class Notes:
+    """What reading a file has shown so far."""
 
-    def __init__(self, importer: "Importer", workshop: "Workshop") -> None:
+    effects: dict[Effect, None] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    used_names: set[str] = field(default_factory=set)
+    """The names from outside the project that parsing uses."""
+    set_walk: Trace = ()
+    """Where a set of texts was last walked through."""
+    reshaping: Reshaping | None = None
+    """A branch on the clock or on chance in which tasks are made."""
+    chance: Trace = ()
+    """Where parsing last drew a random value."""
+    seeded: bool = False
+    masked: set[Mark] = field(default_factory=set)
+    """The values of Variables that the code masks itself."""
+    held_as: dict[Mark, str] = field(default_factory=dict)
+    """The name that each Variable's value is first assigned to."""
+    read_as_text: set[Place] = field(default_factory=set)
+
+
+class Machine:
+    """Reads one DAG file: first what runs while it is parsed, then the code of each task."""
+
+    def __init__(self, importer: "Importer", builder: "Builder", sets_backwards: bool = False) -> None:
         self.importer = importer
-        self.workshop = workshop
+        self.codebase = importer.codebase
+        self.builder = builder
         self.frames: list[Frame] = []
         self.frame: Frame
-        self.first_frame: Frame | None = None
-        self.steps = self._next_look = PARSE_STEPS
+        """The innermost frame. Once all are left, the outermost one."""
+        self.gave_up_at: int | None = None
+        """The DAG file's line at which a limit ended the reading."""
+        self.steps = self._next_check = PARSE_STEPS
         self._deadline = time.thread_time() + _PROCESSOR_SECONDS
         self.region = 0
         self._regions = 0
@@ -121,7 +137,6 @@ class Machine:
         self.guards = 0
         """How many `try` blocks are."""
         self.muted = 0
-        """Above 0 in code that is run only for its values, such as an `except` block. Nothing in it is reported."""
         self.passes = 1
         """How often the loops of known length run the current line."""
         self.loop_branches: int | None = None
@@ -130,27 +145,15 @@ class Machine:
         """How many of the `branches` are only loops of unknown length."""
         self.cuts = 0
         """How many loops were too long to follow."""
-        self.effects: dict[Effect, None] = {}
-        self.failures: list[Failure] = []
-        self.used: set[str] = set()
-        """The names from outside the project that parsing uses."""
-        self.masked: Marks = frozenset()
-        self.held_as: dict[Mark, str] = {}
-        """The name that each Variable's value is first assigned to."""
-        self.read_as_text: set[Place] = set()
-        self.set_walk: Trace = ()
-        """Where a set of texts was last walked through."""
-        self.sets_backwards = False
-        self.reshaping: Reshaping | None = None
-        """A branch on the clock or on chance in which tasks are made."""
-        self.chance: Trace = ()
+        self.sets_backwards = sets_backwards
+        self.notes = Notes()
         self.task: TaskSource | None = None
         """Set while the code of a task is read, and not what runs at parse time."""
 
     def begin(self, task: TaskSource, steps: int) -> None:
         """Start on the code of a task, whatever state the last reading ended in."""
         self.task, self.steps, self.frames, self.passes, self.loop_branches = task, steps, [], 1, None
-        self._next_look = steps
+        self._next_check = steps
         self.branches = self.guards = self.muted = self.open_loops = 0
         self.new_region()
 
@@ -171,13 +174,13 @@ class Machine:
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
-        if self.steps < self._next_look:
-            self._next_look = max(0, self.steps - 200)
+        if self.steps < self._next_check:
+            self._next_check = max(0, self.steps - 200)
             if self.steps < 0 or time.thread_time() > self._deadline:
                 raise Exhausted
 
     @property
-    def is_tired(self) -> bool:
+    def is_low_on_steps(self) -> bool:
         """Most steps are spent. Loops are cut short from here on, so that the rest of the file is still read."""
         return self.task is None and self.steps < PARSE_STEPS // 4
 
@@ -185,7 +188,6 @@ class Machine:
     def inside(self, frame: Frame) -> Iterator[Frame]:
         region = self.region
         self.frames.append(frame)
-        self.first_frame = self.first_frame or frame
         self.frame = frame
         try:
             yield frame
@@ -210,9 +212,27 @@ class Machine:
             self.branches -= 1
             self.region = region
 
+    @contextmanager
+    def muting(self) -> Iterator[None]:
+        self.muted += 1
+        try:
+            yield
+        finally:
+            self.muted -= 1
+
     @property
     def in_branch(self) -> bool:
         return self.branches > self.open_loops
+
+    @property
+    def would_fail(self) -> bool:
+        """Whether an error here fails the file: the line surely runs at parse time, and nothing can catch it."""
+        return self.task is None and self.region == 0 and not self.guards
+
+    @property
+    def surely_runs(self) -> bool:
+        """Whether the task gets to this line, with nothing to catch an error in it."""
+        return not (self.in_branch or self.guards or self.muted or self.may_have_returned)
 
     @property
     def may_have_returned(self) -> bool:
@@ -224,17 +244,16 @@ class Machine:
 
     @property
     def trace(self) -> Trace:
-        return tuple(Place(frame.path, frame.line) for frame in self.frames)
+        return tuple([Place(frame.path, frame.line) for frame in self.frames])
 
     def effect(self, kind: EffectKind, subject: str, minor: bool = False) -> None:
         if self.task is None and not self.muted:
-            self.effects[Effect(kind, subject, self.trace, minor=minor)] = None
+            self.notes.effects[Effect(kind, subject, self.trace, minor=minor)] = None
 
     def fail(self, error: str, message: str, subject: str | None = None) -> None:
-        """The current line raises. It is a failure of the file when it surely runs and nothing can catch it."""
-        if self.task is None and self.region == 0 and not self.guards:
-            kinds: dict[str, Any] = {"ImportError": "import", "ModuleNotFoundError": "import", "SystemExit": "exit"}
-            self.failures.append(Failure(kinds.get(error, "exception"), error, message, self.trace, subject))
+        """The current line raises."""
+        if self.would_fail:
+            self.notes.failures.append(Failure(_FAILURES.get(error, "exception"), error, message, self.trace, subject))
 
     def own(self, value: Any, vague: bool = False) -> Any:
         """Make a value that Python itself has built one of the interpreter's."""
@@ -255,6 +274,3 @@ class Machine:
             else:
                 entries.vague = True
         entries[key] = value
-
-
-_OWN: dict[type, Any] = {list: Items, dict: Entries, set: Members}

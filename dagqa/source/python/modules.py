@@ -6,13 +6,13 @@ from typing import Any
 
 from dagqa.facts.parsing import Failure
 from dagqa.findings import Place, Trace
+from dagqa.source.codebase import Codebase, Location
+from dagqa.source.library.constants import foreign_value
 from dagqa.source.python.machine import MAX_DEPTH, Frame, Machine, Raised, Scope, handles
-from dagqa.source.python.values import MISSING, Thing, Unknown
-from dagqa.source.shelf import Location, Shelf
-from dagqa.source.versions import lacks
+from dagqa.source.python.values import MISSING, Modelled, Unknown
 
 
-class Module(Thing):
+class Module(Modelled):
     def __init__(self, name: str, location: Location, path: str) -> None:
         self.name = name
         self.location = location
@@ -20,6 +20,7 @@ class Module(Thing):
         self.package = name if location.folders else name.rpartition(".")[0]
         self.scope = Scope(self, None, 0)
         self.scope.names.update(__name__=name, __file__=location.file, __doc__=Unknown(), __package__=self.package)
+        self.generators: frozenset[ast.AST] = frozenset()
         self.finished = False
         """Read to its end, so that a name which it lacks is really absent."""
 
@@ -33,11 +34,10 @@ class Module(Thing):
 class Importer:
     """One DAG file's `sys.path` and `sys.modules`. Airflow parses each file afresh, and so does this."""
 
-    def __init__(self, shelf: Shelf, search: list[str]) -> None:
-        self.shelf = shelf
-        self.deployment = shelf.deployment
+    def __init__(self, codebase: Codebase, search: list[str]) -> None:
+        self.codebase = codebase
         self.search = search
-        self.modules: dict[str, Module | None] = {}
+        self.modules: dict[str, Module] = {}
         self.foreign: dict[str, Trace] = {}
         """Where each module from outside the project is first imported while parsing."""
         self.named: set[str] = set()
@@ -48,15 +48,17 @@ class Importer:
             return self.modules[name]
         parent_name, _, last = name.rpartition(".")
         parent = self.load(machine, parent_name) if parent_name else None
-        if name in self.modules:
+        if name in self.modules:  # The package has imported it.
             return self.modules[name]
         if parent_name:
-            location = self.shelf.locate(last, parent.location.folders) if parent else None
+            location = self.codebase.locate(last, parent.location.folders) if parent else None
         else:
-            location = self.shelf.locate_top(name, tuple(self.search))
+            location = self.codebase.locate_top(name, tuple(self.search))
         if location is None:
             return None
-        module = self.modules[name] = Module(name, location, self.shelf.relative(location.file or location.folders[0]))
+        module = self.modules[name] = Module(
+            name, location, self.codebase.relative(location.file or location.folders[0])
+        )
         if location.file:
             self.execute(machine, module)
         if parent:
@@ -64,15 +66,15 @@ class Importer:
         return module
 
     def execute(self, machine: Machine, module: Module) -> None:
-        source = self.shelf.source(module.location.file or "")
-        if source.error and machine.task is None and not machine.region and not machine.guards:
+        source = self.codebase.source(module.location.file or "")
+        if source.error and machine.would_fail:
             place = Place(module.path, source.error.lineno or 1)
-            machine.failures.append(
+            machine.notes.failures.append(
                 Failure("syntax", type(source.error).__name__, source.error.msg, (*machine.trace, place))
             )
         if source.error or len(machine.frames) >= MAX_DEPTH:
             return
-        module.scope.names.region = machine.region
+        module.scope.names.region, module.generators = machine.region, source.generators
         try:
             with machine.inside(Frame(module.scope)):
                 machine.run(source.tree.body)
@@ -89,7 +91,7 @@ def import_module(machine: Machine, name: str) -> Any:
         return module
     if machine.task is None and not machine.muted:
         machine.importer.foreign.setdefault(name.partition(".")[0], machine.trace)
-    if missing := lacks(machine.importer.deployment.airflow_version, name):
+    if missing := machine.codebase.airflow.lacks(name):
         machine.fail("ModuleNotFoundError", f"No module named '{missing}'", missing)
     return Unknown(name)
 
@@ -156,9 +158,9 @@ def _import_all(machine: Machine, module: Any) -> None:
 def _member(machine: Machine, module: Any, name: str) -> Any:
     if not isinstance(module, Module):
         full = f"{module.name}.{name}" if module.name else ""
-        if lacks(machine.importer.deployment.airflow_version, full):
+        if machine.codebase.airflow.lacks(full):
             machine.fail("ImportError", f"cannot import name '{name}' from '{module.name}'")
-        return machine.workshop.constant(machine, full)
+        return foreign_value(machine, full)
     names = module.scope.names
     value = names.get(name, MISSING)
     if value is MISSING:

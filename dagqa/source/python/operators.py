@@ -1,31 +1,32 @@
-"""Arithmetic, comparison and formatting. Python's own operations are used where the result stays small."""
+"""Arithmetic and comparison. Python's own operations are used where the result stays small."""
 
 import ast
 import operator
-import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.source.python.access import is_key, note_use_as_data
+from dagqa.source.python.access import is_key
+from dagqa.source.python.formatting import percent
 from dagqa.source.python.machine import Machine, handles
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MISSING,
+    REFUSALS,
     Entries,
-    Thing,
+    Modelled,
     Unknown,
     concatenate,
+    consumed,
     derived_marks,
+    escape,
     is_plain,
     is_vague,
-    marks_of,
-    release,
     truth,
     varying,
 )
+from dagqa.source.tasks.variables import note_undecoded
 
-REFUSALS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -44,16 +45,14 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
     ast.GtE: operator.ge,
 }
 _MAX_BITS = 256
-_PERCENT = re.compile(r"(%(?:\((\w+)\))?[-+ #0]?\d{0,3}(?:\.\d{1,2})?[a-zA-Z%])")
-_WIDE = re.compile(r"\d{4}")
 
 
 def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
     for one, other, reflected in ((left, right, False), (right, left, True)):
-        if isinstance(one, Thing) and (result := one.operate(machine, name, other, reflected)) is not MISSING:
+        if isinstance(one, Modelled) and (result := one.operate(machine, name, other, reflected)) is not MISSING:
             return result
     if name in ("RShift", "LShift"):
-        return machine.workshop.shift(machine, name, left, right)
+        return machine.builder.shift(machine, name, left, right)
     if name in ("Add", "Sub", "Div", "FloorDiv", "Pow") or (name == "Mult" and float in (type(left), type(right))):
         _note_use_as_number(machine, left, right)
     result = _on_text(name, left, right)
@@ -61,7 +60,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
         result = _on_known(machine, name, left, right)
     if result is not MISSING:
         return result
-    release([left, right])
+    escape([left, right])
     # One moment less another is a duration, which names no data.
     elapsed = name == "Sub" and varying(left) and varying(right)
     return Unknown() if elapsed else Unknown("", derived_marks([left, right]))
@@ -70,7 +69,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
 def _note_use_as_number(machine: Machine, left: Any, right: Any) -> None:
     for one, other in ((left, right), (right, left)):
         if type(one) is Unknown and type(other) in (int, float):
-            note_use_as_data(machine, one, None)
+            note_undecoded(machine, one, "number")
 
 
 def _is_text(value: Any) -> bool:
@@ -81,7 +80,7 @@ def _on_text(name: str, left: Any, right: Any) -> Any:
     if name == "Add" and (_is_text(left) or _is_text(right)):
         return concatenate([left, right])
     if name == "Mod" and isinstance(left, str):
-        return _percent(left, right)
+        return percent(left, right)
     if name == "Div" and (isinstance(left, PurePosixPath) or _is_text(left) or _is_text(right)):
         return MISSING if is_plain(left) and is_plain(right) else concatenate([left, "/", right])
     return MISSING
@@ -115,44 +114,12 @@ def _too_large(name: str, left: Any, right: Any) -> bool:
     return name == "Mult" and isinstance(count, int) and (sizes[0] or sizes[1] or 0) * count > MAX_LENGTH
 
 
-def formatted(value: Any, spec: Any = "", quoted: bool = False) -> Any:
-    """One field of an f-string, of `str.format` or of `%`."""
-    if isinstance(value, Unknown) and not spec and not quoted:
-        return value
-    if is_plain(value) and isinstance(spec, str) and not isinstance(value, set):
-        try:
-            if "%" in spec or not _WIDE.search(spec):
-                return format(repr(value) if quoted else value, spec)
-        except REFUSALS:
-            pass
-    return Unknown("", marks_of(value))
-
-
-def _percent(template: str, given: Any) -> Any:
-    values = iter(given if isinstance(given, tuple) else [given])
-    split = _PERCENT.split(template)
-    pieces = split[:1]
-    for field, key, after in zip(split[1::3], split[2::3], split[3::3], strict=True):
-        if field == "%%":
-            pieces += ["%", after]
-            continue
-        value = (
-            (given.get(key, Unknown()) if isinstance(given, dict) else Unknown()) if key else next(values, Unknown())
-        )
-        try:
-            pieces.append(field % ({key: value} if key else (value,)) if is_plain(value) else value)
-        except REFUSALS:
-            pieces.append(Unknown())
-        pieces.append(after)
-    return concatenate(pieces)
-
-
-def equal(left: Any, right: Any) -> bool | None:
+def _equal(left: Any, right: Any) -> bool | None:
     if is_plain(left) and is_plain(right):
         return bool(left == right)
     if left is None or right is None:
         return _identical(left, right)
-    return True if left is right and isinstance(left, Thing) else None
+    return True if left is right and isinstance(left, Modelled) else None
 
 
 def _identical(left: Any, right: Any) -> bool | None:
@@ -171,7 +138,7 @@ def _contains(container: Any, value: Any) -> bool | None:
         return None
     if is_key(value) and isinstance(container, dict | set):
         return value in container
-    answers = {equal(value, element) for element in container}
+    answers = {_equal(value, element) for element in container}
     return True if True in answers else None if None in answers else False
 
 
@@ -184,13 +151,13 @@ def _compare(kind: type, left: Any, right: Any) -> bool | None:
     if kind in (ast.In, ast.NotIn):
         answer = _contains(right, left)
     else:
-        answer = equal(left, right) if kind in (ast.Eq, ast.NotEq) else _identical(left, right)
+        answer = _equal(left, right) if kind in (ast.Eq, ast.NotEq) else _identical(left, right)
     return answer if answer is None else answer != (kind in (ast.NotIn, ast.NotEq, ast.IsNot))
 
 
 @handles(ast.Compare)
 def _comparison(machine: Machine, node: ast.Compare) -> Any:
-    values = [machine.evaluate(operand) for operand in (node.left, *node.comparators)]
+    values = [consumed(machine.evaluate(operand)) for operand in (node.left, *node.comparators)]
     machine.steps -= sum(len(value) // 4 for value in values if isinstance(value, list | tuple))
     answers = {_compare(type(kind), *values[index : index + 2]) for index, kind in enumerate(node.ops)}
     if type(node.ops[0]) in _ORDER:

@@ -4,10 +4,11 @@ import ast
 import re
 from typing import Any
 
-from dagqa.source.library import call_method
-from dagqa.source.python.access import assign, assign_name, blur
+from dagqa.source.library.calls import call_method
+from dagqa.source.python.access import assign, assign_name, forget_contents
+from dagqa.source.python.classes import Class, Instance
+from dagqa.source.python.functions import Function, invoke
 from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Raised, Scope, handles
-from dagqa.source.python.objects import Class, Function, Instance, invoke
 from dagqa.source.python.operators import binary
 from dagqa.source.python.values import Call, Entries, Items, Unknown, is_plain, text_of
 from dagqa.source.tasks.variables import note_shown
@@ -29,7 +30,7 @@ def _expression(machine: Machine, node: ast.Expr) -> None:
     if isinstance(result, Unknown) and isinstance(node.value, ast.Call) and _MAY_CHANGE.match(result.name):
         for argument in node.value.args:
             if isinstance(argument, ast.Name) and isinstance(given := machine.evaluate(argument), Entries):
-                blur(given)
+                forget_contents(given)
 
 
 @handles(ast.Assign)
@@ -70,7 +71,7 @@ def _delete(machine: Machine, node: ast.Delete) -> None:
             if isinstance(owner, Entries):
                 call_method(machine, owner, "pop", Call([key, None]))
             else:
-                blur(owner)
+                forget_contents(owner)
 
 
 @handles(ast.Global, ast.Nonlocal)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import HOLE, VARYING, has_holes
 from dagqa.findings import Place
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 SCALARS = (str, int, float, type(None), bytes, date, time, timedelta, tzinfo, PurePosixPath, range, slice)
 CONTAINERS = (list, tuple, dict, set)
+REFUSALS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+"""What Python raises when it is given known values that do not suit an operation."""
 MAX_LENGTH = 1_000_000
 MAX_PARTS = 20_000
 MISSING: Any = object()
@@ -59,18 +61,22 @@ class Mutable:
 
 
 class Items(list[Any], Mutable):
-    pass
+    """A list."""
 
 
 class Members(set[Any], Mutable):
-    pass
+    """A set."""
 
 
 class Entries(dict[Any, Any], Mutable):
+    """A dict, or the names of a scope or an object."""
+
     places: dict[Any, Place] | None = None
 
 
 class Call:
+    """The arguments of a call, and the line of each keyword."""
+
     __slots__ = ("args", "kwargs", "open", "places")
 
     def __init__(self, args: Iterable[Any] = (), kwargs: dict[str, Any] | None = None) -> None:
@@ -83,7 +89,10 @@ class Call:
     def get(self, position: int | None, *names: str, default: Any = None) -> Any:
         if position is not None and position < len(self.args):
             return self.args[position]
-        return next((self.kwargs[name] for name in names if name in self.kwargs), Unknown() if self.open else default)
+        for name in names:
+            if name in self.kwargs:
+                return self.kwargs[name]
+        return Unknown() if self.open else default
 
     def values(self) -> list[Any]:
         return [*self.args, *self.kwargs.values()]
@@ -95,17 +104,17 @@ class Call:
         return call
 
 
-class Thing:
+class Modelled:
     """An object whose behaviour is modelled: a function, a class, a DAG, a task."""
 
     def attribute(self, machine: "Machine", name: str) -> Any:
         return Unknown()
 
     def assign(self, machine: "Machine", name: str, value: Any) -> None:
-        release(value)
+        escape(value)
 
     def call(self, machine: "Machine", call: Call) -> Any:
-        release(call.values())
+        escape(call.values())
         return Unknown()
 
     def operate(self, machine: "Machine", operator: str, other: Any, reflected: bool) -> Any:
@@ -127,11 +136,11 @@ class Thing:
     def truth(self) -> bool | None:
         return True
 
-    def release(self) -> None:
+    def escape(self) -> None:
         """Called when it goes where it cannot be followed."""
 
 
-class Native(Thing):
+class Native(Modelled):
     """A function whose effect is modelled."""
 
     def __init__(self, run: Callable[["Machine", Call], Any]) -> None:
@@ -139,6 +148,31 @@ class Native(Thing):
 
     def call(self, machine: "Machine", call: Call) -> Any:
         return self.run(machine, call)
+
+
+class Lazy(Modelled):
+    """A generator. Its code runs when something takes its elements, and then to its end."""
+
+    def __init__(self, run: Callable[[bool], Any]) -> None:
+        self._run: Callable[[bool], Any] | None = run
+        self._elements: Any = Unknown()
+
+    def consume(self, runs_out: bool = True) -> Any:
+        """`runs_out` is false when the consumer may stop early."""
+        run, self._run = self._run, None
+        if run:
+            self._elements = run(runs_out)
+        return self._elements
+
+    def elements(self, machine: "Machine") -> Any:
+        return self.consume()
+
+    def escape(self) -> None:
+        escape(self.consume())
+
+
+def consumed(value: Any, runs_out: bool = True) -> Any:
+    return value.consume(runs_out) if type(value) is Lazy else value
 
 
 def parts(value: Any) -> Iterator[Any]:
@@ -161,10 +195,15 @@ def is_vague(value: Any) -> bool:
     return isinstance(value, Mutable) and value.vague
 
 
+def is_listed(known: Any) -> bool:
+    """Whether `elements` gave a sequence that is short enough to go through. A range can be too long for `len`."""
+    return not isinstance(known, Unknown) and len(known[: MAX_PARTS + 1]) <= MAX_PARTS
+
+
 def is_plain(value: Any) -> bool:
     """Whether it is known through and through, so that Python's own operations apply."""
-    if isinstance(value, SCALARS):
-        return True
+    if not isinstance(value, CONTAINERS):
+        return isinstance(value, SCALARS)
     return all(isinstance(part, SCALARS + CONTAINERS) and not is_vague(part) for part in parts(value))
 
 
@@ -186,10 +225,11 @@ def varying(value: Any) -> Mark | None:
     return min((mark for mark in marks_of(value) if mark.varies), default=None)
 
 
-def release(value: Any) -> None:
+def escape(value: Any) -> None:
+    """The value goes where it cannot be followed."""
     for part in parts(value):
-        if isinstance(part, Thing):
-            part.release()
+        if isinstance(part, Modelled):
+            part.escape()
 
 
 def text_of(value: Any) -> str:
@@ -207,7 +247,7 @@ def concatenate(pieces: list[Any]) -> Any:
 
 
 def from_text(text: str, sources: Any) -> Any:
-    return Unknown("", marks_of(sources), text) if HOLE in text or VARYING in text else text
+    return Unknown("", marks_of(sources), text) if has_holes(text) else text
 
 
 def join(first: Any, second: Any) -> Any:
@@ -219,11 +259,11 @@ def join(first: Any, second: Any) -> Any:
         if first.name and first.name.rpartition(".")[2] == second.name.rpartition(".")[2]:
             return Unknown(first.name, first.marks & second.marks)
         return Unknown("", first.marks & second.marks, first.text if first.text == second.text else None)
-    release([first, second])
+    escape([first, second])
     return Unknown()
 
 
 def truth(value: Any) -> bool | None:
     if isinstance(value, Unknown) or is_vague(value):
         return None
-    return value.truth() if isinstance(value, Thing) else bool(value)
+    return value.truth() if isinstance(value, Modelled) else bool(value)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from dagqa.facts.source import Action, ActionKind
+from dagqa.facts.source import VARYING, Action, ActionKind
 from dagqa.source.library.effects import opened
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import Call, Unknown, marks_of, parts, text_of, varying
@@ -23,12 +23,14 @@ _ON_RECEIVER: dict[str, ActionKind] = {
     **dict.fromkeys(("unlink", "rmdir", "rename"), "remove"),
     **dict.fromkeys(("exists", "is_file", "is_dir", "read_text", "read_bytes"), "read"),
 }
+_BY_MODE: dict[str, ActionKind] = {"a": "append", "x": "create", "r": "read"}
+_BY_IF_EXISTS: dict[str, ActionKind] = {"append": "append", "fail": "create"}
 _MOVES = ("os.rename", "os.replace", "shutil.move")
 _COPIES = ("shutil.copy", "shutil.copy2", "shutil.copyfile")
 _STORES = re.compile(r"blob|Object|load_(?:string|file|bytes|file_obj)|upload\w*|f?put_object|get_object|read_key")
 _OBJECT_NAMES = ("key", "Key", "object_name", "blob_name", "bucket_key", "dest_bucket_key", "remote_path")
 _SELECTS_BY = re.compile(r"(?i)date|day|since|until|after|before|^(?:start|end|from|to)(?:_?time|_at)?$")
-_DATE_IN_URL = re.compile(r"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/)__varying__")
+_DATE_IN_URL = re.compile(rf"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/){VARYING}")
 
 
 def note_action(machine: Machine, name: str, call: Call, receiver: Any) -> None:
@@ -58,15 +60,14 @@ def _add(machine: Machine, kind: ActionKind, target: Any, *, on_table: bool = Fa
         certain = certain and not machine.guards and not (kind == "create" and machine.may_have_returned)
     mark = varying([target, by])
     cause, origin = (mark.names[0], mark.place) if mark else (None, None)
-    text = text_of(target).replace(f"{machine.importer.shelf.root}/", "")
+    text = text_of(target).replace(f"{machine.codebase.root}/", "")
     action = Action(kind, text, machine.trace, on_table, certain, cause, origin)
     if action not in machine.task.actions:
         machine.task.actions.append(action)
 
 
 def _write(machine: Machine, path: Any, mode: Any) -> None:
-    kinds: dict[str, ActionKind] = {"a": "append", "x": "create", "r": "read"}
-    _add(machine, kinds.get(mode[:1], "replace") if isinstance(mode, str) else "replace", path)
+    _add(machine, _BY_MODE.get(mode[:1], "replace") if isinstance(mode, str) else "replace", path)
 
 
 def _on_files(machine: Machine, name: str, method: str, call: Call, receiver: Any) -> None:
@@ -92,15 +93,10 @@ def _on_files(machine: Machine, name: str, method: str, call: Call, receiver: An
 def _on_tables(machine: Machine, method: str, call: Call) -> None:
     if method in ("to_sql", "to_gbq"):
         table = call.get(0, "name", "destination_table")
-        kinds: dict[str, ActionKind] = {"append": "append", "fail": "create"}
+        if_exists = text_of(call.get(None, "if_exists", default="fail"))
         # `method` is how an upsert is given to pandas.
         if isinstance(call.get(None, "method"), str | None):
-            _add(
-                machine,
-                kinds.get(text_of(call.get(None, "if_exists", default="fail")), "replace"),
-                table,
-                on_table=True,
-            )
+            _add(machine, _BY_IF_EXISTS.get(if_exists, "replace"), table, on_table=True)
     elif method in ("insert_rows", "bulk_load") and call.get(None, "replace", default=False) is False:
         if isinstance(table := call.get(0, "table"), str | Unknown):
             _add(machine, "append", table, on_table=True)

@@ -1,16 +1,17 @@
 """Reads the code of each task and callback, with the arguments that the DAG gives it."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from dagqa.facts.source import HOLE, TaskSource
 from dagqa.findings import Trace
 from dagqa.source.authoring.graph import Dag, Output, Task
 from dagqa.source.holes import CLOCK_MACRO, with_holes
+from dagqa.source.python.functions import Function, Partial, invoke
 from dagqa.source.python.machine import Exhausted, Frame, Machine, Raised
 from dagqa.source.python.modules import Module
-from dagqa.source.python.objects import Function, Partial, invoke
-from dagqa.source.python.values import Call, Entries, Mark, Thing, Unknown, is_vague, text_of
+from dagqa.source.python.values import Call, Mark, Modelled, Unknown, consumed, is_vague
 from dagqa.source.tasks.variables import note_shown
 from dagqa.source.tasks.xcoms import returned_keys
 
@@ -18,11 +19,13 @@ _STEPS_PER_TASK = 20_000
 _STEPS_PER_FILE = 200_000
 _RUNS_PER_FUNCTION = 60
 _MAX_NESTING = 6
-_CONTEXT = (
+_MAX_WIDTH = 200
+_CONTEXT_NAMES = (
     *("ds", "ds_nodash", "ts", "ts_nodash", "logical_date", "execution_date", "next_ds", "prev_ds", "yesterday_ds"),
     *("data_interval_start", "data_interval_end", "prev_start_date_success", "prev_data_interval_end_success"),
     *("ti", "task_instance", "task", "dag", "dag_run", "run_id", "params", "conf", "var", "conn", "templates_dict"),
 )
+_CONTEXT = {name: Unknown(f"context.{name}") for name in _CONTEXT_NAMES}
 
 
 class TaskReader:
@@ -37,7 +40,7 @@ class TaskReader:
         found = []
         callbacks = _callbacks(dag.given.kwargs, dag.facts.trace) | _callbacks(dag.default_args, dag.facts.trace)
         for task in dag.tasks:
-            source = TaskSource(dag.facts.dag_id, task.task_id, task.trace[-1], dict(_texts(task.given.kwargs)))
+            source = TaskSource(dag.facts.dag_id, task.task_id, task.trace[-1], dict(_partial_texts(task.given.kwargs)))
             if code := self._code(task):
                 self.results[task] = self._run(source, task.trace, *code)
                 source.pushed += returned_keys(self.results[task], task.given.kwargs)
@@ -53,7 +56,7 @@ class TaskReader:
             found.append(source)
         return found
 
-    def _code(self, task: Task) -> tuple[Thing, Call] | None:
+    def _code(self, task: Task) -> tuple[Modelled, Call] | None:
         if task.instance:
             for name in ("execute", "poke"):
                 if isinstance(method := task.instance.cls.find(name), Function):
@@ -62,13 +65,15 @@ class TaskReader:
                     return method, Call([task.instance, Unknown("context")])
         given = task.given
         function = given.kwargs.get("python_callable")
-        if not isinstance(function, Thing):
+        if not isinstance(function, Modelled):
             return None
-        args, kwargs = (self._rendered(given.kwargs.get(name) or empty, task) for name, empty in _PASSED)
+        args, kwargs = (self._rendered(given.kwargs.get(name), task) for name in ("op_args", "op_kwargs"))
         call = Call(args if isinstance(args, list | tuple) else (), dict(kwargs) if isinstance(kwargs, dict) else {})
         call.open = given.open or any(isinstance(value, Unknown) or is_vague(value) for value in (args, kwargs))
-        taken = function.positional[: len(call.args)] if isinstance(function, Function) else ()
-        call.kwargs = {name: Unknown(f"context.{name}") for name in _CONTEXT if name not in taken} | call.kwargs
+        context = dict(_CONTEXT)
+        for name in function.positional[: len(call.args)] if isinstance(function, Function) else ():
+            context.pop(name, None)
+        call.kwargs = context | call.kwargs
         return function, call
 
     def _rendered(self, value: Any, task: Task, depth: int = 0) -> Any:
@@ -78,13 +83,13 @@ class TaskReader:
         if isinstance(value, str) and "{" in value and (text := with_holes(value)) != value:
             clock = CLOCK_MACRO.search(value)
             return Unknown("", frozenset([Mark("clock", task.trace[-1], (f"{clock[0]})",))] if clock else []), text)
-        if not isinstance(value, list | tuple | dict) or len(value) > _STEPS_PER_TASK // 100 or depth > 2:
+        if not isinstance(value, list | tuple | dict) or len(value) > _MAX_WIDTH or depth > 2:
             return value
         if isinstance(value, dict):
             return self.machine.own({k: self._rendered(v, task, depth + 1) for k, v in value.items()}, is_vague(value))
         return self.machine.own([self._rendered(each, task, depth + 1) for each in value], is_vague(value))
 
-    def _run(self, source: TaskSource, trace: Trace, function: Thing, call: Call) -> Any:
+    def _run(self, source: TaskSource, trace: Trace, function: Modelled, call: Call) -> Any:
         machine = self.machine
         inner = function.function if isinstance(function, Partial) else function
         key = inner.node if isinstance(inner, Function) else inner
@@ -97,7 +102,7 @@ class TaskReader:
         if not (isinstance(inner, Function) and inner.closure.module is self.module):
             machine.frames.append(machine.frame)
         try:
-            return invoke(machine, function, call)
+            return consumed(invoke(machine, function, call))
         except Raised:
             source.pushed.append(HOLE)
             return Unknown()
@@ -108,20 +113,20 @@ class TaskReader:
             self.steps -= _STEPS_PER_TASK - machine.steps
 
 
-_PASSED: tuple[tuple[str, Any], ...] = (("op_args", ()), ("op_kwargs", Entries()))
-
-
-def _callbacks(arguments: Any, trace: Trace) -> dict[Thing, Trace]:
+def _callbacks(arguments: Any, trace: Trace) -> dict[Modelled, Trace]:
     given = [value for name, value in arguments.items() if isinstance(name, str) and name.endswith("_callback")]
     flat = [each for value in given for each in (value if isinstance(value, list) else [value])]
     return {callback: trace for callback in flat if isinstance(callback, Function | Partial)}
 
 
-def _texts(value: Any, name: str = "", depth: int = 0) -> list[tuple[str, str]]:
+def _partial_texts(
+    value: dict[Any, Any] | list[Any] | tuple[Any, ...], path: tuple[Any, ...] = ()
+) -> Iterator[tuple[str, str]]:
     """The arguments that are known only in part. The others are among the task's facts."""
-    if isinstance(value, Unknown):
-        return [(name, text_of(value) if value.text else HOLE)]
-    if depth < _MAX_NESTING and isinstance(value, dict | list | tuple) and len(value) <= 50 // (depth + 1) + 10:
-        pairs = value.items() if isinstance(value, dict) else enumerate(value)
-        return [text for key, each in pairs for text in _texts(each, f"{name}.{key}".lstrip("."), depth + 1)]
-    return []
+    if len(path) >= _MAX_NESTING or len(value) > _MAX_WIDTH:
+        return
+    for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(each, Unknown):
+            yield ".".join(map(str, (*path, key))), each.text or HOLE
+        elif isinstance(each, dict | list | tuple):
+            yield from _partial_texts(each, (*path, key))

@@ -1,11 +1,11 @@
-"""Reads and writes of Variables, and where their values are logged."""
+"""Reads and writes of Variables, and what becomes of their values."""
 
 import re
 from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.facts.source import HOLE, LoggedVariable, VariableUse
+from dagqa.facts.source import HOLE, LoggedVariable, UndecodedUse, UsedAs, VariableUse
 from dagqa.findings import Trace
 from dagqa.source.python.machine import Flow, Machine
 from dagqa.source.python.values import MISSING, VARIABLE_TEXT, Call, Mark, Unknown, marks_of, text_of, truth
@@ -40,7 +40,7 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
         return None
     is_text = method == "get" and truth(call.get(2, "deserialize_json")) is False
     if is_text:
-        machine.read_as_text.add(machine.place)
+        machine.notes.read_as_text.add(machine.place)
     return Unknown(
         VARIABLE_TEXT if is_text and machine.task else "",
         frozenset({Mark("variable", machine.place, (key,))} if key else ()),
@@ -48,29 +48,40 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
 
 
 def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None:
-    same = next((index for index, old in enumerate(uses) if (old.key, old.trace) == (use.key, use.trace)), None)
+    same = next((index for index, old in enumerate(uses) if _call_of(old) == _call_of(use)), None)
     if same is None:
         uses.append(use)
     elif use.key != HOLE and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
         uses[same] = replace(uses[same], repeated=True)
 
 
+def _call_of(use: VariableUse) -> object:
+    return use.writes, use.key, use.trace
+
+
+def note_assignment(machine: Machine, name: str, value: Any) -> None:
+    if type(value) is Unknown and value.name == VARIABLE_TEXT:
+        for mark in value.marks:
+            machine.notes.held_as.setdefault(mark, name)
+
+
+def note_undecoded(machine: Machine, value: Unknown, used_as: UsedAs, part: str = "") -> None:
+    if machine.task and value.name == VARIABLE_TEXT and machine.surely_runs:
+        machine.task.undecoded += [UndecodedUse(mark.names[0], used_as, machine.trace, part) for mark in value.marks]
+
+
 def note_logging(machine: Machine, name: str, call: Call) -> None:
     if machine.task and _LOGS.fullmatch(name) and "file" not in call.kwargs:
         note_shown(machine, call.args, machine.trace)
     elif name.endswith(".mask_secret"):
-        machine.masked |= marks_of(call.values())
+        machine.notes.masked |= marks_of(call.values())
 
 
 def note_shown(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
-    for mark in sorted(marks_of(value)):
+    notes = machine.notes
+    for mark in sorted(mark for mark in marks_of(value) if mark.kind == "variable" and mark not in notes.masked):
         logged = LoggedVariable(
-            mark.names, trace, machine.held_as.get(mark, ""), mark.place in machine.read_as_text, returned
+            mark.names, trace, notes.held_as.get(mark, ""), mark.place in notes.read_as_text, returned
         )
-        if (
-            machine.task
-            and mark.kind == "variable"
-            and mark not in machine.masked
-            and logged not in machine.task.logged
-        ):
+        if machine.task and logged not in machine.task.logged:
             machine.task.logged.append(logged)

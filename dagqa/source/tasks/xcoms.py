@@ -1,23 +1,28 @@
-"""The keys under which a Python task pushes XComs."""
+"""The XComs that a Python task pushes and pulls."""
 
 import ast
 import re
 from typing import Any
 
-from dagqa.facts.source import HOLE
+from dagqa.facts.source import HOLE, Pull
+from dagqa.source.python.functions import Function
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.objects import Function
 from dagqa.source.python.values import Call, Unknown, is_vague, parts, text_of
 
 _INSTANCE = re.compile(r"(?:context\.(?:ti|task_instance|task)|.*get_current_context\(\)(?:\[\]|\.get\(\))?)$")
 _NOT_A_DICT = re.compile(r"(?:int|str|float|bool|None|[lL]ist)\b")
 
 
-def note_pushes(machine: Machine, name: str, call: Call) -> None:
+def note_xcoms(machine: Machine, name: str, call: Call) -> None:
     if not machine.task:
         return
     if name.endswith((".xcom_push", "XCom.set")):
         machine.task.pushed.append(text_of(call.get(0, "key", default=Unknown())))
+    elif name.endswith(".xcom_pull"):
+        # A task's id means another task when a DAG's id is given.
+        if machine.surely_runs and call.get(1, "dag_id") is None:
+            ids = (part for part in parts(call.get(0, "task_ids")) if isinstance(part, str))
+            machine.task.pulls += [Pull(task_id, machine.trace) for task_id in ids]
     elif any(isinstance(part, Unknown) and _INSTANCE.match(part.name) for part in parts(call.values())):
         machine.task.pushed.append(HOLE)  # Code that is not followed can push what it likes.
 

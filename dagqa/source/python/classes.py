@@ -1,116 +1,18 @@
-"""The project's own functions, classes and instances."""
+"""The project's own classes and their instances."""
 
 import ast
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
-from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Scope
-from dagqa.source.python.values import MISSING, Call, Entries, Native, Thing, Unknown, join, release
+from dagqa.source.python.functions import Function, Partial, invoke
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.values import MISSING, Call, Entries, Modelled, Native, Unknown, join
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _HARMLESS_BASES = ("builtins.object", "abc.", "typing.")
 _OPERATORS = {"RShift": "rshift", "LShift": "lshift"}
 
 
-class Function(Thing):
-    def __init__(self, machine: Machine, node: Definition) -> None:
-        self.node = node
-        self.name = "<lambda>" if isinstance(node, ast.Lambda) else node.name
-        self.closure = machine.frame.closure
-        self.kind = "function"
-        """Or property, staticmethod, classmethod, contextmanager."""
-        self.cached = False
-        self.owner: Class | None = None
-        self.positional = [argument.arg for argument in node.args.posonlyargs + node.args.args]
-        self.parameters = self.positional + [argument.arg for argument in node.args.kwonlyargs]
-        given = [
-            *zip(self.positional[len(self.positional) - len(node.args.defaults) :], node.args.defaults, strict=True),
-            *zip(self.parameters[len(self.positional) :], node.args.kw_defaults, strict=True),
-        ]
-        self.defaults = {name: machine.evaluate(default) for name, default in given if default}
-
-    @property
-    def first_line(self) -> int:
-        return min(node.lineno for node in [self.node, *getattr(self.node, "decorator_list", ())])
-
-    def attribute(self, machine: Machine, name: str) -> Any:
-        if self.kind == "property" and name in ("setter", "deleter"):
-            return Native(lambda machine, call: self)
-        return self.name if name == "__name__" else Unknown()
-
-    def assign(self, machine: Machine, name: str, value: Any) -> None:
-        if name == "__name__":
-            self.name = value
-
-    def call(self, machine: Machine, call: Call) -> Any:
-        # Recursion is followed while the source decides it. On unknown data it would never end.
-        again = next((frame for frame in machine.frames if frame.definition is self.node), None)
-        if len(machine.frames) >= MAX_DEPTH or (again and again.scope.names.region != machine.region):
-            machine.workshop.lose_track(machine)
-            return super().call(machine, call)
-        frame = Frame(Scope(self.closure.module, self.closure, machine.region), self.node.lineno)
-        self._bind(machine, call, frame.scope.names)
-        frame.definition = self.node
-        frame.owner, frame.subject = self.owner, call.args[0] if call.args else None
-        # A cached function does its work once, whatever loop it is called from.
-        machine.branches += self.cached
-        try:
-            with machine.inside(frame):
-                if isinstance(self.node, ast.Lambda):
-                    return machine.evaluate(self.node.body)
-                if machine.run(self.node.body) is not Flow.RETURN:
-                    frame.returned.append(None)
-        finally:
-            machine.branches -= self.cached
-        if frame.yielded is None:
-            return reduce(join, frame.returned) if frame.returned else Unknown()
-        return Managed(frame.yielded[0]) if self.kind == "contextmanager" and frame.yielded else frame.yielded
-
-    def release(self) -> None:
-        if any(isinstance(line, ast.Global) for line in ast.iter_child_nodes(self.node)):
-            self.closure.module.scope.names.vague = True
-
-    def _bind(self, machine: Machine, call: Call, names: Entries) -> None:
-        names.update(zip(self.positional, call.args, strict=False))
-        rest: dict[str, Any] = {}
-        for name, value in call.kwargs.items():
-            (names if name in self.parameters else rest)[name] = value
-        for name in self.parameters:
-            if name not in names:
-                names[name] = Unknown() if call.open else self.defaults.get(name, Unknown())
-        if self.node.args.vararg:
-            names[self.node.args.vararg.arg] = machine.own(call.args[len(self.positional) :], call.open)
-        if self.node.args.kwarg:
-            names[self.node.args.kwarg.arg] = entries = machine.own(rest, call.open)
-            entries.places = dict(call.places)
-
-
-class Managed(Thing):
-    """What a `@contextmanager` function returns."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def enter(self, machine: Machine) -> Any:
-        return self.value
-
-
-class Partial(Thing):
-    """A bound method, or the result of `functools.partial`."""
-
-    def __init__(self, function: Any, given: Call) -> None:
-        self.function = function
-        self.given = given
-
-    def call(self, machine: Machine, call: Call) -> Any:
-        return invoke(machine, self.function, self.given.extended(call))
-
-    def release(self) -> None:
-        release([self.function, self.given.values()])
-
-
-class Class(Thing):
+class Class(Modelled):
     def __init__(self, node: ast.ClassDef, bases: list[Any], names: Entries) -> None:
         self.node = node
         self.name = node.name
@@ -128,7 +30,9 @@ class Class(Thing):
         self.is_record: bool = any(isinstance(base, Class) and base.is_record for base in bases) or any(
             isinstance(base, Unknown) and base.name.endswith(("NamedTuple", ".BaseModel")) for base in bases
         )
+        """A dataclass or the like, whose fields are its arguments."""
         self.members: list[Instance] | None = None
+        """Of an enum."""
         for value in names.values():
             if isinstance(value, Function) and value.owner is None:
                 value.owner = self
@@ -141,7 +45,7 @@ class Class(Thing):
         value = self.find(name)
         if value is not MISSING:
             return Partial(value, Call([self])) if getattr(value, "kind", "") == "classmethod" else value
-        if name == "partial" and (partial := machine.workshop.partial_of(self)):
+        if name == "partial" and (partial := machine.builder.partial_of(self)):
             return partial
         return self.name if name == "__name__" else self.inherited(f".{name}")
 
@@ -174,13 +78,13 @@ class Class(Thing):
             invoke(machine, instance.attribute(machine, "__post_init__"), Call())
 
 
-class Instance(Thing):
+class Instance(Modelled):
     def __init__(self, machine: Machine, cls: Class, given: Call) -> None:
         self.cls = cls
         self.given = given
         self.names: Entries = machine.own({})
         self.trace = machine.trace
-        self.proxy: Thing | None = None
+        self.proxy: Modelled | None = None
         """The task, group or DAG that its base class from Airflow has made of it."""
 
     def attribute(self, machine: Machine, name: str) -> Any:
@@ -198,7 +102,7 @@ class Instance(Thing):
         if value is not MISSING:
             return value
         if name == "__init__":
-            return Native(lambda machine, call: machine.workshop.initialise(machine, self, call))
+            return Native(lambda machine, call: machine.builder.initialise(machine, self, call))
         if self.proxy and not isinstance(found := self.proxy.attribute(machine, name), Unknown):
             return found
         return self.cls.inherited(f"().{name}")
@@ -210,37 +114,37 @@ class Instance(Thing):
         if self.proxy:
             self.proxy.assign(machine, name, value)
 
-    def _special(self, machine: Machine, name: str, call: Call, otherwise: Callable[[Thing], Any]) -> Any:
+    def _special(self, machine: Machine, name: str, call: Call, otherwise: Callable[[Modelled], Any]) -> Any:
         if self.cls.find(name) is MISSING:
-            return otherwise(self.proxy or Thing())
+            return otherwise(self.proxy or Modelled())
         return invoke(machine, self.method(machine, name), call)
 
     def call(self, machine: Machine, call: Call) -> Any:
-        return self._special(machine, "__call__", call, lambda thing: thing.call(machine, call))
+        return self._special(machine, "__call__", call, lambda base: base.call(machine, call))
 
     def item(self, machine: Machine, key: Any) -> Any:
-        return self._special(machine, "__getitem__", Call([key]), lambda thing: Unknown())
+        return self._special(machine, "__getitem__", Call([key]), lambda base: Unknown())
 
     def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
         name = f"__{'r' * reflected}{_OPERATORS.get(operator)}__"
         return self._special(machine, name, Call([other]), lambda it: it.operate(machine, operator, other, reflected))
 
     def enter(self, machine: Machine) -> Any:
-        return self._special(machine, "__enter__", Call(), lambda thing: thing.enter(machine) and self)
+        return self._special(machine, "__enter__", Call(), lambda base: base.enter(machine) and self)
 
     def leave(self, machine: Machine) -> None:
-        self._special(machine, "__exit__", Call([None] * 3), lambda thing: thing.leave(machine))
+        self._special(machine, "__exit__", Call([None] * 3), lambda base: base.leave(machine))
 
     def truth(self) -> bool | None:
         sized = self.cls.find("__bool__") is not MISSING or self.cls.find("__len__") is not MISSING
         return None if sized or (self.cls.foreign and not self.proxy) else True
 
-    def release(self) -> None:
+    def escape(self) -> None:
         if self.proxy:
-            self.proxy.release()
+            self.proxy.escape()
 
 
-class Super(Thing):
+class Super(Modelled):
     def __init__(self, instance: Instance, after: Class) -> None:
         self.instance = instance
         self.after = after
@@ -249,9 +153,6 @@ class Super(Thing):
         return self.instance.method(machine, name, self.after)
 
 
-def invoke(machine: Machine, callee: Any, call: Call) -> Any:
-    if isinstance(callee, Thing):
-        return callee.call(machine, call)
-    from dagqa.source.library import call_foreign
-
-    return call_foreign(machine, callee if isinstance(callee, Unknown) else Unknown(), call)
+def unwrapped(value: Any) -> Any:
+    """The task, group or DAG that an instance of the project's own subclass stands for. Any other value as it is."""
+    return value.proxy if isinstance(value, Instance) and value.proxy else value

@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from dagqa.project import Deployment
 from dagqa.source.files import MAX_BYTES, host_path, list_folder, parse, read_bytes
+from dagqa.source.versions import traits_of
 
 Result = TypeVar("Result")
 
@@ -29,18 +30,22 @@ class Source(Struct):
     content: bytes
     tree: ast.Module
     error: SyntaxError | None = None
+    generators: frozenset[ast.AST] = frozenset()
+    """The functions that yield."""
 
 
-class Shelf:
+class Codebase:
     def __init__(self, root: Path, deployment: Deployment) -> None:
         self.root = str(root)
         self.deployment = deployment
+        self.airflow = traits_of(deployment.airflow_version)
         self.search = [str(path) for path in deployment.import_paths]
         self._readable = tuple(f"{folder}{os.sep}" for folder in (root, deployment.dags, *deployment.mounts.values()))
         self._sources: dict[str, Source] = {}
         self._remembered: dict[Any, Any] = {}
 
     def once(self, compute: Callable[..., Result], *arguments: Hashable) -> Result:
+        """Call a function, or give what it gave for the same arguments before."""
         key = (compute, arguments)
         if key not in self._remembered:
             self._remembered[key] = compute(*arguments)
@@ -99,7 +104,18 @@ def _load(file: str) -> Source:
         _check_scopes(content)
     except SyntaxError as error:
         return Source(content or b"", ast.Module([], []), error)
-    return Source(content, tree)
+    return Source(content, tree, generators=frozenset(_generators(tree) if b"yield" in content else ()))
+
+
+def _generators(tree: ast.Module) -> Iterator[ast.AST]:
+    pending: list[tuple[ast.AST, ast.AST]] = [(tree, tree)]
+    while pending:
+        node, function = pending.pop()
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            yield function
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            function = node
+        pending += [(child, function) for child in ast.iter_child_nodes(node)]
 
 
 def _check_scopes(content: bytes) -> None:

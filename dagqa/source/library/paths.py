@@ -1,6 +1,5 @@
-"""Paths, and the project's own configuration files, which DAG factories read while they are parsed."""
+"""Paths, and what the project's folders hold."""
 
-import json
 import os
 import posixpath
 from collections.abc import Callable
@@ -9,18 +8,13 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from dagqa.source.files import parse_yaml, read_text
 from dagqa.source.library.registry import MODELS, models
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.operators import REFUSALS
 from dagqa.source.python.values import (
-    MAX_LENGTH,
     MAX_PARTS,
     MISSING,
-    SCALARS,
+    REFUSALS,
     Call,
-    Native,
-    Thing,
     Unknown,
     concatenate,
     is_plain,
@@ -29,81 +23,9 @@ from dagqa.source.python.values import (
 _PURE_METHODS = {"joinpath", "with_name", "with_suffix", "with_stem", "as_posix", "relative_to"}
 
 
-class OpenFile(Thing):
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def attribute(self, machine: Machine, name: str) -> Any:
-        if name == "readlines":
-            return Native(lambda machine, call: self.elements(machine))
-        return Native(lambda machine, call: Unknown() if call.args else self.text) if name == "read" else Unknown()
-
-    def elements(self, machine: Machine) -> Any:
-        return machine.own(self.text.splitlines(keepends=True))
-
-
-def _find(machine: Machine, path: Any) -> str | None:
-    return machine.importer.shelf.on_disk(str(path)) if isinstance(path, str | PurePosixPath) else None
-
-
-def _read(machine: Machine, path: Any) -> str | None:
-    """In a task only SQL is read, since an earlier task may have changed any other file."""
-    file = _find(machine, path)
-    if file is None or not os.path.isfile(file):
-        return None
-    machine.importer.named.add(file)
-    if (machine.task and not file.endswith(".sql")) or os.path.getsize(file) > MAX_LENGTH:
-        return None
-    machine.spend(50)
-    return machine.importer.shelf.once(read_text, file)
-
-
-@models("io", "open")
-@models("builtins", "open")
-def _open(machine: Machine, call: Call) -> Any:
-    text = _read(machine, call.get(0, "file")) if call.get(1, "mode", default="r") in ("r", "rt", "rb") else None
-    return Unknown("builtins.open()") if text is None else OpenFile(text)
-
-
-def _parse(parser: Callable[[str], Any], machine: Machine, call: Call) -> Any:
-    given = call.get(0, "stream", "fp")
-    text = given.text if isinstance(given, OpenFile) else given
-    if isinstance(given, Unknown):
-        return Unknown("", given.marks)
-    if not isinstance(text, str) or not call.kwargs.keys() <= {"Loader", "stream", "fp"}:
-        return MISSING
-
-    return _adopt(machine, machine.importer.shelf.once(_parsed, parser, text))
-
-
-def _parsed(parser: Callable[[str], Any], text: str) -> Any:
-    try:
-        return parser(text)
-    except (ValueError, RecursionError):
-        return Unknown()
-
-
-def _adopt(machine: Machine, value: Any) -> Any:
-    machine.spend(1)
-    if isinstance(value, dict):
-        return machine.own({key: _adopt(machine, each) for key, each in value.items()})
-    if isinstance(value, list):
-        return machine.own([_adopt(machine, each) for each in value])
-    return value if isinstance(value, SCALARS) else Unknown()
-
-
-def _parse_toml(text: str) -> Any:
-    import tomllib
-
-    return tomllib.loads(text)
-
-
-for _module, _names, _parser in (
-    ("json", "load loads", json.loads),
-    ("yaml", "load safe_load full_load", parse_yaml),
-    ("tomllib", "load loads", _parse_toml),
-):
-    models(_module, _names)(partial(_parse, _parser))
+def find_on_disk(machine: Machine, path: Any) -> str | None:
+    """The project's file or folder that a known path stands for."""
+    return machine.codebase.on_disk(str(path)) if isinstance(path, str | PurePosixPath) else None
 
 
 def _joined(kind: type, machine: Machine, call: Call) -> Any:
@@ -128,27 +50,27 @@ for _function in (posixpath.dirname, posixpath.basename, posixpath.splitext, pos
 
 @models("os.path", "abspath realpath")
 def _absolute(machine: Machine, call: Call) -> Any:
-    return _on_path(lambda path: posixpath.normpath(machine.importer.deployment.home / path), machine, call)
+    return _on_path(lambda path: posixpath.normpath(machine.codebase.deployment.home / path), machine, call)
 
 
 @models("os", "getenv environ.get")
 def _environment(machine: Machine, call: Call) -> Any:
-    return str(machine.importer.deployment.home) if call.get(0) == "AIRFLOW_HOME" else Unknown()
+    return str(machine.codebase.deployment.home) if call.get(0) == "AIRFLOW_HOME" else Unknown()
 
 
 @models("airflow.configuration", "conf.get")
 def _setting(machine: Machine, call: Call) -> Any:
-    return str(machine.importer.deployment.dags) if str(call.get(1)).lower() == "dags_folder" else Unknown()
+    return str(machine.codebase.deployment.dags) if str(call.get(1)).lower() == "dags_folder" else Unknown()
 
 
-def _is(test: Callable[[str], bool], machine: Machine, call: Call) -> Any:
+def _test_path(test: Callable[[str], bool], machine: Machine, call: Call) -> Any:
     """What is absent here may be there when the project is deployed."""
-    file = None if machine.task else _find(machine, call.get(0))
+    file = None if machine.task else find_on_disk(machine, call.get(0))
     return test(file) if file and os.path.exists(file) else Unknown()
 
 
 _TESTS = {"exists": os.path.exists, "is_file": os.path.isfile, "is_dir": os.path.isdir}
-MODELS.update({f"os.path.{name.replace('_', '')}": partial(_is, test) for name, test in _TESTS.items()})
+MODELS.update({f"os.path.{name.replace('_', '')}": partial(_test_path, test) for name, test in _TESTS.items()})
 
 
 def _search(top: str, pattern: str) -> list[str] | None:
@@ -160,11 +82,10 @@ def _search(top: str, pattern: str) -> list[str] | None:
 
 
 def _matches(machine: Machine, folder: Any, pattern: Any, make: Callable[[str], Any]) -> Any:
-    top = None if machine.task else _find(machine, folder)
+    top = None if machine.task else find_on_disk(machine, folder)
     if top is None or not isinstance(pattern, str) or ".." in pattern or not os.path.isdir(top):
         return Unknown()
-
-    found = machine.importer.shelf.once(_search, top, pattern)
+    found = machine.codebase.once(_search, top, pattern)
     if not found:
         return Unknown()
     machine.importer.named.update(found)
@@ -188,7 +109,7 @@ def _glob(machine: Machine, call: Call) -> Any:
 
 @models("sys", "path.append path.insert")
 def _extend_path(machine: Machine, call: Call) -> None:
-    if call.args and (folder := _find(machine, call.args[-1])):
+    if call.args and (folder := find_on_disk(machine, call.args[-1])):
         search = machine.importer.search
         search.insert(0 if len(call.args) > 1 else len(search), folder)
 
@@ -207,8 +128,5 @@ def method(machine: Machine, path: PurePosixPath, name: str, call: Call) -> Any:
         pattern = call.get(0, default="*")
         return _matches(machine, path, f"**/{pattern}" if name == "rglob" else pattern, path.joinpath)
     if machine.task is None and name in _TESTS:
-        return _is(_TESTS[name], machine, Call([path]))
-    if name == "read_text" or (name == "open" and call.get(0, "mode", default="r") in ("r", "rb")):
-        text = _read(machine, path)
-        return MISSING if text is None else OpenFile(text) if name == "open" else text
+        return _test_path(_TESTS[name], machine, Call([path]))
     return MISSING

@@ -1,0 +1,122 @@
+"""Calls that leave the project: what they give back, and what they do."""
+
+import re
+from datetime import date, timedelta
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from dagqa.source.authoring.interface import build
+from dagqa.source.library import builtins, clock, containers, contents, packages, paths, reflection, strings
+from dagqa.source.library.effects import note_effect
+from dagqa.source.library.registry import MODELS
+from dagqa.source.python.access import attribute, field_of
+from dagqa.source.python.functions import Function, Partial
+from dagqa.source.python.loops import repeat
+from dagqa.source.python.machine import Machine
+from dagqa.source.python.values import MISSING, NO_MARKS, Call, Lazy, Unknown, consumed, derived_marks, escape
+from dagqa.source.tasks.actions import note_action
+from dagqa.source.tasks.variables import note_logging, note_undecoded, use_variable
+from dagqa.source.tasks.xcoms import note_xcoms
+
+# Importing the modules registers their models.
+__all__ = ["builtins", "call_foreign", "call_method", "packages", "reflection"]
+
+# What these give depends only on what they are given, so it varies when that does.
+_PURE = re.compile(
+    r"(?:builtins|datetime|pendulum|dateutil|arrow|os\.path|posixpath|pathlib|json|hashlib|base64|math|re|urllib\.parse"
+    r"|calendar|time|uuid)\.|pandas\.(?:to_datetime|Timestamp|date_range)$|airflow\.macros\."
+)
+_CALLS_BACK = re.compile(
+    r"(?P<often>builtins\.(?:map|filter|sorted)|.*\.(?:map|apply|applymap))|.*\.submit|threading\.Thread"
+)
+_LAZY = ("builtins.map", "builtins.filter")
+_STOPS_EARLY = ("builtins.next", "builtins.any", "builtins.all", "itertools.islice", "itertools.takewhile")
+_ONLY_LOOKS = re.compile(r"builtins\.|logging\.|structlog\.|.*\.log\.\w+$")
+
+
+def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = None) -> Any:
+    if callee.name in _LAZY:
+        return Lazy(lambda _: _call(machine, callee, call, receiver))
+    return _call(machine, callee, call, receiver)
+
+
+def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
+    name = callee.name
+    _consume_arguments(call, runs_out=name not in _STOPS_EARLY)
+    if "Variable." in name and (result := use_variable(machine, name, call)) is not MISSING:
+        return result
+    if machine.task is None:
+        note_effect(machine, name, call, receiver)
+    else:
+        if not machine.muted:
+            note_action(machine, name, call, receiver)
+        note_logging(machine, name, call)
+        note_xcoms(machine, name, call)
+    result = MODELS[name](machine, call) if name in MODELS else MISSING
+    if result is MISSING:
+        result = clock.varying_result(machine, name, call)
+    if result is MISSING and machine.task is None:
+        result = build(machine, name, call)
+    if result is not MISSING:
+        return result
+    _call_back(machine, name, call)
+    if not _ONLY_LOOKS.match(name):
+        escape(call.values())
+    # At parse time an object that is built from a varying value, such as a Param, differs with it.
+    keeps = callee.marks or _PURE.match(name) or (machine.task is None and name.rpartition(".")[2][:1].isupper())
+    return Unknown(f"{name}()", derived_marks([callee, *call.values()]) if keeps else NO_MARKS)
+
+
+def _consume_arguments(call: Call, runs_out: bool = True) -> None:
+    """Code that is not followed is taken to use up the generators that it is given."""
+    if Lazy in map(type, call.values()):
+        call.args = [consumed(value, runs_out) for value in call.args]
+        call.kwargs = {name: consumed(value, runs_out) for name, value in call.kwargs.items()}
+
+
+def _call_back(machine: Machine, name: str, call: Call) -> None:
+    """Run the project's functions that are handed to something which is known to call them."""
+    if match := _CALLS_BACK.fullmatch(name):
+        for function in (value for value in call.values() if isinstance(value, Function | Partial)):
+            repeat(machine, Unknown() if match["often"] else [None], partial(_call_once, machine, function))
+
+
+def _call_once(machine: Machine, function: Function | Partial, _: Any) -> None:
+    unknown = Call()
+    unknown.open = True
+    function.call(machine, unknown)
+
+
+def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
+    if isinstance(receiver, Unknown):
+        return _on_unknown(machine, receiver, name, call)
+    _consume_arguments(call)
+    result = MISSING
+    if isinstance(receiver, str | bytes):
+        result = strings.method(machine, receiver, name, call)
+    elif isinstance(receiver, list | tuple | dict | set):
+        result = containers.method(machine, receiver, name, call)
+    elif isinstance(receiver, date | timedelta):
+        result = clock.method(receiver, name, call)
+    elif isinstance(receiver, PurePosixPath):
+        module = contents if name in ("read_text", "open") else paths
+        result = module.method(machine, receiver, name, call)
+        if result is MISSING:
+            return call_foreign(machine, Unknown(f"pathlib.Path().{name}"), call, receiver)
+    if result is MISSING:
+        escape(call.values())
+        return Unknown("", derived_marks(call.values()))
+    return result
+
+
+def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> Any:
+    if receiver.marks or receiver.text is not None:
+        if name in ("items", "keys", "values"):
+            note_undecoded(machine, receiver, "dict", name)
+        if name == "get" and call.args:
+            return field_of(machine, receiver, call.args[0])
+        if (result := strings.method_on_unknown(machine, receiver, name, call)) is not MISSING:
+            return result
+    callee = attribute(machine, receiver, name)
+    return call_foreign(machine, callee if isinstance(callee, Unknown) else Unknown(), call, receiver)
