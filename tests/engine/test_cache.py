@@ -39,11 +39,13 @@ FILES = {
     "dags/by_listing.py": dag("by_listing", f'{BAD!r} if len(os.listdir(HERE / "flags")) > 1 else "echo"'),
     "dags/by_probe.py": dag("by_probe", f'{BAD!r} if (HERE / "texts" / "probed.txt").exists() else "echo"'),
     "dags/by_env.py": dag("by_env", 'os.environ.get("DAGQA_TEST_COMMAND", "echo")'),
+    "dags/by_dotenv.py": dag("by_dotenv", "dotenv.dotenv_values(HERE / 'texts/env')['TEXT']", "import dotenv"),
     "dags/by_itself.py": dag("by_itself", repr(GOOD)),
     "dags/shared/__init__.py": "",
     "dags/shared/commands.py": f"TEXT = {GOOD!r}",
     "dags/texts/command.txt": GOOD,
     "dags/texts/script.sh": GOOD,
+    "dags/texts/env": "TEXT=${DAGQA_TEST_COMMAND:-echo}",
     "dags/flags/kept.txt": "",
 }
 # None removes the file.
@@ -96,13 +98,20 @@ def test_cached_findings_equal_fresh_ones_after_any_edits(root, monkeypatch):
 
 
 def test_only_what_depends_on_a_change_is_loaded_again(root, monkeypatch):
-    write_project(root, {"dags/by_clock.py": dag("by_clock", '"echo" if datetime.now().year else ""')})
+    untrackable = {
+        "dags/clock.py": dag("clock", '"echo" if datetime.now().year else ""'),
+        "dags/machine_code.py": dag("machine_code", "duckdb.sql(\"SELECT 'echo'\").fetchone()[0]", "import duckdb"),
+    }
+    write_project(root, {**untrackable, "dags/by_requests.py": dag("by_requests", '"echo"', "import requests")})
     check(settled(root), cache=True, **LOAD_TIME)
     everything = cached(root)
-    assert {path for path in FILES if "by_" in path} <= everything
-    assert "dags/by_clock.py" not in everything
+    assert {"dags/by_requests.py", *(path for path in FILES if "by_" in path)} <= everything
+    assert everything.isdisjoint(untrackable)
     write_project(root, {"dags/shared/commands.py": "TEXT = 'echo'"})
     assert everything - cached(root) == {"dags/by_helper.py", "dags/by_helper_too.py"}
+    unchanged = cached(root)
+    monkeypatch.setenv("DAGQA_TEST_COMMAND", "echo")
+    assert unchanged - cached(root) == {"dags/by_env.py", "dags/by_dotenv.py"}
     monkeypatch.setenv("AIRFLOW_VAR_ANYTHING", "1")
     assert cached(root) == set()
 

@@ -66,5 +66,6 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         parsed.failures += swallowed.errors.values()
         added_paths = (os.path.abspath(folder) for folder in set(sys.path) - given_paths)
         watch.inputs.folders.update(imports.searched_in_vain(), added_paths)
+        watch.inputs.untracked |= imports.may_read_unseen()
         effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]
         yield Attempt(parsed, recording, effects, placeholders, timeline, imports, hashing, watch, seconds)

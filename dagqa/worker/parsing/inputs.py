@@ -46,12 +46,12 @@ class InputLog:
             try:
                 return get(environ, name)
             except KeyError:
-                if self._asked_by_project():
+                if self._askers() <= {"os", "collections"}:
                     self.unset[name] = None
                 raise
 
         def names(environ: Any) -> Any:
-            if self._asked_by_project():
+            if "airflow" not in self._askers():  # It only looks for its own settings.
                 self.env.add("*")
             return iterate(environ)
 
@@ -68,9 +68,10 @@ class InputLog:
 
         return probe
 
-    def _asked_by_project(self) -> bool:
+    def _askers(self) -> set[str]:
+        """The packages through which the project asks. What it has no part in counts as Airflow's doing."""
         between = libraries_between(self.project, sys._getframe(2))
-        return between is not None and all(package_of(frame) in ("os", "collections") for frame in between)
+        return {"airflow"} if between is None else set(map(package_of, between))
 
     def _shown(self, paths: set[str]) -> list[str]:
         root = f"{self.project.root}/"

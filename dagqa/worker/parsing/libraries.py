@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -28,6 +29,8 @@ HEAVY_BYTES = 2_500_000
 """numpy is a little over this, and requests well under."""
 _NATIVE_DISCOUNT = 8  # Machine code is mapped, not executed.
 _BUILD_DAGS = ("airflow", "kubernetes")  # What operators and their arguments come from cannot be imported later.
+# They bring machine code, but open the project's files only through Python.
+_OPEN_IN_PYTHON = ("aiohttp", "boto3", "botocore", "google", "httpx", "numpy", "psycopg2", "requests")
 
 _import, _import_module = builtins.__import__, importlib.import_module
 _needs: defaultdict[str, set[str]] = defaultdict(set)
@@ -79,12 +82,16 @@ class ImportLog:
         return [(builtins, "__import__", watched_import), (importlib, "import_module", watched_import_module)]
 
     def heavy(self) -> Iterator[Effect]:
-        candidates = [name for name in self.imported if name not in _preloaded]
-        unavoidable = [name for name in candidates if name.partition(".")[0] in _BUILD_DAGS or _extends_airflow(name)]
-        paid = _closure(unavoidable)
-        for name in candidates:
+        avoidable = self._avoidable()
+        paid = _closure(self.imported.keys() - avoidable)
+        for name in avoidable:
             if sum(map(_weight, _closure([name]) - paid)) >= HEAVY_BYTES:
                 yield Effect("heavy-import", name.partition(".")[0], self.imported[name])
+
+    def may_read_unseen(self) -> bool:
+        """Whether a library such as PyArrow could have opened a file where no audit hook sees it."""
+        suspects = [name for name in self._avoidable() if name.partition(".")[0] not in _OPEN_IN_PYTHON]
+        return any(_file_of(name).endswith(tuple(EXTENSION_SUFFIXES)) for name in _closure(suspects))
 
     def searched_in_vain(self) -> Iterator[str]:
         """The folders in which a new file could make a failed import succeed."""
@@ -97,6 +104,11 @@ class ImportLog:
         return any(self._changed(vars(owner), before) for owner, before in self._snapshots.values()) or not all(
             getattr(sys.modules.get(name), "__spec__", None) for name in self.imported
         )
+
+    def _avoidable(self) -> list[str]:
+        """What the project imports beyond Airflow and the libraries that DAGs are built from."""
+        added = (name for name in self.imported if name not in _preloaded)
+        return [name for name in added if name.partition(".")[0] not in _BUILD_DAGS and not _extends_airflow(name)]
 
     def _changed(self, now: Any, before: dict[str, Any]) -> bool:
         if any(now.get(name) is not value for name, value in before.items()):
@@ -144,7 +156,11 @@ def _extends_airflow(name: str) -> bool:
 
 @cache
 def _weight(name: str) -> int:
+    file = _file_of(name)
+    return os.path.getsize(file) // (1 if file.endswith(".py") else _NATIVE_DISCOUNT) if os.path.isfile(file) else 0
+
+
+def _file_of(name: str) -> str:
+    """Empty for the standard library, and for a module that has no file."""
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    if not isinstance(file, str) or name.partition(".")[0] in sys.stdlib_module_names or not os.path.isfile(file):
-        return 0
-    return os.path.getsize(file) // (1 if file.endswith(".py") else _NATIVE_DISCOUNT)
+    return file if isinstance(file, str) and name.partition(".")[0] not in sys.stdlib_module_names else ""
