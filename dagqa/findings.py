@@ -6,7 +6,19 @@ from msgspec import Struct
 
 Severity = Literal["error", "warning"]
 
-CHECKS = ("load", "cycles", "top-level", "catchup", "variables", "templates", "rerun", "data", "practices")
+QUESTIONS = {
+    "load": "Will Airflow find, import, serialize and schedule this DAG?",
+    "cycles": "Is there a loop among tasks, task groups or DAGs?",
+    "top-level": "Does parsing do work, or give another DAG each time?",
+    "catchup": "Will the schedule start the runs that the author means?",
+    "variables": "Are Variables read at the right time, cheaply and safely?",
+    "templates": "Does every template render to what was meant?",
+    "rerun": "Does running it again leave the same result?",
+    "data": "Is the JSON that it produced free of nulls and in range?",
+    "practices": "Does it keep to Airflow's good practice and to the team's policy?",
+}
+"""Each check, in the order in which reports show them, and what it asks."""
+CHECKS = tuple(QUESTIONS)
 
 
 class Place(Struct, frozen=True, order=True):
@@ -43,6 +55,10 @@ class Fault(Struct, frozen=True):
     """Inferred from the source or from arguments, not shown by a run."""
     replay: tuple[str, ...] = ()
     """Further `dagqa check` options that the command to reproduce it needs."""
+
+    @property
+    def trace(self) -> Trace:
+        return (self.at,) if isinstance(self.at, Place) else tuple(self.at)
 
 
 class Finding(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """The result of a whole run: the one thing that every report format shows."""
 
 import posixpath
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -77,6 +78,12 @@ class Results(Struct, kw_only=True):
 
     def fails(self, finding: Finding) -> bool:
         return finding.severity in ("error", self.fail_on)
+
+    def outcome_with(self, outcome: Outcome, findings: Sequence[Finding]) -> Outcome:
+        """What a check comes to, given these findings of it. A warning does not hide that it was not verified."""
+        if any(map(self.fails, findings)):
+            return Outcome("failed")
+        return Outcome("warned") if findings and outcome.status == "passed" else outcome
 
     def in_repository(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.root, path))

@@ -23,6 +23,10 @@ class Rule:
     def summary(self) -> str:
         return self.manual.partition("\n")[0]
 
+    @property
+    def standing(self) -> str:
+        return self.severity if self.default else f"{self.severity}, opt-in"
+
 
 def rule(
     check: str = "practices", severity: Severity = "error", *, default: bool = True

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from dagqa.commands.explain import QUESTIONS, standing
 from dagqa.config.settings import Settings
+from dagqa.findings import QUESTIONS
 from dagqa.judging import all_rules
 from dagqa.rules import Rule
 
@@ -29,13 +29,13 @@ def _index(rules: list[Rule]) -> str:
         for rule in rules:
             if rule.check == check:
                 summary = rule.summary.replace("|", "\\|")
-                lines.append(f"| [{rule.name}]({rule.name}.md) | {standing(rule)} | {summary} |")
+                lines.append(f"| [{rule.name}]({rule.name}.md) | {rule.standing} | {summary} |")
     return "\n".join(lines) + "\n"
 
 
 def _page(rule: Rule) -> str:
     manual = re.sub(r"^(Bad|Good):\n+", r"## \1\n\n", rule.manual, flags=re.MULTILINE)
-    facts = f"Check: [{rule.check}](README.md#{rule.check}). Severity: {standing(rule)}."
+    facts = f"Check: [{rule.check}](README.md#{rule.check}). Severity: {rule.standing}."
     return f"{NOTICE}\n# {rule.name}\n\n{facts}\n\n{manual}\n"
 
 

@@ -1,11 +1,10 @@
 """`[[tool.dagqa.data]]`: what produced JSON must look like."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from dagqa.config.patterns import matches_glob
 from dagqa.config.table import Table
 
 XCOM = "xcom://"
@@ -95,11 +94,4 @@ class Contract(Terms):
             return False
         if path.startswith(XCOM):
             return path.removeprefix(XCOM).partition("/")[2] == self.xcom
-        return any(glob.startswith("/") == path.startswith("/") and _matcher(glob)(path) for glob in self.globs)
-
-
-@cache
-def _matcher(glob: str) -> Callable[[str], bool]:
-    from pathspec import GitIgnoreSpec
-
-    return GitIgnoreSpec.from_lines(["/" + glob.removeprefix("./").lstrip("/")]).match_file
+        return any(matches_glob(glob, path) for glob in self.globs)

@@ -13,8 +13,11 @@ TOML_WORDS = {"object": "a table", "array": "a list", "str": "a string", "int": 
 TOML_WORDS |= {"bool": "true or false"}
 
 
-def describe(value: Any, expected: Any, where: tuple[str, ...]) -> str | None:
-    """The innermost mistake in `value`. msgspec's own message hides the keys of tables such as `dag`."""
+def describe(value: Any, expected: Any, where: tuple[str, ...], is_named: bool = False) -> str | None:
+    """The innermost mistake in `value`. msgspec's own message hides the keys of tables such as `dag`.
+
+    `is_named` says that the user chose its key, as for a DAG or a column.
+    """
     try:
         msgspec.convert(value, expected)
     except msgspec.ValidationError as error:
@@ -26,12 +29,15 @@ def describe(value: Any, expected: Any, where: tuple[str, ...]) -> str | None:
             if part_type is None:
                 known = sorted(field.encode_name for field in msgspec.structs.fields(option))
                 hint = did_you_mean(key, known, "`") or f" The keys here are: {', '.join(known)}."
+                if is_named and isinstance(part, dict):
+                    hint += f' A name with a dot needs quotes: "{where[-1]}.{key}".'
                 return f"unknown key `{_spell((*where, key))}`.{hint}"
-            if mistake := describe(part, part_type, (*where, key)):
+            if mistake := describe(part, part_type, (*where, key), is_named=get_origin(option) is dict):
                 return mistake
     if get_origin(expected) is Literal:
         return f"`{_spell(where)}` is {value!r}, but must be one of: {', '.join(get_args(expected))}."
-    return f"`{_spell(where)}`: {re.sub(r'`([a-z |]+)`', _in_toml_words, problem).rstrip('.')}."
+    problem = re.sub(r"`([a-z |]+)`", _in_toml_words, problem).rstrip(".")
+    return f"`{_spell(where)}`: {problem}." if where else f"{problem}."
 
 
 def _parts(value: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:

@@ -1,6 +1,7 @@
 """The keys of `[tool.dagqa]`."""
 
-from datetime import date, datetime
+import re
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
@@ -32,6 +33,12 @@ class Policy(Table):
     min_retries: int | None = None
     dag_id_pattern: str | None = None
 
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.dag_id_pattern or "")
+        except re.error as error:
+            raise ValueError(f"dag-id-pattern is not a regular expression: {error}") from None
+
 
 class DagSettings(Table):
     logical_date: Any = None
@@ -45,11 +52,10 @@ class DagSettings(Table):
         self.when()
 
     def when(self) -> datetime | None:
-        if isinstance(self.logical_date, date | str):
-            return datetime.fromisoformat(str(self.logical_date))
-        if self.logical_date is not None:
-            raise ValueError("logical-date must be a date, such as 2025-03-01")
-        return None
+        try:
+            return None if self.logical_date is None else datetime.fromisoformat(str(self.logical_date))
+        except ValueError:
+            raise ValueError(f"logical-date must be a date, such as 2025-03-01, not {self.logical_date!r}") from None
 
 
 class Settings(Table):
@@ -79,6 +85,15 @@ class Settings(Table):
     s3: S3 | None = None
     dag: dict[str, DagSettings] = {}
     data: list[Contract] = []
+
+    def input_files(self) -> list[str]:
+        """Globs of the files and folders that the settings name as input, from the project root."""
+        named = [self.variables, self.connections, self.baseline, self.s3.seed if self.s3 else None]
+        named += [f"{module.removesuffix('.py').replace('.', '/')}.py" for module in self.rules]
+        named += [seed for database in self.postgres.values() for seed in database.seeds]
+        named += [dag.http for dag in self.dag.values()]
+        named += [contract.suite for contract in self.data]
+        return [name for name in named if name and isinstance(name, str)]
 
     def of_dag(self, dag_id: str) -> DagSettings:
         return self.dag.get(dag_id) or DagSettings()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from dagqa.config.patterns import matcher
 from dagqa.source.files import read_text
 
 _COMMENT = re.compile(r"\s*#.*")
@@ -73,10 +74,8 @@ def _glob_rule(line: str, folder: str) -> Rule:
 
 
 def excluder(root: Path, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
-    """Whether `exclude`, whose patterns are those of .gitignore, names a path."""
+    """Whether `exclude` names a path."""
     if not patterns:
         return lambda path, is_folder: False
-    from pathspec import GitIgnoreSpec
-
-    spec = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in patterns)
-    return lambda path, is_folder: spec.match_file(os.path.relpath(path, root) + "/" * is_folder)
+    matches = matcher(*patterns)
+    return lambda path, is_folder: matches(os.path.relpath(path, root) + "/" * is_folder)

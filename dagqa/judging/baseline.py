@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from enum import IntEnum
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,15 @@ VERSION = 1
 class Baseline(Struct, forbid_unknown_fields=True):
     version: int
     findings: list[KnownFinding]
+
+
+class _Match(IntEnum):
+    """How much an entry has in common with a finding on the same code."""
+
+    NONE = 0
+    CODE = 1
+    TASK = 2
+    MESSAGE = 3
 
 
 def read_baseline(path: Path) -> list[KnownFinding]:
@@ -72,7 +82,7 @@ def split(
     unmatched = _by_code(entries)
     new, known = findings, []
     # Closest matches first, so that of two findings on like lines the one that is really new is reported.
-    for closeness in (2, 1, 0):
+    for closeness in (_Match.MESSAGE, _Match.TASK, _Match.CODE):
         waiting, new = new, []
         for finding in waiting:
             seen = _entry(finding, mode)
@@ -86,13 +96,13 @@ def split(
     return new, known, [entry for group in unmatched.values() for entry in group]
 
 
-def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> int:
+def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> _Match:
     if finding.check in ("load", "cycles") and not set(seen.files) <= set(old.files):
-        return -1  # One more file is broken by it.
+        return _Match.NONE  # One more file is broken by it.
     if _same_task(old, seen):
-        return 2 if old.message == seen.message else 1
-    # The source alone may not tell a DAG's id.
-    return -1 if seen.seen_by[0] in old.seen_by else 0
+        return _Match.MESSAGE if old.message == seen.message else _Match.TASK
+    # The source alone may not tell a DAG's id, so the other kind of run may have recorded it with another.
+    return _Match.NONE if seen.seen_by[0] in old.seen_by else _Match.CODE
 
 
 def _entry(finding: Finding, mode: Mode) -> KnownFinding:

@@ -9,17 +9,20 @@ from msgspec.structs import replace
 
 from dagqa.facts import Facts
 from dagqa.findings import Fault, Finding, Place
-from dagqa.judging.ignores import Ignores, trace_of
+from dagqa.judging.ignores import Ignores
 from dagqa.judging.texts import Texts
+from dagqa.project import Project
 from dagqa.rules import Rule
 
 Key = tuple[str, Place, str]
 
 
 class Collector:
-    def __init__(self, texts: Texts, ignores: Ignores) -> None:
-        self._texts = texts
-        self._ignores = ignores
+    """Faults of one rule with the same line and message become one finding, with all the places that lead there."""
+
+    def __init__(self, project: Project) -> None:
+        self._texts = Texts(project.root)
+        self.ignores = Ignores(self._texts, project.settings.per_file_ignores)
         self._found: dict[Key, Finding] = {}
         self._via: dict[Key, set[Place]] = {}
         self._ignored: dict[Key, Finding] = {}
@@ -42,11 +45,12 @@ class Collector:
         return [finding for key, finding in self._ignored.items() if key not in self._found]
 
     def add(self, rule: Rule, fault: Fault, facts: Facts) -> None:
-        trace = trace_of(fault)
+        trace = fault.trace
         place = trace[-1]
         key = (rule.name, place, fault.message)
         # A DAG file's own earlier frames tell the reader nothing new.
         via = (*fault.related, *(trace[:1] if trace[0].path != place.path else ()))
+        is_data = rule.check == "data" and not place.path.endswith((".py", ".toml"))
         finding = Finding(
             check=rule.check,
             rule=rule.name,
@@ -59,22 +63,23 @@ class Collector:
             dag_id=fault.dag_id,
             task_id=fault.task_id,
             tasks=fault.tasks,
-            code="" if rule.check == "data" and not place.path.endswith((".py", ".toml")) else self._texts.code(place),
+            code="" if is_data else self._texts.code(place),
             detail=fault.detail,
             suspected=fault.suspected,
             again=_again(rule, fault, facts),
         )
-        if self._ignores.cover(rule, fault):
+        if self.ignores.cover(rule, fault):
             self._ignored[key] = finding
             return
         self._via.setdefault(key, set()).update(via)
         first = self._found.setdefault(key, finding)
+        # An error outranks a warning, and what a run showed outranks a suspicion.
         if (first.severity, first.suspected) > (finding.severity, finding.suspected):
             self._found[key] = finding
 
 
 def _again(rule: Rule, fault: Fault, facts: Facts) -> str | None:
-    files = [place.path for place in (*trace_of(fault), *fault.related) if place.path in facts.project.files]
+    files = [place.path for place in (*fault.trace, *fault.related) if place.path in facts.project.files]
     if rule.check != "rerun" or fault.suspected or not facts.proofs or not files:
         return None
     root, here = facts.project.root, Path.cwd()
@@ -92,7 +97,7 @@ def _crash(rule: Rule, error: BaseException, facts: Facts) -> Finding:
     home = Path(code.co_filename)
     if not rule.find.__module__.startswith("dagqa.") and home.is_relative_to(project.root):
         lines = [frame.lineno for frame in frames if frame.filename == code.co_filename and frame.lineno]
-        place = Place(home.relative_to(project.root).as_posix(), lines[-1] if lines else code.co_firstlineno)
+        place = Place(project.name_of(home), lines[-1] if lines else code.co_firstlineno)
     else:
         place = Place(project.settings_file or next(iter(project.files), "."), 1)
     return Finding(

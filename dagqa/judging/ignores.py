@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dagqa.config.patterns import matcher
 from dagqa.findings import Fault, Place
 from dagqa.judging.texts import Texts
 from dagqa.rules import Rule
@@ -25,18 +26,24 @@ class Comment:
     covers: range
 
 
+@dataclass(frozen=True)
+class PerFile:
+    pattern: str
+    name: str
+
+
+Ignore = Comment | PerFile
+
+
 class Ignores:
     """Answers whether a fault is ignored, and remembers which ignores were of use."""
 
     def __init__(self, texts: Texts, per_file: dict[str, list[str]]) -> None:
         self._texts = texts
         self._comments: dict[str, list[Comment]] = {}
-        self.used: set[Comment | tuple[str, str]] = set()
-        self._per_file = []
-        for pattern, names in per_file.items():
-            from pathspec import GitIgnoreSpec
-
-            self._per_file.append((pattern, GitIgnoreSpec.from_lines([pattern.removeprefix("./")]), names))
+        self.per_file = [PerFile(pattern, name) for pattern, names in per_file.items() for name in names]
+        self._matchers = {pattern: matcher(pattern) for pattern in per_file}
+        self.used: set[Ignore] = set()
 
     def comments(self, path: str) -> list[Comment]:
         if path not in self._comments:
@@ -45,23 +52,14 @@ class Ignores:
 
     def cover(self, rule: Rule, fault: Fault) -> bool:
         """True for an ignore on the offending line, or on any line that leads to it."""
-        places = (*trace_of(fault), *fault.related)
-        names = (rule.name, rule.check)
-        found: set[Comment | tuple[str, str]] = {
-            comment
-            for place in places
-            for comment in self.comments(place.path)
-            if comment.name in names and place.line in comment.covers
-        }
-        for pattern, spec, listed in self._per_file:
-            if any(spec.match_file(place.path) for place in places):
-                found.update((pattern, name) for name in listed if name in names)
+        places = (*fault.trace, *fault.related)
+        found = {ignore for place in places for ignore in self._at(place) if ignore.name in (rule.name, rule.check)}
         self.used |= found
         return bool(found)
 
-
-def trace_of(fault: Fault) -> tuple[Place, ...]:
-    return (fault.at,) if isinstance(fault.at, Place) else tuple(fault.at)
+    def _at(self, place: Place) -> Iterator[Ignore]:
+        yield from (comment for comment in self.comments(place.path) if place.line in comment.covers)
+        yield from (ignore for ignore in self.per_file if self._matchers[ignore.pattern](place.path))
 
 
 def _read(path: str, lines: list[str]) -> Iterator[Comment]:

@@ -1,20 +1,23 @@
 """The part of the project that a run reports on, and the part that it saw well enough to call clean."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cached_property
 
 from dagqa.discovery import contents
 from dagqa.facts import Facts
 from dagqa.findings import Finding
-from dagqa.judging.outcomes import Coverage
+from dagqa.judging.coverage import Coverage
 
 Item = tuple[str, str]
 """A DAG file and a check."""
 
 
 class Scope:
-    def __init__(self, facts: Facts, files: frozenset[str] | None, items: Collection[Item] | None) -> None:
+    def __init__(
+        self, facts: Facts, coverage: Coverage, files: frozenset[str] | None, items: Collection[Item] | None
+    ) -> None:
+        self.coverage = coverage
         self._facts = facts
         self._items = items
         self._known = {*facts.project.files, *facts.files}
@@ -31,17 +34,13 @@ class Scope:
         content = b"" if path in self._users else contents.read(self._facts.project.root / path)
         return contents.builds_dags(content) or b"globals()" in content
 
-    def owners(self, paths: Iterable[str]) -> set[str]:
-        """The DAG files among `paths`, or else those that depend on them."""
-        paths = set(paths)
-        return paths & self._known or {user for path in paths for user in self._users.get(path, ())}
-
     def includes(self, finding: Finding) -> bool:
-        """A finding that belongs to no DAG file is always reported."""
-        owners = self.owners(finding.paths)
+        """It belongs to the DAG files that it names, or else to their users. With none, it is always reported."""
+        paths = finding.paths
+        owners = paths & self._known or {user for path in paths for user in self._users.get(path, ())}
         return not owners or any(self.has(path, finding.check) for path in owners)
 
-    def saw_all_of(self, path: str, check: str, coverage: Coverage) -> bool:
+    def saw_all_of(self, path: str, check: str) -> bool:
         """Whether a finding of this check in this file would have been found."""
         if not (self._facts.project.root / path).exists():
             return True
@@ -53,7 +52,7 @@ class Scope:
             return all(user in self._facts.files and not self._facts.files[user].failures for user in relevant)
         # What running tasks shows, such as an oversized XCom, is also reported under `practices`.
         needed = (check, "rerun") if check == "practices" else (check,)
-        return not any(coverage.gap(user, each) for user in relevant for each in needed)
+        return not any(self.coverage.gap(user, each) for user in relevant for each in needed)
 
     @cached_property
     def _users(self) -> dict[str, set[str]]:

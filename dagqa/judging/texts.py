@@ -1,11 +1,11 @@
 """The text of the project's files, for code lines and ignore comments."""
 
-import tokenize
+from importlib.util import decode_source
 from pathlib import Path
 
 from dagqa.findings import Place
+from dagqa.source.files import read_bytes
 
-LARGEST_FILE = 16 * 2**20
 LONGEST_LINE = 2000
 
 
@@ -17,14 +17,10 @@ class Texts:
     def lines(self, path: str) -> list[str]:
         """No lines for what is not a readable text file."""
         if path not in self._lines:
-            self._lines[path] = []
-            file = self._root / path
             try:
-                if file.is_file() and file.stat().st_size <= LARGEST_FILE:
-                    with tokenize.open(file) as text:
-                        self._lines[path] = text.read().split("\n")
-            except (OSError, SyntaxError, ValueError):
-                pass
+                self._lines[path] = decode_source(read_bytes(str(self._root / path)) or b"").split("\n")
+            except (SyntaxError, ValueError):
+                self._lines[path] = []
         return self._lines[path]
 
     def code(self, place: Place) -> str:

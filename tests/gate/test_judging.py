@@ -61,6 +61,8 @@ def test_selection(tmp_path, settings, options, expected):
         ("", {"select": ("toplevel",)}, "--select names `toplevel`.*Did you mean `top-level`"),
         ('ignore = ["says_bad"]', {}, "dagqa.toml: `ignore`.*Did you mean `says-bad`"),
         ('per-file-ignores."*" = ["nothing"]', {}, "per-file-ignores"),
+        ("per-file-ignores.'old\\' = ['load']", {}, "pattern in the settings is not valid"),
+        ("exclude = ['old\\']", {}, "pattern in the settings is not valid"),
         ("", {"select": ("says-bad",), "ignore": ("says-bad",)}, "nothing would be checked"),
     ],
 )

@@ -16,7 +16,9 @@ from tests.support.projects import write_project
         ('dags = "dags"', "`tool.dagqa.dags`: Expected a list, got a string."),
         ('fail-on = "never"', "`tool.dagqa.fail-on` is 'never', but must be one of: error, warning."),
         ("limits.task-seconds = 0", "`tool.dagqa.limits.task-seconds`: Expected a number > 0"),
-        ('dag.a.logical-date = "soon"', "`tool.dagqa.dag.a`"),
+        ('dag.a.logical-date = "soon"', "`tool.dagqa.dag.a`: logical-date must be a date"),
+        ('policy.dag-id-pattern = "("', "`tool.dagqa.policy`: dag-id-pattern is not a regular expression"),
+        ('data = [{files = "x", between.stats.views.min = 0}]', 'needs quotes: "stats.views".'),
         ("dags = [", "cannot be read"),
     ],
 )

@@ -119,9 +119,7 @@ class View:
         if dag and "rerun" in outcomes and outcomes["rerun"].status != "passed":
             own = {"idempotent": Outcome("passed"), "not-verified": Outcome("not-verified", dag.reason)}
             outcomes["rerun"] = own.get(dag.rerun, outcomes["rerun"])
-        for finding in findings:
-            if finding.check in outcomes and self._results.fails(finding):
-                outcomes[finding.check] = Outcome("failed")
-            elif outcomes.get(finding.check) == Outcome("passed"):
-                outcomes[finding.check] = Outcome("warned")
-        return outcomes
+        return {
+            check: self._results.outcome_with(outcome, [finding for finding in findings if finding.check == check])
+            for check, outcome in outcomes.items()
+        }

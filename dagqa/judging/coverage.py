@@ -1,0 +1,94 @@
+"""What a run could not see. That is never shown as passed."""
+
+from collections import defaultdict
+
+from dagqa.facts import Facts
+from dagqa.facts.parsing import FileFacts
+from dagqa.facts.runs import Proof
+from dagqa.findings import Finding
+from dagqa.results import DagResult
+
+NEEDS_A_RUN = "`dagqa lint` only reads the source; `dagqa check` can tell."
+BEYOND_LINT = ("load", "templates", "rerun", "data")
+
+
+class Coverage:
+    def __init__(self, facts: Facts, crashes: list[Finding]) -> None:
+        self._facts = facts
+        self._crashed = {crash.check: crash.rule for crash in crashes}
+        self._validated = {dataset.path for dataset in facts.datasets}
+        self._proofs: dict[str, dict[str, Proof]] = defaultdict(dict)
+        for proof in facts.proofs:
+            self._proofs[proof.path][proof.dag_id] = proof
+
+    def gap(self, path: str, check: str) -> str | None:
+        """Why this check of this file proves nothing, if so."""
+        file = self._facts.files.get(path)
+        if check in self._crashed:
+            return f"The rule {self._crashed[check]} crashed."
+        if file is None:
+            return "The file was not read."
+        if self._facts.installed_airflow is None:
+            stopped = self._facts.source[path].stopped if path in self._facts.source else None
+            return f"The source was read only as far as {stopped}." if stopped else _gap_in_source(file, check)
+        if not file.observed:
+            return "Airflow did not load the file."
+        if any(failure.dag_id is None for failure in file.failures) or (file.failures and not file.dags):
+            return "The file does not load."
+        if not file.dags:
+            return "The file yields no DAG."
+        if check == "load" and file.failures:
+            return f"{file.failures[0].dag_id} does not load."
+        if check in ("rerun", "data"):
+            gaps = {dag.dag_id: gap for dag in file.dags if (gap := self._gap_in_run(path, dag.dag_id, check))}
+            return _joined(gaps, named=len(file.dags) > 1)
+        return None
+
+    def dag_results(self, path: str) -> list[DagResult]:
+        results = []
+        for dag in self._facts.files[path].dags:
+            proof = self._proofs[path].get(dag.dag_id)
+            results.append(
+                DagResult(
+                    dag.dag_id,
+                    path,
+                    proof.verdict if proof else "not-verified",
+                    proof.reason if proof else self._not_run(),
+                    stubbed=proof.stubbed if proof else [],
+                    skipped=proof.skipped if proof else [],
+                    tasks=list(dict.fromkeys(task.task_id for task in dag.tasks)),
+                    edges=list(dict.fromkeys((edge.upstream, edge.downstream) for edge in dag.edges)),
+                )
+            )
+        return results
+
+    def _not_run(self) -> str:
+        return "Its tasks did not run." if self._facts.installed_airflow else NEEDS_A_RUN
+
+    def _gap_in_run(self, path: str, dag_id: str, check: str) -> str | None:
+        proof = self._proofs[path].get(dag_id)
+        if proof is None:
+            return self._not_run()
+        unfinished = proof.reason or "Its run did not finish."
+        if check == "rerun":
+            return unfinished if proof.verdict == "not-verified" else None
+        if not proof.completed:
+            return unfinished
+        if proof.outputs and not any(output.path in self._validated for output in proof.outputs):
+            return f"No data contract covers {proof.outputs[0].path}. Add one under [[tool.dagqa.data]]."
+        return None
+
+
+def _gap_in_source(file: FileFacts, check: str) -> str | None:
+    if file.failures and check != "load":
+        return "The file does not load."
+    unsure = not file.dags or (check in ("cycles", "catchup") and not all(dag.complete for dag in file.dags))
+    return NEEDS_A_RUN if check in BEYOND_LINT or unsure else None
+
+
+def _joined(gaps: dict[str, str], named: bool) -> str | None:
+    if not gaps:
+        return None
+    dag_id, reason = next(iter(gaps.items()))
+    others = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+    return f"{dag_id}{others}: {reason}" if named else reason
