@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from dagqa.errors import UsageError
 from dagqa.findings import Finding
+from dagqa.judging.masking import mask_code
 from dagqa.results import KnownFinding, Mode
 
 VERSION = 1
@@ -114,8 +115,8 @@ def _entry(finding: Finding, mode: Mode) -> KnownFinding:
 
 
 def _code(entry: KnownFinding) -> tuple[str, str, str]:
-    # A formatter changes quotes, spaces and trailing commas; none of that makes a new finding.
-    code = entry.code.partition(" # ")[0]
+    # A formatter changes quotes, spaces and trailing commas, and another release of dagqa may have masked less.
+    code = mask_code(entry.code).partition(" # ")[0]
     return entry.path, entry.rule, "".join(code.replace("'", '"').split()).rstrip(",")
 
 

@@ -1,49 +1,54 @@
 """Keeps secrets out of the results."""
 
 import json
-import os
 import re
-from collections.abc import Iterator
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, quote, quote_plus, unquote
+from urllib.parse import quote, quote_plus
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dagqa.judging.secrets import is_secret_name, secrets_of
 from dagqa.project import Project
 
 T = TypeVar("T")
 
 MASK = "***"
-SECRET_WORDS = (
-    r"secret|token(?!iz)|passw(?:or)?d|passphrase|authorization|credentials?(?![a-z])|webhook|keyfile_dict"
-    r"|service_account|(?:api|access|private|fernet|account|signing|encryption)[_-]?key|[_-](?:pwd|pass)(?![a-z])"
+# Fields that other results refer to, or that hold one of dagqa's own words.
+_IDENTIFIERS = {"path", "rule", "check", "severity", "status", "rerun", "mode", "fail_on", "via", "edges", "tasks"}
+_IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace", "stubbed", "skipped"}
+
+# How a secret that nobody supplied is told by where it stands. It is one when `name` suggests that, or there is none.
+_NAME = r"(?<![\w-])(?P<name>[\w-]+)"
+_WORD = r"(?P<value>(?![{$%<])[^\s&#'\"`\\]{5,})"
+_LITERAL = r"b?(?P<quote>['\"])(?P<value>[^'\"{}\s]{5,})(?P=quote)"
+_IN_ANY_TEXT = (
+    r"://[^\s/:@'\"]*:(?P<value>(?![{$%<])[^\s/@'\"]+)@",  # ftp://me:secret@host
+    rf"[?&]{_NAME}={_WORD}",  # ?api_key=secret
+    r"\b(?:Bearer|Basic) (?P<value>(?=[\w.+/~-]*\d)[\w.+/~=-]{8,})",
 )
-SECRET_NAME = re.compile(SECRET_WORDS, re.IGNORECASE)
-NAMES_A_SECRET = re.compile(r"[_-](?:id|name|path|file|dir|backend|type|variable|var|env)$", re.IGNORECASE)
-SHORTEST = 5
-# Stock values of local set-ups. Masking them would garble every import line, and give them away by doing so.
-NOT_SECRET = {"airflow", "postgres", "password", "secret", "token", "admin", "false", "mysql", "redis", "example"}
-IN_URL = re.compile(r"(?<=://)([^\s/:@'\"]*:)(?![{$%<])[^\s/@'\"]+(?=@)")
-IN_CODE = re.compile(r"""(?<![\w-])([\w-]+)(["']?\s*[=:]\s*b?)(["'])([^"'{}\s]{5,})\3""")
-IDENTIFIERS = {"path", "rule", "check", "severity", "status", "rerun", "mode", "fail_on", "via", "edges", "tasks"}
-IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace", "stubbed", "skipped"}
+_IN_CODE = (
+    rf"{_NAME}(?:['\"]]?|: *str)? *[=:] *{_LITERAL}",  # token = "secret", "token": "secret"
+    rf"(?:get|getenv|setdefault)\( *['\"]{_NAME}['\"], *(?:\w+ *= *)?{_LITERAL}",  # get("token", "secret")
+    rf"{_NAME} *= *[\w.]+\( *['\"][^'\"]*['\"], *(?:default\w* *= *)?{_LITERAL}",  # token = get("t", "secret")
+    rf"\b(?P<name>[A-Z][A-Z_]*)={_WORD}(?<![,)]) +[\w./&]",  # PGPASSWORD=secret psql
+    rf" --(?P<name>[\w-]+)[= ](?!-){_WORD}",  # --password secret
+)
 
 
 def mask_secrets(value: T, project: Project) -> T:
-    """A copy in which no text holds a secret that the project or the environment supplies."""
+    """A copy in which no text holds a secret."""
     return Masker(project).mask(value)
+
+
+def mask_code(line: str) -> str:
+    """Without the secrets that the line itself spells out."""
+    return _mask_by_place(line, (*_IN_ANY_TEXT, *_IN_CODE))
 
 
 class Masker:
     def __init__(self, project: Project) -> None:
-        found = set(_in_environment(dict(os.environ)))
-        for deployment in project.deployments:
-            found.update(_in_environment(deployment.env), _in_value(deployment.variables))
-            for connection in deployment.connections.values():
-                found.update(_in_value(connection))
-        secrets = {secret for secret in found if len(secret) >= SHORTEST and secret.lower() not in NOT_SECRET}
-        spelt = {spelling for secret in secrets for spelling in _spellings(secret)}
+        spelt = {spelling for secret in secrets_of(project) for spelling in _spellings(secret)}
         self._secrets = sorted(spelt, key=lambda secret: (-len(secret), secret))
 
     def mask(self, value: T) -> T:
@@ -54,12 +59,12 @@ class Masker:
         if isinstance(value, str):
             for secret in self._secrets:
                 value = value.replace(secret, MASK)
-            return IN_URL.sub(rf"\1{MASK}", value) if "@" in value else value
+            return _mask_by_place(value, _IN_ANY_TEXT)
         if isinstance(value, Struct):
-            names = [name for name in value.__struct_fields__ if name not in IDENTIFIERS]
+            names = [name for name in value.__struct_fields__ if name not in _IDENTIFIERS]
             fields = {name: self._mask(getattr(value, name)) for name in names}
             if isinstance(fields.get("code"), str):
-                fields["code"] = IN_CODE.sub(_mask_literal, fields["code"])
+                fields["code"] = mask_code(fields["code"])
             return replace(value, **fields)
         if isinstance(value, dict):
             return {self._mask(key): self._mask(item) for key, item in value.items()}
@@ -68,46 +73,17 @@ class Masker:
         return value
 
 
-def _is_secret_name(name: str) -> bool:
-    return bool(SECRET_NAME.search(name)) and not NAMES_A_SECRET.search(name)
+def _mask_by_place(text: str, patterns: tuple[str, ...]) -> str:
+    for pattern in patterns:
+        text = re.sub(pattern, _mask_value, text)
+    return text
 
 
-def _mask_literal(match: re.Match[str]) -> str:
-    name, between, quote_mark, _ = match.groups()
-    return f"{name}{between}{quote_mark}{MASK}{quote_mark}" if _is_secret_name(name) else match[0]
-
-
-def _in_environment(env: dict[str, str]) -> Iterator[str]:
-    # Airflow's settings have names such as AIRFLOW__SECRETS__BACKEND: only the key says what the value is.
-    for name, value in env.items():
-        yield from _in_value(value, _is_secret_name(name.rpartition("__")[2]))
-
-
-def _in_value(value: Any, secret: bool = False) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _in_value(item, secret or _is_secret_name(str(name)))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _in_value(item, secret)
-    elif isinstance(value, str):
-        if secret:
-            yield value
-        yield from _in_text(value, secret)
-    elif secret and isinstance(value, int):
-        yield str(value)
-
-
-def _in_text(text: str, secret: bool) -> Iterator[str]:
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            yield from _in_value(json.loads(text), secret)
-        except (ValueError, RecursionError):
-            return
-    elif "://" in text:
-        address, _, query = text.partition("://")[2].partition("?")
-        yield unquote(address.rpartition("@")[0].partition(":")[2])
-        yield from _in_value(dict(parse_qsl(query)))
+def _mask_value(match: re.Match[str]) -> str:
+    name, text = match.groupdict().get("name"), match.string
+    if name and not is_secret_name(name):
+        return match[0]
+    return text[match.start() : match.start("value")] + MASK + text[match.end("value") : match.end()]
 
 
 def _spellings(secret: str) -> set[str]:

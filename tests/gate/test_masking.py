@@ -3,11 +3,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dagqa.config.settings import Settings
-from dagqa.judging.masking import Masker
+from dagqa.judging.masking import Masker, mask_code
 from dagqa.project import Deployment, Project
 from tests.support.gate import dag, team_project
 from tests.support.projects import lint
@@ -49,3 +50,35 @@ def test_no_secret_reaches_the_results(tmp_path):
         'BAD = "ftp://me:***@host"',
     ]
     assert b"hunter22" not in msgspec.json.encode(results)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'password: str = "%s"',
+        'os.environ["API_TOKEN"] = "%s"',
+        'requests.get("https://shop.invalid/a?page=1&api_key=%s&n=2")',
+        'headers = {"Authorization": "Bearer %s"}',
+        'connect(Variable.get("db_password", default_var="%s"))',
+        'PASSWORD = os.getenv("PW", "%s")',
+        'bash_command="PGPASSWORD=%s psql -f a.sql"',
+        'bash_command="mysql --user me --password %s shop"',
+    ],
+)
+def test_a_secret_that_a_line_spells_out_is_masked(line):
+    assert mask_code(line % "s3cr3tvalue") == mask_code(line % "***") == line % "***"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "connect(password=stored_password, TOKEN=stored_token, host=host)",
+        'PASSWORD = Variable.get("db_password")',
+        'region = Variable.get("region", "eu-west-1")',
+        'requests.get(f"https://shop.invalid/a?token={token}&day=2025-01-01")',
+        'headers = {"Authorization": f"Bearer {token}"}  # Not Basic authentication.',
+        'bash_command="PGPASSWORD=$STORED psql --password-file /run/stored --password --verbose"',
+    ],
+)
+def test_a_line_that_only_names_a_secret_is_left_as_it_is(line):
+    assert mask_code(line) == line
