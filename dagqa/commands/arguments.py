@@ -1,11 +1,14 @@
-"""The options that the command line and the pytest plugin share. pytest imports this on every run: keep it light."""
+"""The options that several commands, or the pytest plugin, share. pytest imports this on every run: keep it light."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from argparse import ArgumentParser
+
     from dagqa.options import Options
 
 
@@ -47,3 +50,15 @@ def count(text: str) -> int:
     if int(text) < 0:
         raise ValueError(text)
     return int(text)
+
+
+def add_project_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--project", type=_folder, default=".", metavar="DIR", help="the project, if not this folder's")
+
+
+def _folder(text: str) -> Path:
+    from dagqa.errors import UsageError
+
+    if not Path(text).is_dir():
+        raise UsageError(f"--project names {text}, which is not a folder.")
+    return Path(text).resolve()

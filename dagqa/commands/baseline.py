@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from dagqa.commands.running import results_of
+from dagqa.commands.checking import results_of
 from dagqa.discovery import discover
 from dagqa.errors import InternalError, UsageError
 from dagqa.judging.baseline import entries_for, read_baseline, render_baseline, without

@@ -5,7 +5,7 @@ All of it happens in a sandbox: no file is changed and no network is reached.
 
 from argparse import ArgumentParser, Namespace
 
-from dagqa.commands import running
+from dagqa.commands import checking
 
 EXAMPLES = """\
 examples:
@@ -19,8 +19,8 @@ examples:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = EXAMPLES
-    running.add_arguments(parser, runs_tasks=True)
+    checking.add_arguments(parser, runs_tasks=True)
 
 
 def run(arguments: Namespace) -> int:
-    return running.run(arguments, "check")
+    return checking.run(arguments, "check")

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dagqa.config.contracts import Terms
-from dagqa.config.loading import load_settings
+from dagqa.config.loading import PYPROJECT, load_settings, table_prefix
 from dagqa.data.outputs import contracts_of
 from dagqa.data.refusal import Refused
 from dagqa.errors import UsageError
@@ -52,9 +52,13 @@ def run(arguments: Namespace) -> int:
         raise UsageError("--draft prints a contract and writes no report.")
     if arguments.suite and not arguments.suite.is_file():
         raise UsageError(f"The suite {arguments.suite} is not a file.")
+    inputs = {path.resolve() for path in (*arguments.files, arguments.suite) if path}
+    for report in arguments.report:
+        if Path(report).resolve() in inputs:
+            raise UsageError(f"The report would overwrite {report}, which is to be read. Give it another name.")
     check_writable(arguments.report)
     project = _project()
-    names = list(dict.fromkeys(_from_root(project, path) for path in arguments.files))
+    names = list(dict.fromkeys(_name_of(project, path) for path in arguments.files))
     if arguments.draft:
         return _draft(project, names, arguments.records)
     facts = Facts(project, files={}, source={}, datasets=_validate(project, names, arguments))
@@ -76,23 +80,19 @@ def _project() -> Project:
     return Project(root, settings, settings_file, deployments=(), files={})
 
 
-def _from_root(project: Project, path: Path) -> str:
-    absolute = Path(os.path.abspath(path))
-    return (absolute.relative_to(project.root) if absolute.is_relative_to(project.root) else absolute).as_posix()
+def _name_of(project: Project, path: Path) -> str:
+    return project.name_of_output(Path(os.path.abspath(path)))
 
 
 def _validate(project: Project, names: Sequence[str], arguments: Namespace) -> list[Dataset]:
     plan = [(name, terms) for name in names for terms in _terms_for(project, name, arguments)]
     from dagqa.data.validation import Validator
 
-    progress = Progress(sys.stderr)
     datasets = []
-    try:
+    with Progress(sys.stderr) as progress:
         for done, (name, terms) in enumerate(plan):
             progress("Validating data", done, len(plan))
             datasets.append(Validator(terms, project.root, progress).validate(name, project.root / name))
-    finally:
-        progress.clear()
     gc.freeze()  # Or Python spends a third of a second at exit on collecting Great Expectations' classes.
     return datasets
 
@@ -102,7 +102,9 @@ def _terms_for(project: Project, name: str, arguments: Namespace) -> list[Terms 
         return [None]
     contracts: list[Terms] = [contract for contract in contracts_of(project) if contract.covers(None, name)]
     if arguments.suite:
-        contracts = [Terms(suite=_from_root(project, arguments.suite))]
+        contracts = [Terms(suite=_name_of(project, arguments.suite))]
+    if not contracts and not (project.root / name).is_file():
+        raise UsageError(f"{name} is not a file.")
     if not contracts:
         raise UsageError(
             f"No data contract matches {name}. Give --suite FILE, propose a contract with --draft, "
@@ -126,6 +128,6 @@ def _draft(project: Project, names: Sequence[str], records: str | None) -> int:
         except Refused as refusal:
             print(printable(f"dagqa: {name} {refusal}, so no contract was drafted."), file=sys.stderr)
             return 1
-    table = "data" if (project.settings_file or "").endswith("dagqa.toml") else "tool.dagqa.data"
+    table = ".".join([*table_prefix(project.root / (project.settings_file or PYPROJECT)), "data"])
     print(mask_secrets(draft.as_toml(table), project))
     return 0

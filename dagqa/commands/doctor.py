@@ -1,6 +1,5 @@
 """Show what dagqa finds here: settings, DAG folders, Airflow, and which sandbox works and why another does not."""
 
-import os
 import platform
 import sys
 from argparse import ArgumentParser, Namespace
@@ -29,7 +28,7 @@ def run(arguments: Namespace) -> int:
     project = discover(Path.cwd())
     _show("Project", _project(project))
     for deployment in project.deployments:
-        _show(f"DAG folder {os.path.relpath(deployment.dags, project.root)}", _deployment(project, deployment))
+        _show(f"DAG folder {project.name_of(deployment.dags)}", _deployment(project, deployment))
     return 0
 
 
@@ -67,28 +66,28 @@ def _project(project: Project) -> Iterator[Row]:
     yield "sandbox", settings.sandbox
     yield "rules", f"{len(selected_rules(project, Options()))} selected, failing on {settings.fail_on}s"
     yield "data contracts", str(len(settings.data))
-    baseline = project.root / settings.baseline
+    yield "baseline", _baseline(project)
+
+
+def _baseline(project: Project) -> str:
+    path = project.root / project.settings.baseline
+    if not path.is_file():
+        return "none"
     try:
-        known = (
-            f"{settings.baseline}, {count(len(read_baseline(baseline)), 'finding')}" if baseline.is_file() else "none"
-        )
+        return f"{project.settings.baseline}, {count(len(read_baseline(path)), 'finding')}"
     except UsageError as error:
-        known = str(error)
-    yield "baseline", known
+        return str(error)
 
 
 def _deployment(project: Project, deployment: Deployment) -> Iterator[Row]:
-    def short(path: Path) -> str:
-        return os.path.relpath(path, project.root)
-
     opened = sum(owner is deployment for owner in project.files.values())
     skipped = sum(owner is deployment for owner in project.skipped.values())
     yield "files", f"{opened:,} that Airflow opens, {skipped:,} that its safe mode skips"
     yield "Airflow", _airflow(deployment)
-    yield "home", short(deployment.home)
-    yield "import paths", ", ".join(map(short, deployment.import_paths))
+    yield "home", project.name_of(deployment.home)
+    yield "import paths", ", ".join(map(project.name_of, deployment.import_paths))
     for at, path in deployment.mounts.items():
-        yield "container path", f"{at} is {short(path)}"
+        yield "container path", f"{at} is {project.name_of(path)}"
     listed_in = f", all in {deployment.variables_file}" if deployment.variables_file else ""
     yield "Variables", f"{len(deployment.variables)}{listed_in}"
     yield "Connections", str(len(deployment.connections))

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from dagqa.commands import running
+from dagqa.commands import checking
 
 EXAMPLES = """\
 examples:
@@ -14,8 +14,8 @@ examples:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = EXAMPLES
-    running.add_arguments(parser, runs_tasks=False)
+    checking.add_arguments(parser, runs_tasks=False)
 
 
 def run(arguments: Namespace) -> int:
-    return running.run(arguments, "lint")
+    return checking.run(arguments, "lint")

@@ -1,24 +1,15 @@
 """Which DAG files a run is about."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from dagqa.commands.changes import affected_by, is_within, name_in, users_of
 from dagqa.config.loading import load_settings
-from dagqa.discovery import contents, discover
+from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.project import Project
 from dagqa.results import Mode, Results
-
-# A change to one of these can change what any DAG does, with no DAG file naming it.
-SHARED_FILES = re.compile(
-    r"(pyproject|dagqa)\.toml|\.airflowignore|airflow\.cfg|airflow_settings\.ya?ml|airflow_local_settings\.py"
-    r"|\.env.*|.*\.env|(requirements|constraints).*\.txt|(uv|poetry|pdm|Pipfile)\.lock|Dockerfile.*"
-    r"|.*compose.*\.ya?ml|.*(variables|connections).*\.(json|ya?ml)",
-    re.IGNORECASE,
-)
-IMPORTS = re.compile(rb"(?:import(?:_module)? ?\([^)]*|import .*|from [\w.]+)")
 
 
 def choose(start: Path, paths: Sequence[Path], since: str | None = None) -> tuple[Project, frozenset[str] | None]:
@@ -82,8 +73,8 @@ def _start_for(paths: Sequence[Path], start: Path) -> Path:
 
 
 def files_under(project: Project, paths: Sequence[Path]) -> frozenset[str]:
-    names = [_from_root(project, path) for path in paths]
-    return frozenset(file for file in (*project.files, *project.skipped) if any(_is_within(file, n) for n in names))
+    names = [name_in(project, path) for path in paths]
+    return frozenset(file for file in (*project.files, *project.skipped) if any(is_within(file, n) for n in names))
 
 
 def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
@@ -91,85 +82,9 @@ def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
     named: set[str] = set()
     helpers = []
     for path in paths:
-        name = _from_root(project, path)
+        name = name_in(project, path)
         inside = {name} if name in project.files else files_under(project, [path])
         named |= inside
         if inside.isdisjoint(project.files) or path.suffix == ".py":
             helpers.append(name)
-    return frozenset(named | _users_of(project, helpers))
-
-
-def affected_by(project: Project, paths: Sequence[Path]) -> frozenset[str] | None:
-    """The DAG files that a change to these files, or their removal, can affect. None means all."""
-    names = {_from_root(project, path) for path in paths}
-    settings = _files_in_settings(project)
-    for name in names:
-        shared = not name.startswith("../") and SHARED_FILES.fullmatch(Path(name).name)
-        if shared or any(_is_within(name, setting) for setting in settings) or _was_code(project, name):
-            return None
-    return frozenset((names & {*project.files, *project.skipped}) | _users_of(project, list(names)))
-
-
-def _was_code(project: Project, name: str) -> bool:
-    """Nothing can be seen to depend on a file that is gone, so its removal may have broken any DAG."""
-    path = project.root / name
-    folders = [folder for each in project.deployments for folder in (each.dags, *each.import_paths)]
-    kinds = (".py", ".sql", ".sh", ".json", ".yaml", ".yml", ".toml", ".j2", ".zip", ".csv")
-    return path.suffix in kinds and not path.exists() and any(path.is_relative_to(folder) for folder in folders)
-
-
-def _files_in_settings(project: Project) -> set[str]:
-    """Whatever the settings name, apart from the folders of code: Variables, recordings, suites, seeds, rules."""
-    import msgspec
-
-    names = {f"{module.removesuffix('.py').replace('.', '/')}.py" for module in project.settings.rules}
-    table = msgspec.to_builtins(project.settings)
-    waiting = [table[key] for key in ("variables", "connections", "baseline", "postgres", "s3", "dag", "data")]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str) and value:
-            names.add(Path(value).as_posix())
-        elif isinstance(value, dict | list):
-            waiting.extend(value.values() if isinstance(value, dict) else value)
-    return names - {"."}
-
-
-def _users_of(project: Project, names: list[str]) -> set[str]:
-    wanted = set(names) - _unimported_dag_files(project, names)
-    if not wanted:
-        return set()
-    from dagqa.source import Reader
-
-    folders = [name for name in wanted if (project.root / name).is_dir()]
-
-    def is_wanted(dependency: str) -> bool:
-        return dependency in wanted or any(_is_within(dependency, folder) for folder in folders)
-
-    reader = Reader(project)
-    return {path for path in project.files if any(map(is_wanted, reader.interpret(path)[1].depends_on))}
-
-
-def _unimported_dag_files(project: Project, names: list[str]) -> set[str]:
-    """The usual change is to a DAG file that nothing imports. Seeing that takes no analysis of the others."""
-    stems = {
-        name: os.fsencode(Path(name).stem)
-        for name in names
-        if name in project.files
-        and not name.endswith("__init__.py")
-        and contents.builds_dags(contents.read(project.root / name))
-    }
-    if not stems:
-        return set()
-    everything = b"\n".join(contents.read(project.root / path) for path in (*project.files, *project.skipped))
-    imported = set(re.findall(rb"\w+", b" ".join(IMPORTS.findall(everything))))
-    return {name for name, stem in stems.items() if stem not in imported and stem + b".py" not in everything}
-
-
-def _from_root(project: Project, path: Path) -> str:
-    """A DAG file may be a link to elsewhere, so links are followed only to find the way into the project."""
-    real = path if path.is_relative_to(project.root) else path.parent.resolve() / path.name
-    return Path(os.path.relpath(real, project.root)).as_posix()
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(f"{folder}/") or set(folder.split("/")) <= {".", ".."}
+    return frozenset(named | users_of(project, helpers))

@@ -24,7 +24,7 @@ def load_settings(start: Path) -> tuple[Path, Settings, str | None]:
     fallback = None
     for folder in (start, *start.parents):
         for name in (OWN_FILE, PYPROJECT):
-            if (table := read_table(folder / name)) is not None:
+            if (table := _read_table(folder / name)) is not None:
                 return folder, _convert(table, folder / name), name
         is_top = (folder / ".git").exists()
         if fallback is None and (is_top or (folder / PYPROJECT).is_file()):
@@ -39,16 +39,11 @@ def repository_top(folder: Path) -> Path:
     return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
 
 
-def read_table(path: Path) -> Any:
+def _read_table(path: Path) -> Any:
     """The dagqa table of a TOML file, or None when there is none."""
     if not path.is_file():
         return None
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"{path} cannot be read: {error}") from None
+    document = _read_toml(path)
     tools = document.pop("tool", {})
     table = tools.get("dagqa") if isinstance(tools, dict) else None
     if path.name == PYPROJECT:
@@ -58,14 +53,28 @@ def read_table(path: Path) -> Any:
     return document if table is None else table
 
 
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"{path} cannot be read: {error}") from None
+
+
 def _convert(table: Any, path: Path) -> Settings:
     try:
         return msgspec.convert(table, Settings)
     except msgspec.ValidationError as error:
         from dagqa.config.mistakes import describe
 
-        prefix = ("tool", "dagqa") if path.name == PYPROJECT else ()
-        raise UsageError(f"{path}: {describe(table, Settings, prefix) or error}") from None
+        raise UsageError(f"{path}: {describe(table, Settings, table_prefix(path)) or error}") from None
+
+
+def table_prefix(path: Path) -> tuple[str, ...]:
+    """The keys under which the settings of this file lie. A dagqa.toml may have them either way."""
+    is_nested = path.name == PYPROJECT or (path.is_file() and "tool" in _read_toml(path))
+    return ("tool", "dagqa") if is_nested else ()
 
 
 def line_of(path: Path, text: str) -> int:

@@ -113,7 +113,3 @@ class Proof(Struct):
         if self.verdict == "idempotent":
             return not self.wrote_nothing and task_id not in self.skipped and task_id not in self.stubbed
         return self.verdict == "not-idempotent"
-
-
-def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"

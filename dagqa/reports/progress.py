@@ -1,7 +1,7 @@
 """A line that shows how far a long run has come."""
 
 import time
-from typing import TextIO
+from typing import Self, TextIO
 
 QUIET_SECONDS = 1.0
 LOG_EVERY_SECONDS = 15.0
@@ -15,6 +15,12 @@ class Progress:
         self._live = stream.isatty()
         self._next = time.monotonic() + (QUIET_SECONDS if self._live else LOG_EVERY_SECONDS)
         self._drawn = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
 
     def __call__(self, label: str, done: int, total: int) -> None:
         if time.monotonic() < self._next:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from dagqa.findings import Finding
-from dagqa.phrases import count, one_line, printable, some
+from dagqa.phrases import count, one_line, printable, shortened, some
 from dagqa.reports import wording
 from dagqa.results import Results
 
@@ -65,8 +65,7 @@ def format_finding(finding: Finding, style: Style) -> str:
     head = [_place(finding, style), style(finding.severity, finding.severity), style(finding.rule, "rule")]
     lines = ["  ".join([*head, one_line(wording.subject(finding))]).rstrip()]
     if finding.code:
-        code = finding.code if len(finding.code) <= CODE_WIDTH else f"{finding.code[:CODE_WIDTH]}…"
-        lines.append(f"  {style(f'{finding.line} |', 'dim')} {one_line(code)}")
+        lines.append(f"  {style(f'{finding.line} |', 'dim')} {one_line(shortened(finding.code, CODE_WIDTH))}")
     for label, text in wording.explanation(finding):
         first, *rest = printable(text).split("\n")
         lines += [f"  {style(label, 'bold') if label.strip() else label}{first}", *(f"    {line}" for line in rest)]

@@ -82,6 +82,19 @@ def test_with_nothing_to_validate_against_it_does_not_pass(dagqa, arguments, cau
     assert cause in printed
 
 
+@pytest.mark.parametrize("report", ["a.json", "./suite.json"])
+def test_a_report_never_replaces_what_it_is_about(dagqa, tmp_path, report):
+    files = {"a.json": "[{}]", "suite.json": SUITE}
+    assert dagqa(files, "a.json", "--suite", "suite.json", "--report", report)[0] == 2
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+@pytest.mark.parametrize("settings", ["volatile = []\n", "[tool.dagqa]\nvolatile = []\n"])
+def test_a_draft_can_be_pasted_into_the_settings_as_they_are_laid_out(dagqa, settings):
+    _, draft = dagqa({"dagqa.toml": settings, "a.json": '[{"n": 1}]'}, "a.json", "--draft")
+    assert dagqa({"dagqa.toml": settings + draft}, "a.json")[0] == 0
+
+
 def test_a_drafted_contract_passes_its_own_data_and_fails_worse(dagqa):
     good = [
         {"video_id": f"v{n}", "state": "ab"[n % 2], "at": "2025-03-01", "stats": {"views": str(n)}, 'no"te': n or None}

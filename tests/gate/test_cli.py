@@ -71,6 +71,10 @@ def test_bad_usage_is_refused_before_the_work(project, cli, arguments, message):
     assert (message in cli.err, cli.out) == (True, "")
 
 
+def test_lint_does_not_pass_a_check_that_it_cannot_make(project, cli):
+    assert (cli("lint", "--select", "data"), cli("lint", "--select", "data,catchup")) == (2, 0)
+
+
 def test_an_empty_project_fails(tmp_path, cli):
     write_project(tmp_path, {"README.md": ""})
     assert cli("lint") == 2
@@ -92,6 +96,14 @@ def test_an_empty_project_fails(tmp_path, cli):
     ],
 )
 def test_a_change_checks_the_dags_that_depend_on_it(project, cli, changed, expected):
+    assert checked(cli, "--changed", changed) == expected
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"), [("seeds/1.sql", "abc"), ("lake/b/1.csv", "abc"), ("other/1.sql", "")]
+)
+def test_a_change_to_what_the_settings_name_checks_all(tmp_path, cli, changed, expected):
+    team_project(tmp_path, {**FILES, changed: ""}, 'postgres.db.seed = "./seeds/*.sql"\ns3.seed = "lake/"')
     assert checked(cli, "--changed", changed) == expected
 
 
@@ -122,7 +134,7 @@ def test_a_path_in_another_project_gets_that_projects_settings(tmp_path, cli):
     write_project(tmp_path, {"dags/top.py": dag("top")})
     team_project(tmp_path / "inner", FILES)
     assert cli("lint", "inner/dags/b.py") == cli("lint", "--project", "inner") == 1
-    assert "Paths are from inner." in cli.out
+    assert "Paths are from `inner`." in cli.out
 
 
 def test_lint_imports_neither_airflow_nor_the_dag(tmp_path):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dagqa.commands.recordings import Scrubber
+from dagqa.commands.record.cassette import Scrubber
 from dagqa.discovery import discover
 from tests.support.projects import check, run_module, write_project
 from tests.support.services import listening, outcome, task_file

@@ -3,7 +3,6 @@
 What is there already is left as it is, so it is safe to run again.
 """
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def run(arguments: Namespace) -> int:
     project = discover(Path.cwd(), arguments.paths)
     top = repository_top(project.root)
     folder = project.root.relative_to(top).as_posix()
-    folders = ", ".join(os.path.relpath(deployment.dags, project.root) for deployment in project.deployments)
+    folders = ", ".join(project.name_of(deployment.dags) for deployment in project.deployments)
     print(printable(f"Found {count(len(project.files), 'file')} that Airflow would open, in {folders}."))
     print(printable(add_settings(project)))
     print(add_hook(top, folder))

@@ -57,7 +57,7 @@ def ci_job(host: str, project: Project, folder: str) -> str:
     deployment = project.deployments[0]
     requirements = [path for path in (deployment.home, project.root) if (path / "requirements.txt").is_file()]
     if requirements and requirements[0].is_relative_to(project.root):
-        within = (requirements[0] / "requirements.txt").relative_to(project.root).as_posix()
+        within = project.name_of(requirements[0] / "requirements.txt")
         packages += ["-r", within if folder == "." else f"{folder}/{within}"]
     if version := deployment.airflow_version:
         packages.append(f"apache-airflow=={'.'.join(map(str, version))}{'.*' * (len(version) < 3)}")
@@ -66,9 +66,9 @@ def ci_job(host: str, project: Project, folder: str) -> str:
         install=shlex.join(["pip", "install", *packages]),
         check=shlex.join(["dagqa", "check", *(() if folder == "." else ("--project", folder))]),
     )
-    return job + (
-        "# Replace URL_OF_DAGQA with the address of dagqa's repository.\n" if source == UNKNOWN_SOURCE else ""
-    )
+    if source == UNKNOWN_SOURCE:
+        job += "# Replace URL_OF_DAGQA with the address of dagqa's repository.\n"
+    return job
 
 
 def _source() -> str:

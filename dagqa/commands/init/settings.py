@@ -1,9 +1,7 @@
 """Writes down what discovery found, so that it no longer depends on guesses."""
 
 import json
-import os
 import tomllib
-from pathlib import Path
 
 from dagqa.commands.git import is_ignored
 from dagqa.commands.init.appending import append, read_exactly
@@ -23,7 +21,7 @@ def add_settings(project: Project) -> str:
 
 def _found(project: Project) -> dict[str, object]:
     deployments = project.deployments
-    found: dict[str, object] = {"dags": [_from_root(project, each.dags) for each in deployments]}
+    found: dict[str, object] = {"dags": [project.name_of(each.dags) for each in deployments]}
     # These apply to every DAG folder, so they are written only when the folders agree.
     versions = {each.airflow_version for each in deployments}
     if len(versions) == 1 and (version := versions.pop()):
@@ -32,12 +30,8 @@ def _found(project: Project) -> dict[str, object]:
         files = {path for each in deployments for path in usual_files(kind, [each.dags, each.home, project.root])}
         # A file that git ignores would be missing in CI. Unnamed, it is still used where it exists.
         if len(deployments) == len(files) == 1 and not is_ignored(file := files.pop()):
-            found[kind] = _from_root(project, file)
+            found[kind] = project.name_of(file)
     return found
-
-
-def _from_root(project: Project, path: Path) -> str:
-    return Path(os.path.relpath(path, project.root)).as_posix()
 
 
 def _pyproject_takes_a_table(project: Project) -> bool:

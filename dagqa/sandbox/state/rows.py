@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from dagqa.facts.runs import Difference, DifferenceKind, shortened
+from dagqa.facts.runs import Difference, DifferenceKind
+from dagqa.phrases import shortened
 from dagqa.sandbox.state.holders import Rows
 
 _SHOWN_ROWS = 3

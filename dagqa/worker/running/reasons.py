@@ -2,8 +2,8 @@
 
 from subprocess import CalledProcessError
 
-from dagqa.facts.runs import shortened
 from dagqa.findings import Trace
+from dagqa.phrases import shortened
 from dagqa.sandbox.workspace import Workspace
 from dagqa.worker.host.execution import Instance
 from dagqa.worker.running.obstacles import Obstacle

@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import signal
 import socket
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,16 +16,15 @@ from dagqa.phrases import did_you_mean
 from dagqa.project import Project
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.state.holders import Rows, State
-from dagqa.worker.frames import project_trace
-from dagqa.worker.host.database import detached_database
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, operator_class
+from dagqa.worker.host.database import borrowed_process
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, begin, operator_class
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.importing import load
 from dagqa.worker.parsing.surroundings import surroundings
 from dagqa.worker.patching import Patch, patched
 from dagqa.worker.running import reasons
-from dagqa.worker.running.obstacles import Obstacle
+from dagqa.worker.running.obstacles import Obstacles
 from dagqa.worker.running.warming import warm_up
 from dagqa.worker.stand_ins.services import ServedStore, Service, Site, open_services, tables_in
 from dagqa.worker.stand_ins.stubs import Action, replacing
@@ -39,6 +36,8 @@ from dagqa.worker.testing.scene import Scene
 
 @dataclass
 class Tried:
+    """One try of one task."""
+
     ending: Ending
     xcoms: dict[str, Any]
     variables: dict[str, str]
@@ -48,15 +47,16 @@ class Tried:
 
 
 class Host:
+    """Airflow in this process. Its stand-ins last for the session, and go back to their seeds before each task."""
+
     def __init__(self, project: Project, site: Site, lifetime: contextlib.ExitStack) -> None:
         self._project = project
         self._site = site
         self._lifetime = lifetime
         self._services: list[Service] | None = None
         self._seeded = State(())
-        self._obstacle: Obstacle | None = None
-        self._missing: Obstacle | None = None
-        with _borrowed_process():
+        self._obstacles = Obstacles(project)
+        with borrowed_process():
             warm_up(())
         self._lookups = [(owner, name, vars(owner).get(name)) for owner, name, _ in redirections()]
 
@@ -67,9 +67,9 @@ class Host:
 
     def run_task(self, scene: Scene, instance: Instance, xcoms: Mapping[str, Any], act: Action | None = None) -> Tried:
         """One try. With `act`, that is called with the rendered operator, which does not run."""
-        self._obstacle = self._missing = None
+        self._obstacles.take()
         services, folder = self._fresh_services(), Path.cwd()
-        store = ServedStore(services=services, on_missing=self._note_missing)
+        store = ServedStore(services=services, on_missing=self._obstacles.note_missing)
         with self._parsed(scene, store) as dag, contextlib.chdir(folder), self._replaying(scene):
             _check_names(dag, [instance.task_id, *xcoms])
             adopt_patches(self._project.root / scene.path)
@@ -80,29 +80,27 @@ class Host:
                 _supply(dag_run, instance, xcoms)
                 ending = dag_run.execute(Try(instance, 1, 0))
             pushed = {key: as_received(value) for key, value in dag_run.xcoms(instance).items()}
-        if isinstance(ending.error, Unknown):
-            self._block(str(ending.error))
-        obstacle = self._obstacle or (self._missing if ending.error else None)
+        obstacle = self._obstacles.take(ending.error)
         state = State.of(services)
-        files = {name: file for holder, captured in state.captures for name, file in holder.written(captured)}
         stopped = reasons.blocked(scene.dag_id, instance, obstacle) if obstacle else None
-        return Tried(ending, pushed, dict(store.variables), files, tables_in(state), stopped)
+        return Tried(ending, pushed, dict(store.variables), state.written(), tables_in(state), stopped)
 
     @contextlib.contextmanager
     def _parsed(self, scene: Scene, store: ServedStore) -> Iterator[Any]:
         deployment = self._project.deployment_of(scene.path)
         store.variables = {**deployment.variables, **scene.variables}
         store.connections = {**deployment.connections, **scene.connections}
+        # What the test has patched, such as Variable.get, must outrank the store.
         mocks = [
             (owner, name, now)
             for owner, name, original in self._lookups
             if (now := vars(owner).get(name)) is not original
         ]
         with (
-            _borrowed_process(),
+            borrowed_process(),
             surroundings(self._project, deployment, dict(scene.env)),
             serving(store),
-            patched([*mocks, *self._guards()]),
+            patched([*mocks, *_refusing_other_machines(self._obstacles)]),
         ):
             for name in scene.overridden_names():
                 os.environ.pop(name, None)
@@ -117,17 +115,11 @@ class Host:
 
     def _fresh_services(self) -> list[Service]:
         if self._services is None:
-            self._services = self._lifetime.enter_context(open_services(replace(self._site, starting=self._starting)))
+            site = replace(self._site, starting=self._obstacles.starting_stand_in)
+            self._services = self._lifetime.enter_context(open_services(site))
             self._seeded = State.of(self._services)
         self._seeded.restore()
         return self._services
-
-    @contextlib.contextmanager
-    def _starting(self) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as failure:
-            raise self._block("needs a stand-in", str(failure)) from None
 
     def _replaying(self, scene: Scene) -> contextlib.AbstractContextManager[None]:
         name = self._project.settings.of_dag(scene.dag_id).http
@@ -135,33 +127,28 @@ class Host:
             return contextlib.nullcontext()
         from dagqa.worker.stand_ins.http.replay import Recording, Replay
 
-        return Replay(Recording.of(self._project, scene.dag_id, name), scene.dag_id, self._block).intercepting()
+        recording = Recording.of(self._project, scene.dag_id, name)
+        return Replay(recording, scene.dag_id, self._obstacles.block).intercepting()
 
-    def _guards(self) -> Iterator[Patch]:
-        look_up, connect = socket.getaddrinfo, socket.socket.connect
 
-        def refuse_remote(host: Any) -> None:
-            name = os.fsdecode(host or "localhost")
-            if not is_local(name):
-                raise self._block(f"tried to reach {name}", "Patch the call, or record it with `dagqa record`.")
+def _refusing_other_machines(obstacles: Obstacles) -> Iterator[Patch]:
+    look_up, connect = socket.getaddrinfo, socket.socket.connect
 
-        def look_up_local(host: Any, *arguments: Any, **options: Any) -> Any:
-            refuse_remote(host)
-            return look_up(host, *arguments, **options)
+    def refuse_remote(host: Any) -> None:
+        name = os.fsdecode(host or "localhost")
+        if not is_local(name):
+            raise obstacles.block(f"tried to reach {name}", "Patch the call, or record it with `dagqa record`.")
 
-        def connect_local(handle: socket.socket, address: Any) -> None:
-            refuse_remote(address[0] if isinstance(address, tuple) else None)
-            connect(handle, address)
+    def look_up_local(host: Any, *arguments: Any, **options: Any) -> Any:
+        refuse_remote(host)
+        return look_up(host, *arguments, **options)
 
-        yield socket, "getaddrinfo", look_up_local
-        yield socket.socket, "connect", connect_local
+    def connect_local(handle: socket.socket, address: Any) -> None:
+        refuse_remote(address[0] if isinstance(address, tuple) else None)
+        connect(handle, address)
 
-    def _block(self, what: str, remedy: str = "") -> Unknown:
-        self._obstacle = self._obstacle or Obstacle(what, remedy, project_trace(self._project, sys._getframe()))
-        return Unknown(what)
-
-    def _note_missing(self, kind: str, key: str) -> None:
-        self._missing = replace(reasons.missing(kind, key), trace=project_trace(self._project, sys._getframe()))
+    yield socket, "getaddrinfo", look_up_local
+    yield socket.socket, "connect", connect_local
 
 
 def noting_fields(fields: dict[str, Any]) -> Action:
@@ -200,16 +187,3 @@ def _supply(dag_run: DagRun, instance: Instance, xcoms: Mapping[str, Any]) -> No
             )
     elif instance.map_index >= 0:
         raise UsageError(f"{instance.task_id} is not mapped, so it takes no map_index.")
-
-
-@contextlib.contextmanager
-def _borrowed_process() -> Iterator[None]:
-    """Undo what Airflow's runner does to a process that it takes for its own."""
-    runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
-    supervisor = [(runner, "SUPERVISOR_COMMS", getattr(runner, "SUPERVISOR_COMMS", None))] if runner else []
-    on_termination = signal.getsignal(signal.SIGTERM)
-    try:
-        with detached_database(), patched(supervisor):
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, on_termination)

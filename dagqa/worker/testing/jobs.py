@@ -81,7 +81,7 @@ def _report(lab: Lab, run: Run, given: dict[str, Path]) -> Report:
 
 def _written(lab: Lab, run: Run, given: dict[str, Path]) -> Iterator[tuple[str, str]]:
     """Without the test's own input, unless a task changed it."""
-    for holder, captured in run.end.state.captures:
-        for name, copy in sorted(set(holder.written(captured)) - given.items()):
+    for name, copy in run.end.state.written().items():
+        if given.get(name) != copy:
             with copy.open("rb") as content:
                 yield name, export(lab, content)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from dagqa.facts.runs import shortened
+from dagqa.phrases import shortened
 
 HIDDEN = "***"
 """Stands for a secret in a recording, and matches whatever is sent in its place."""

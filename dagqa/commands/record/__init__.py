@@ -5,13 +5,13 @@ sent, POSTs included, for the date that the checks run and its two neighbours. S
 """
 
 import contextlib
-import os
-import sys
 import threading
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from dagqa.commands.recordings import Exchange, Scrubber, cassette
+from dagqa.commands.arguments import add_project_option
+from dagqa.commands.record.cassette import Exchange, Scrubber, cassette
+from dagqa.commands.record.sending import relay_requests
+from dagqa.config.loading import OWN_FILE, table_prefix
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.phrases import count, printable
@@ -20,28 +20,25 @@ from dagqa.pool.catalogue import Catalogue
 from dagqa.pool.proving import unverified, why_tasks_cannot_run
 from dagqa.project import Project
 from dagqa.worker.job import Call, ProofRequest, Step
-from dagqa.worker.stand_ins.http.relay import Outside, Request, Response
+from dagqa.worker.stand_ins.http.relay import Outside
+from dagqa.writing import require_writable, write_atomically
 
 EXAMPLES = """\
 examples:
   dagqa record orders                              asks first
   AIRFLOW_VAR_API_KEY=... dagqa record orders      with a real key that the project does not hold
 """
-_MOST_BYTES = 100 * 2**20
-_OF_THE_CONNECTION = {"accept-encoding", "connection", "content-encoding", "content-length", "transfer-encoding"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = EXAMPLES
     parser.add_argument("dag_id", metavar="DAG_ID")
     parser.add_argument("-y", "--yes", action="store_true", help="send the requests without asking")
-    parser.add_argument("--project", type=Path, default=Path(), metavar="DIR", help="the project, if not this folder's")
+    add_project_option(parser)
 
 
 def run(arguments: Namespace) -> int:
-    if not arguments.project.is_dir():
-        raise UsageError(f"--project names {arguments.project}, which is not a folder.")
-    project, dag_id = discover(arguments.project.resolve()), arguments.dag_id
+    project, dag_id = discover(arguments.project), arguments.dag_id
     configured = project.settings.of_dag(dag_id).http
     name = configured or f"tests/recordings/{dag_id}.yaml"
     exchanges: list[Exchange] = []
@@ -49,7 +46,7 @@ def run(arguments: Namespace) -> int:
         request = ProofRequest(Catalogue(pool).find(dag_id).path, dag_id)
         if reason := why_tasks_cannot_run(pool):
             raise UsageError(reason)
-        _check_writable(project.root / name)
+        require_writable(project.root / name)
         if not arguments.yes:
             _ask(dag_id, name, replaces=(project.root / name).exists())
         (_, failure), *others = _record(pool, request, exchanges)
@@ -59,18 +56,11 @@ def run(arguments: Namespace) -> int:
     if failure or not exchanges:
         print(f"{'The run did not finish' if failure else 'It sent no HTTP request'}, so nothing was saved.")
         return 1
-    (project.root / name).parent.mkdir(parents=True, exist_ok=True)
-    (project.root / name).write_text(cassette(project, exchanges), encoding="utf-8")
+    write_atomically(project.root / name, cassette(project, exchanges))
     print(f"Saved {count(len(exchanges), 'request')} in {name}. Read it before you commit it: it holds real data.")
     if not configured:
         print(_setting(project, dag_id, name))
     return 0
-
-
-def _check_writable(file: Path) -> None:
-    nearest = next(path for path in (file, *file.parents) if path.exists())
-    if nearest.is_dir() == (nearest == file) or not os.access(nearest, os.W_OK):
-        raise UsageError(f"The recording {file} cannot be written.")
 
 
 def _ask(dag_id: str, name: str, replaces: bool) -> None:
@@ -89,57 +79,14 @@ def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> lis
     pool.interpreter.call("dagqa.worker.running.warming:warm_up", [])
     pool.retire_idle_workers()
     relay = Outside(pool.interpreter.outbox)
-    threading.Thread(target=_relay, args=[project, relay, exchanges], daemon=True).start()
+    threading.Thread(target=relay_requests, args=[project, relay, exchanges], daemon=True).start()
     call = Call("dagqa.worker.running.recording:record", request)
     step = Step("starting", project.settings.limits.task_seconds)
     outcomes: list[tuple[str, str | None]] | Lost = pool.run(Order(call, project.deployment_of(request.path), step))
     return [("", unverified(request, outcomes).reason)] if isinstance(outcomes, Lost) else outcomes
 
 
-def _relay(project: Project, relay: Outside, exchanges: list[Exchange]) -> None:
-    scrubber = Scrubber(project)
-    while True:
-        request = relay.receive()
-        response = _send(request, project.settings.limits.task_seconds)
-        shown = scrubber.url(request.url.partition("?")[0])
-        print(printable(f"  {request.method} {shown}  {response.status or 'no answer'}"), file=sys.stderr)
-        if response.status:
-            exchanges.append((request, response))
-        relay.answer(response)
-
-
-def _send(request: Request, seconds: float) -> Response:
-    import requests
-
-    headers = {name: value for name, value in request.headers.items() if name.lower() not in _OF_THE_CONNECTION}
-    headers |= {name: value for name, value in request.headers.items() if name.lower() == "content-encoding"}
-    try:
-        with requests.request(
-            request.method,
-            request.url,
-            headers=headers,
-            data=request.body,
-            auth=lambda prepared: prepared,  # Not what ~/.netrc has: the task has chosen.
-            allow_redirects=False,
-            stream=True,
-            timeout=seconds,
-        ) as answer:
-            body = bytearray()
-            for chunk in answer.iter_content(2**16):
-                body += chunk
-                if len(body) > _MOST_BYTES:
-                    return Response(0, f"Its answer is over {_MOST_BYTES >> 20} MB. Stub the task.")
-            names = [name for name in answer.raw.headers if name.lower() not in _OF_THE_CONNECTION]
-            received = {name: answer.raw.headers.getlist(name) for name in names}
-            length = answer.headers.get("Content-Length", "0") if request.method == "HEAD" else str(len(body))
-            return Response(
-                answer.status_code, answer.reason or "", received | {"Content-Length": [length]}, bytes(body)
-            )
-    except (requests.RequestException, ValueError) as error:
-        return Response(0, f"{type(error).__name__}: {error}")
-
-
 def _setting(project: Project, dag_id: str, name: str) -> str:
-    file = project.settings_file or "dagqa.toml"
-    prefix = "tool.dagqa." if file == "pyproject.toml" else ""
-    return f'To replay it, add this to {file}:\n\n[{prefix}dag."{dag_id}"]\nhttp = "{name}"'
+    file = project.settings_file or OWN_FILE
+    table = ".".join([*table_prefix(project.root / file), "dag", f'"{dag_id}"'])
+    return f'To replay it, add this to {file}:\n\n[{table}]\nhttp = "{name}"'

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dagqa import engine
-from dagqa.commands.arguments import add_shared_options, options_from
+from dagqa.commands.arguments import add_project_option, add_shared_options, options_from
 from dagqa.commands.targets import choose, choose_for_hook, nothing_affected, require_dags_in
 from dagqa.errors import UsageError
 from dagqa.options import Options
@@ -21,11 +21,13 @@ def add_arguments(parser: ArgumentParser, runs_tasks: bool) -> None:
     parser.add_argument("paths", nargs="*", type=Path, help="DAG files or folders, or files that DAGs depend on")
     add_shared_options(parser.add_argument, "--", runs_tasks)
     parser.add_argument("--changed", action="store_true", help="the paths are changed files, of any kind (for hooks)")
-    parser.add_argument("--project", type=Path, default=Path(), metavar="DIR", help="the project, if not this folder's")
+    add_project_option(parser)
     parser.add_argument("-v", "--verbose", action="store_true", help="show every finding in full, however many")
 
 
 def run(arguments: Namespace, mode: Mode) -> int:
+    if mode == "lint" and set(arguments.select) == {"data"}:
+        raise UsageError("The source shows nothing about data. Use `dagqa check --select data`, or `dagqa data FILE`.")
     check_writable(arguments.report)
     results = _results(arguments, mode)
     write_reports(results, arguments.report)
@@ -34,29 +36,23 @@ def run(arguments: Namespace, mode: Mode) -> int:
 
 
 def _results(arguments: Namespace, mode: Mode) -> Results:
-    if not arguments.project.is_dir():
-        raise UsageError(f"--project names {arguments.project}, which is not a folder.")
-    start = arguments.project.resolve()
     paths = [Path(os.path.abspath(path)) for path in arguments.paths]
     if arguments.changed:
-        project, files = choose_for_hook(start, paths)
+        project, files = choose_for_hook(arguments.project, paths)
     else:
-        project, files = choose(start, paths, arguments.changed_since)
+        project, files = choose(arguments.project, paths, arguments.changed_since)
     if project is None or files == frozenset():
         return nothing_affected(mode)
     results = results_of(project, options_from(vars(arguments), files), mode)
     if not (arguments.changed or arguments.changed_since):
         require_dags_in(arguments.paths, results)
     if results.findings and project.root != Path.cwd():
-        results.notes.append(f"Paths are from {os.path.relpath(project.root)}.")
+        results.notes.append(f"Paths are from `{os.path.relpath(project.root)}`.")
     return results
 
 
 def results_of(project: Project, options: Options, mode: Mode) -> Results:
     if mode == "lint":
         return engine.lint(project, options)
-    progress = Progress(sys.stderr)
-    try:
+    with Progress(sys.stderr) as progress:
         return engine.check(project, options, progress)
-    finally:
-        progress.clear()
