@@ -23,16 +23,16 @@ IMPORTS = re.compile(rb"(?:import(?:_module)? ?\([^)]*|import .*|from [\w.]+)")
 def affected_by(project: Project, paths: Sequence[Path]) -> frozenset[str] | None:
     """The DAG files that a change to these files, or their removal, can affect. None means all."""
     names = {name_in(project, path) for path in paths}
-    inputs = [posixpath.normpath(glob) for glob in project.settings.input_files()]
-    for name in names:
-        shared = not name.startswith("../") and SHARED_FILES.fullmatch(Path(name).name)
-        if (
-            shared
-            or any(is_within(name, glob) or matches_glob(glob, name) for glob in inputs)
-            or _was_code(project, name)
-        ):
-            return None
+    if any(_is_shared(project, name) or _was_code(project, name) for name in names):
+        return None
     return frozenset((names & {*project.files, *project.skipped}) | users_of(project, list(names)))
+
+
+def _is_shared(project: Project, name: str) -> bool:
+    if not name.startswith("../") and SHARED_FILES.fullmatch(posixpath.basename(name)):
+        return True
+    inputs = map(posixpath.normpath, project.settings.input_files())
+    return any(is_within(name, glob) or matches_glob(glob, name) for glob in inputs)
 
 
 def _was_code(project: Project, name: str) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dagqa.config.loading import load_settings
-from dagqa.discovery.deployment import Survey, survey
 from dagqa.discovery.folders import folder_around, guess_folders
+from dagqa.discovery.survey import Survey, survey
 from dagqa.errors import UsageError
 from dagqa.project import Project
 

@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
+from dagqa.source.files import MAX_BYTES
+
 _AIRFLOW_IMPORT = re.compile(rb"\b(?:from|import)\s+(?:airflow|dagfactory|cosmos|gusty)\b")
 _BUILDS = re.compile(rb"(?:DAG|DbtDag|create_dags?|generate_dags|load_yaml_dags)\s*\(|@(?:\w+\.)*(?:dag|asset)\b")
 _BUILDS_AT_TOP = re.compile(rb"^(?:with\s|\w+\s*=)[^\n]*DAG\(|^@(?:\w+\.)*dag\b", re.MULTILINE)
 _TEST_TOOLS = re.compile(rb"^(?:from|import)\s+(?:pytest|unittest|dagqa)\b|\bDagBag\(", re.MULTILINE)
 _TOOLING = {"conftest.py", "setup.py", "noxfile.py", "webserver_config.py", "airflow_local_settings.py"}
 TEST_FOLDERS = {"test", "tests"}
-MAX_SOURCE_BYTES = 16 * 2**20
 
 
 def read(path: Path | str) -> bytes:
@@ -28,7 +29,7 @@ def read_zipped(path: str) -> bytes:
     try:
         with zipfile.ZipFile(path) as archive:
             members = [name for name in archive.namelist() if name.endswith(".py") and "/" not in name]
-            return b"\n".join(archive.open(name).read(MAX_SOURCE_BYTES) for name in members)
+            return b"\n".join(archive.open(name).read(MAX_BYTES) for name in members)
     except (OSError, zipfile.BadZipFile, RuntimeError):
         return b""
 

@@ -4,19 +4,10 @@ import os
 from pathlib import Path
 
 from dagqa.discovery import contents
-from dagqa.discovery.compose import read_compose
+from dagqa.discovery.compose import COMPOSE_FILES, read_compose
 from dagqa.discovery.walking import python_files
 
-_PROJECT_MARKS = (
-    "airflow.cfg",
-    ".airflowignore",
-    ".astro",
-    "Dockerfile",
-    "docker-compose.yaml",
-    "docker-compose.yml",
-    "requirements.txt",
-    "pyproject.toml",
-)
+_PROJECT_MARKS = ("airflow.cfg", ".airflowignore", ".astro", "Dockerfile", "requirements.txt", "pyproject.toml")
 _NOT_DAGS = {"plugins", "include"}
 
 
@@ -34,15 +25,15 @@ def guess_folders(root: Path) -> dict[Path, bool]:
             named.add(root.joinpath(*parts[: depth + 1]))
         elif path.endswith(".py") and _NOT_DAGS.isdisjoint(parts) and _is_dag_file(path, "/".join(parts)):
             strays.append(Path(path))
-    if root / "dags" in named:
+    if root / "dags" in named:  # Any other is then a sample or a copy, unless it belongs to a project of its own.
         named = {folder for folder in named if str(folder) in known or _is_project(folder.parent)}
     folders = {folder: folder == root for folder in named} | dict.fromkeys(_stray_folders(root, named, strays), True)
-    return {folder: folders[folder] for folder in sorted(folders) if folders.keys().isdisjoint(folder.parents)}
+    outermost = [folder for folder in sorted(folders) if folders.keys().isdisjoint(folder.parents)]
+    return {folder: folders[folder] for folder in outermost}
 
 
 def folder_around(path: Path, root: Path) -> Path:
     """The DAG folder of a file or folder that the user named."""
-    folder = path if path.is_dir() else path.parent
     if path.is_dir():
         return path / "dags" if (path / "dags").is_dir() else path
     for parent in path.parents:
@@ -50,6 +41,7 @@ def folder_around(path: Path, root: Path) -> Path:
             return parent
         if parent == root:
             break
+    folder = path.parent
     while (folder / "__init__.py").exists() and folder not in (root, folder.parent):
         folder = folder.parent
     return folder
@@ -61,7 +53,7 @@ def _is_dag_file(path: str, relative: str) -> bool:
 
 
 def _is_project(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in _PROJECT_MARKS)
+    return any((folder / mark).exists() for mark in (*_PROJECT_MARKS, *COMPOSE_FILES))
 
 
 def _stray_folders(root: Path, named: set[Path], strays: list[Path]) -> list[Path]:

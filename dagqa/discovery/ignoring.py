@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dagqa.config.patterns import matcher
+from dagqa.discovery.walking import Filter
 from dagqa.source.files import read_text
 
 _COMMENT = re.compile(r"\s*#.*")
 _ONLY_IN_REGEXPS = re.compile(r"\.[*+]|[\\^$|(]")
 
-Rule = Callable[[str, bool], bool | None]
+Matcher = Callable[[str, bool], bool | None]
 """True when it ignores the path, False when it brings it back, None when it says nothing."""
 
 
@@ -22,19 +23,19 @@ class IgnoreFiles:
         self.dags = str(dags)
         self.syntax = syntax
         self.used = False
-        self._rules: dict[str, list[Rule]] = {}
+        self._rules: dict[str, list[Matcher]] = {}
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         answers = (rule(path, is_folder) for rule in reversed(self._rules_in(os.path.dirname(path))))
         return next((answer for answer in answers if answer is not None), False)
 
-    def _rules_in(self, folder: str) -> list[Rule]:
+    def _rules_in(self, folder: str) -> list[Matcher]:
         if folder not in self._rules:
             inherited = self._rules_in(os.path.dirname(folder)) if len(folder) > len(self.dags) else []
             self._rules[folder] = inherited + self._read(folder)
         return self._rules[folder]
 
-    def _read(self, folder: str) -> list[Rule]:
+    def _read(self, folder: str) -> list[Matcher]:
         lines = [_COMMENT.sub("", line) for line in read_text(Path(folder, ".airflowignore")).splitlines()]
         lines = [line for line in lines if line]
         self.used |= bool(lines)
@@ -52,12 +53,12 @@ def _below(path: str, folder: str) -> str:
     return path[len(folder) + 1 :].replace(os.sep, "/")
 
 
-def _regexp_rule(line: str, dags: str) -> Rule:
+def _regexp_rule(line: str, dags: str) -> Matcher:
     pattern = re.compile(line)
     return lambda path, _: True if pattern.search(_below(path, dags)) else None
 
 
-def _glob_rule(line: str, folder: str) -> Rule:
+def _glob_rule(line: str, folder: str) -> Matcher:
     from pathspec import GitIgnoreSpec
 
     patterns = GitIgnoreSpec.from_lines([line]).patterns
@@ -73,7 +74,7 @@ def _glob_rule(line: str, folder: str) -> Rule:
     return rule
 
 
-def excluder(root: Path, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
+def excluder(root: Path, patterns: Sequence[str]) -> Filter:
     """Whether `exclude` names a path."""
     if not patterns:
         return lambda path, is_folder: False

@@ -3,8 +3,10 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from dagqa.discovery.documents import read_document
 from dagqa.errors import UsageError
@@ -16,64 +18,52 @@ _ASTRO_SETTINGS = "airflow_settings.yaml"
 _USUAL_FOLDERS = ("", "config", "include", "dags", "variables")
 
 
-def variables(
-    setting: str | dict[str, Any] | None, root: Path, homes: list[Path], env: dict[str, str]
-) -> dict[str, str]:
-    return _gather("variables", "AIRFLOW_VAR_", _as_variables, setting, root, homes, env)
+@dataclass(frozen=True)
+class Kind(Generic[Value]):
+    """Variables or Connections, which are found in the same ways."""
 
+    name: str
+    env_prefix: str
+    convert: Callable[[Any], dict[str, Value]]
 
-def connections(
-    setting: str | dict[str, Any] | None, root: Path, homes: list[Path], env: dict[str, str]
-) -> dict[str, Connection]:
-    return _gather("connections", "AIRFLOW_CONN_", _as_connections, setting, root, homes, env)
+    def gather(
+        self, setting: str | dict[str, Any] | None, root: Path, homes: list[Path], env: dict[str, str]
+    ) -> dict[str, Value]:
+        """Settings win over the environment, and that over files found by name.
 
+        What the settings replace is taken out of `env`, since Airflow would look there first.
+        """
+        exports = {} if isinstance(setting, str) else self.exports_in(homes)
+        prefix = self.env_prefix
+        in_env = {name.removeprefix(prefix).lower(): value for name, value in env.items() if name.startswith(prefix)}
+        found = {key: value for each in exports.values() for key, value in each.items() if key.lower() not in in_env}
+        found |= self.convert(in_env)
+        try:
+            given = self._read(root / setting) if isinstance(setting, str) else self.convert(setting or {})
+        except ValueError as error:
+            where = setting if isinstance(setting, str) else "the settings"
+            raise UsageError(f"The {self.name} in {where}: {error}.") from None
+        for key in given:
+            env.pop(prefix + key.upper(), None)
+            found.pop(key.lower(), None)
+        return found | given
 
-def _gather(
-    kind: str,
-    prefix: str,
-    convert: Callable[[Any], dict[str, Value]],
-    setting: str | dict[str, Any] | None,
-    root: Path,
-    homes: list[Path],
-    env: dict[str, str],
-) -> dict[str, Value]:
-    """Settings win over the environment, and that over files found by name. `env` loses what the settings replace."""
-    found: dict[str, Value] = {}
-    for path in usual_files(kind, homes) if not isinstance(setting, str) else ():
-        found |= convert(_read_export(kind, path))
-    in_env = {name.removeprefix(prefix).lower(): value for name, value in env.items() if name.startswith(prefix)}
-    found = {key: value for key, value in found.items() if key.lower() not in in_env} | convert(in_env)
-    try:
-        given = convert(_read_export(kind, root / setting) if isinstance(setting, str) else setting or {})
-    except ValueError as error:
-        raise UsageError(f"The {kind} in {setting if isinstance(setting, str) else 'the settings'}: {error}.") from None
-    for key in given:
-        env.pop(prefix + key.upper(), None)
-        found.pop(key.lower(), None)
-    return found | given
+    def exports_in(self, homes: list[Path]) -> dict[Path, dict[str, Value]]:
+        """The files that are found by name, and what each holds. The one that wins comes last."""
+        names = [f"{start}{self.name}.{end}" for start in ("", "airflow_") for end in ("json", "yaml", "yml")]
+        relative = [_ASTRO_SETTINGS, *(os.path.join(folder, name) for folder in _USUAL_FOLDERS for name in names)]
+        paths = dict.fromkeys(os.path.join(home, name) for home in reversed(homes) for name in relative)
+        exports = {}
+        for path in map(Path, filter(os.path.isfile, paths)):
+            with suppress(ValueError):  # Nobody asked for this file to be read, and it may be something else.
+                exports[path] = self._read(path)
+        return exports
 
-
-def usual_files(kind: str, homes: list[Path]) -> list[Path]:
-    """The exports of "variables" or "connections" that are found by name, the one that wins last."""
-    names = [f"{start}{kind}.{end}" for start in ("", "airflow_") for end in ("json", "yaml", "yml")]
-    relative = [_ASTRO_SETTINGS, *(os.path.join(folder, name) for folder in _USUAL_FOLDERS for name in names)]
-    paths = dict.fromkeys(os.path.join(home, name) for home in reversed(homes) for name in relative)
-    return [Path(path) for path in paths if os.path.isfile(path) and _is_export(kind, Path(path))]
-
-
-def _is_export(kind: str, path: Path) -> bool:
-    try:
-        (_as_variables if kind == "variables" else _as_connections)(_read_export(kind, path))
-    except ValueError:
-        return False
-    return True
-
-
-def _read_export(kind: str, path: Path) -> Any:
-    document = read_document(path)
-    if path.name == _ASTRO_SETTINGS and isinstance(document, dict) and isinstance(document.get("airflow"), dict):
-        return document["airflow"].get(kind) or []
-    return document
+    def _read(self, path: Path) -> dict[str, Value]:
+        document = read_document(path)
+        if path.name == _ASTRO_SETTINGS and isinstance(document, dict) and isinstance(document.get("airflow"), dict):
+            document = document["airflow"].get(self.name) or []
+        return self.convert(document)
 
 
 def _keyed(document: Any, *id_fields: str) -> dict[str, Any]:
@@ -109,3 +99,7 @@ def _as_connections(document: Any) -> dict[str, Connection]:
         else:
             raise ValueError(f"{conn_id!r} must be a URI or an object of fields")
     return found
+
+
+VARIABLES = Kind("variables", "AIRFLOW_VAR_", _as_variables)
+CONNECTIONS = Kind("connections", "AIRFLOW_CONN_", _as_connections)

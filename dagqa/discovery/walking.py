@@ -19,7 +19,7 @@ Filter = Callable[[str, bool], bool]
 """Says whether a path, which is a folder or not, is left out."""
 
 
-def python_files(top: Path, left_out: Filter = lambda path, is_folder: False, *, searching: bool) -> list[str]:
+def python_files(top: Path, left_out: Filter, *, searching: bool) -> list[str]:
     """The .py and .zip files under `top`. While `searching`, folders that do not look like source are skipped."""
     found: list[str] = []
     seen = {os.path.realpath(top)}
@@ -37,6 +37,7 @@ def python_files(top: Path, left_out: Filter = lambda path, is_folder: False, *,
         return not left_out(entry.path, True)
 
     def visit(folder: str, depth: int) -> int:
+        """Returns how many entries it saw in vain: none, if it found any Python."""
         files, folders, barren = _listing(folder, limited=searching and depth > 0)
         before = len(found)
         found.extend(path for path in files if not left_out(path, False))
@@ -52,6 +53,7 @@ def python_files(top: Path, left_out: Filter = lambda path, is_folder: False, *,
 
 
 def _listing(folder: str, limited: bool) -> tuple[list[str], list[os.DirEntry[str]], int]:
+    """The Python files, the subfolders and the number of other entries. A virtual environment has none."""
     files: list[str] = []
     folders: list[os.DirEntry[str]] = []
     others = 0

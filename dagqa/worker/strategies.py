@@ -72,7 +72,8 @@ def _values(schema: dict[str, Any], default: Any) -> st.SearchStrategy[Any] | No
     if {"integer", "number"} & set(kinds) and (low, high) != (None, None):
         # An open end reaches a little past the default: a limit of a billion would only time out.
         near: Any = default if isinstance(default, int | float) else low if high is None else high
-        low, high = near - 100 if low is None else low, near + 100 if high is None else high
+        low = near - 100 if low is None else low
+        high = near + 100 if high is None else high
         options.append(st.integers(int(low), int(high)) if "integer" in kinds else st.floats(low, high))
     if schema.get("format") == "date":
         options.append(st.dates(date(2020, 1, 1), date(2030, 12, 31)).map(date.isoformat))

@@ -6,7 +6,7 @@ import tomllib
 from dagqa.commands.git import is_ignored
 from dagqa.commands.init.appending import append, read_exactly
 from dagqa.config.loading import OWN_FILE, PYPROJECT
-from dagqa.discovery.values import usual_files
+from dagqa.discovery.values import CONNECTIONS, VARIABLES
 from dagqa.project import Project
 
 
@@ -26,11 +26,11 @@ def _found(project: Project) -> dict[str, object]:
     versions = {each.airflow_version for each in deployments}
     if len(versions) == 1 and (version := versions.pop()):
         found["airflow-version"] = ".".join(map(str, version))
-    for kind in ("variables", "connections"):
-        files = {path for each in deployments for path in usual_files(kind, [each.dags, each.home, project.root])}
+    for kind in (VARIABLES, CONNECTIONS):
+        files = {path for each in deployments for path in kind.exports_in([each.dags, each.home, project.root])}
         # A file that git ignores would be missing in CI. Unnamed, it is still used where it exists.
         if len(deployments) == len(files) == 1 and not is_ignored(file := files.pop()):
-            found[kind] = project.name_of(file)
+            found[kind.name] = project.name_of(file)
     return found
 
 

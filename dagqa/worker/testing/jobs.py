@@ -18,10 +18,10 @@ from dagqa.worker.running.records import CannotRun, Run
 from dagqa.worker.running.scenarios import START_DELAY
 from dagqa.worker.stand_ins.services import tables_in
 from dagqa.worker.testing.choosing import chosen_run
-from dagqa.worker.testing.scene import Report, Scene
+from dagqa.worker.testing.scene import RunReport, Scene
 
 
-def run_once(job: Job, scene: Scene) -> Report:
+def run_once(job: Job, scene: Scene) -> RunReport:
     loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
     lab = _staged(job, scene)
     try:
@@ -31,7 +31,7 @@ def run_once(job: Job, scene: Scene) -> Report:
             given = dict(lab.files.written(lab.files.capture()))
             report = _report(lab, lab.run(spec, spec.run_after + START_DELAY, keep_xcoms=True), given)
     except CannotRun as cannot:
-        report = Report(str(cannot))
+        report = RunReport(str(cannot))
     report.imported = list(islice(reversed(sys.modules), max(len(sys.modules) - loaded, 0)))
     return report
 
@@ -58,8 +58,8 @@ def _staged(job: Job, scene: Scene) -> Lab:
     return Lab(job, scene.path, scene.dag_id)
 
 
-def _report(lab: Lab, run: Run, given: dict[str, Path]) -> Report:
-    report = Report(run.stopped, run.spec.label, variables=dict(lab.variables), stubbed=sorted(lab.stubbed))
+def _report(lab: Lab, run: Run, given: dict[str, Path]) -> RunReport:
+    report = RunReport(run.stopped, run.spec.label, variables=dict(lab.variables), stubbed=sorted(lab.stubbed))
     for instance, state in run.states.items():
         key = (instance.task_id, instance.map_index)
         report.states[key] = state

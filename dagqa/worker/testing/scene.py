@@ -46,7 +46,7 @@ class Scene:
 
 
 @dataclass
-class Report:
+class RunReport:
     """One run of a DAG."""
 
     stopped: str | None = None
