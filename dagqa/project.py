@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from dagqa.config.contracts import Contract
 from dagqa.config.loading import OWN_FILE, line_of
 from dagqa.config.settings import Settings
 from dagqa.findings import Place
@@ -46,6 +49,17 @@ class Project:
     def deployment_of(self, path: str) -> Deployment:
         return self.files.get(path) or self.skipped[path]
 
+    @property
+    def contracts(self) -> list[Contract]:
+        """With globs under a container's path, such as /opt/airflow, spelt as outputs are: from the root."""
+        mounts = {inside: folder for each in self.deployments for inside, folder in each.mounts.items()}
+
+        def from_root(glob: str) -> str:
+            path = host_path(glob, mounts)
+            return self.name_of_output(path) if path else glob
+
+        return [replace(contract, files=[*map(from_root, contract.globs)]) for contract in self.settings.data]
+
     def name_of(self, path: Path) -> str:
         """From the root, with forward slashes, as settings and reports name the project's files."""
         return Path(os.path.relpath(path, self.root)).as_posix()
@@ -59,6 +73,12 @@ class Project:
         if not self.settings_file:
             return Place(OWN_FILE, 1)
         return Place(self.settings_file, line_of(self.root / self.settings_file, text))
+
+
+def host_path(path: str, mounts: dict[str, Path]) -> Path | None:
+    """What stands for a container's path, by the innermost mount that holds it."""
+    holder = max((mount for mount in mounts if f"{path}/".startswith(f"{mount}/")), key=len, default=None)
+    return mounts[holder] / path[len(holder) :].lstrip("/") if holder else None
 
 
 _INSTALLATION = re.compile(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from dagqa.commands.arguments import add_project_option
 from dagqa.commands.checking import results_of
 from dagqa.discovery import discover
 from dagqa.errors import InternalError, UsageError
@@ -23,10 +24,11 @@ from dagqa.writing import require_writable, write_atomically
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--prune", action="store_true", help="only remove what has been mended; accept nothing new")
     parser.add_argument("--lint", action="store_true", help="read the source only, where the DAGs cannot be loaded")
+    add_project_option(parser)
 
 
 def run(arguments: Namespace) -> int:
-    project = discover(Path.cwd())
+    project = discover(arguments.project)
     if not project.settings.baseline:
         raise UsageError(f'{project.settings_file} has `baseline = ""`, which turns the baseline off.')
     path = project.root / project.settings.baseline

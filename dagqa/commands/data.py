@@ -18,7 +18,6 @@ from msgspec.structs import replace
 
 from dagqa.config.contracts import Terms
 from dagqa.config.loading import PYPROJECT, load_settings, table_prefix
-from dagqa.data.outputs import contracts_of
 from dagqa.data.refusal import Refused
 from dagqa.errors import UsageError
 from dagqa.facts import Facts
@@ -100,7 +99,7 @@ def _validate(project: Project, names: Sequence[str], arguments: Namespace) -> l
 def _terms_for(project: Project, name: str, arguments: Namespace) -> list[Terms | None]:
     if arguments.profile:
         return [None]
-    contracts: list[Terms] = [contract for contract in contracts_of(project) if contract.covers(None, name)]
+    contracts: list[Terms] = [contract for contract in project.contracts if contract.covers(None, name)]
     if arguments.suite:
         contracts = [Terms(suite=_name_of(project, arguments.suite))]
     if not contracts and not (project.root / name).is_file():

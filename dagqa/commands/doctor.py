@@ -5,8 +5,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
+from dagqa.commands.arguments import add_project_option
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.judging import selected_rules
@@ -20,12 +20,13 @@ Row = tuple[str, str]
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "It prints no Variable's or Connection's value, so its output can go into a bug report."
+    add_project_option(parser)
 
 
 def run(arguments: Namespace) -> int:
     _show("This machine", _machine())
     _show("Sandboxes", _sandboxes())
-    project = discover(Path.cwd())
+    project = discover(arguments.project)
     _show("Project", _project(project))
     for deployment in project.deployments:
         _show(f"DAG folder {project.name_of(deployment.dags)}", _deployment(project, deployment))

@@ -3,24 +3,10 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from dagqa.config.contracts import XCOM, Contract
+from dagqa.config.contracts import XCOM
 from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Proof
 from dagqa.project import Project
-from dagqa.source.files import host_path
-
-
-def contracts_of(project: Project) -> list[Contract]:
-    """With globs under a container's path, such as /opt/airflow, spelt as outputs are: from the project root."""
-    mounts = {inside: folder for each in project.deployments for inside, folder in each.mounts.items()}
-
-    def from_root(glob: str) -> str:
-        path = host_path(glob, mounts)
-        return project.name_of_output(path) if path else glob
-
-    return [replace(contract, files=[*map(from_root, contract.globs)]) for contract in project.settings.data]
 
 
 def validate_outputs(
@@ -35,7 +21,7 @@ def validate_outputs(
         return []
     from dagqa.data.validation import Validator
 
-    contracts = [(contract, Validator(contract, project.root, progress)) for contract in contracts_of(project)]
+    contracts = [(contract, Validator(contract, project.root, progress)) for contract in project.contracts]
     uncovered = Validator(None, project.root, progress)
     datasets = []
     for done, (dag_id, output) in enumerate(outputs):

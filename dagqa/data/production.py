@@ -1,9 +1,12 @@
 """The same validation, called from a task or a test."""
 
 import io
+import json
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from datetime import date, time
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
@@ -69,8 +72,8 @@ def _hyphenated(table: Any) -> Any:
 
 
 def as_json_file(records: Any) -> IO[bytes]:
-    """Records are judged as the JSON that they would be written as."""
-    return io.BytesIO(msgspec.json.encode(records, enc_hook=_plain))
+    """Records are judged as the JSON that they would be written as. msgspec's encoder would write infinity as null."""
+    return io.BytesIO(json.dumps(records, skipkeys=True, default=_plain).encode())
 
 
 def _plain(value: Any) -> Any:
@@ -78,10 +81,16 @@ def _plain(value: Any) -> Any:
         return value.to_dict("records")
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if isinstance(value, Decimal) and not value.is_finite():
+        return float(value)
     if isinstance(value, date | time):
         return value.isoformat()
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return list(value)
+    return msgspec.to_builtins(value, enc_hook=str)

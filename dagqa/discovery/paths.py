@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dagqa.config.settings import Settings
-from dagqa.source.files import host_path
+from dagqa.project import host_path
 
 _CONTAINER_HOMES = ("/opt/airflow", "/usr/local/airflow", "/home/airflow/gcs")
 

@@ -13,8 +13,7 @@ from dagqa.discovery.paths import import_paths_of, mounts_of
 from dagqa.discovery.values import CONNECTIONS, VARIABLES
 from dagqa.discovery.version import Version, declared_version, parse_version, version_by_imports
 from dagqa.discovery.walking import Filter, python_files
-from dagqa.project import Deployment
-from dagqa.source.files import host_path
+from dagqa.project import Deployment, host_path
 
 
 @dataclass

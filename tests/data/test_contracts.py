@@ -116,6 +116,14 @@ def test_records_in_memory_are_judged_as_their_json():
         assert broken(source, **terms).dataset.violations == {"n": 1}
 
 
+def test_infinity_and_nan_in_memory_mean_what_they_do_in_a_file():
+    values = [1, Decimal("2.5"), float("inf"), Decimal("-Infinity"), Decimal("NaN"), "\ud83d"]
+    with pytest.raises(DataError) as caught:
+        validate([{"n": value} for value in values], not_null=["n"], between={"n": {"min": 0}})
+    offending = [[each.record for each in verdict.offenders] for verdict in caught.value.dataset.verdicts]
+    assert offending == [[5], [3, 4, 6]]
+
+
 def test_a_value_of_another_kind_says_so():
     message = str(broken([{"day": "03/02/2025", "n": "N/A"}], between={"day": {"min": "2025-01-01"}, "n": {"min": 0}}))
     assert 'record 1: "03/02/2025" (not an ISO date, such as 2025-03-01)' in message

@@ -135,6 +135,7 @@ def test_a_path_in_another_project_gets_that_projects_settings(tmp_path, cli):
     team_project(tmp_path / "inner", FILES)
     assert cli("lint", "inner/dags/b.py") == cli("lint", "--project", "inner") == 1
     assert "Paths are from `inner`." in cli.out
+    assert cli("baseline", "--lint", "--project", "inner") == cli("lint", "--project", "inner") == 0
 
 
 def test_lint_imports_neither_airflow_nor_the_dag(tmp_path):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from dagqa.checks.data.faults import faults
 from dagqa.config.contracts import XCOM, Contract
-from dagqa.data.outputs import contracts_of
 from dagqa.data.showing import suggestion
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Proof
 from dagqa.findings import Fault, Place
+from dagqa.phrases import some
 from dagqa.rules import rule
 
 _OUTPUTS_SHOWN = 5
@@ -129,11 +129,10 @@ def unverified_contracts(facts: Facts) -> list[str]:
     notes = []
     for contract, _, _, proofs in _unmatched(facts):
         if unfinished := [proof.dag_id for proof in proofs if not proof.completed]:
-            others = f" and {len(unfinished) - 1} more" if len(unfinished) > 1 else ""
             hint = " If another DAG produces it, name that one with `dag`." if len(unfinished) < len(proofs) else ""
             notes.append(
                 f"The data contract for {contract.name} is not verified: nothing matched it, "
-                f"and {unfinished[0]}{others} did not run to the end.{hint}"
+                f"and {some(unfinished, 1)} did not run to the end.{hint}"
             )
     return notes
 
@@ -144,9 +143,9 @@ def _unmatched(facts: Facts) -> Iterator[tuple[Contract, str, list[DagFacts], li
     With each comes its glob or task as the settings spell it, those DAGs, and their runs.
     """
     tried = {(proof.path, proof.dag_id): proof for proof in facts.proofs}
-    for contract, original in (
-        zip(contracts_of(facts.project), facts.project.settings.data, strict=True) if tried else ()
-    ):
+    if not tried:
+        return
+    for contract, original in zip(facts.project.contracts, facts.project.settings.data, strict=True):
         producers = [dag for dag in facts.dags if _may_produce(dag, contract)]
         proofs = [tried[key] for dag in producers if (key := (dag.path, dag.dag_id)) in tried]
         if len(proofs) < len(producers) or (not (contract.dag and producers) and _some_dags_are_unknown(facts)):
