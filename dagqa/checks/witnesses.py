@@ -7,6 +7,7 @@ lines on which arguments stand.
 from msgspec.structs import replace
 
 from dagqa.facts.parsing import Argument, DagFacts, Effect, FileFacts, Reshaping
+from dagqa.facts.source import GAP
 
 _MEASURED = ("heavy-import", "computation")
 _SAME_STATEMENT = 3
@@ -55,7 +56,7 @@ def _with_places(observed: DagFacts, read: DagFacts) -> DagFacts:
         written |= {
             seen.task_id: task.arguments
             for seen, task in pairs
-            if "…" in task.task_id and seen.trace[-1] == task.trace[-1]
+            if GAP in task.task_id and seen.trace[-1] == task.trace[-1]
         }
     return replace(
         observed,

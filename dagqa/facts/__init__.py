@@ -10,7 +10,7 @@ from dagqa.facts.source import SourceFacts
 from dagqa.project import Project
 
 
-@dataclass
+@dataclass(eq=False)
 class Facts:
     project: Project
     files: dict[str, FileFacts]

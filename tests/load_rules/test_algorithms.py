@@ -5,8 +5,8 @@ from croniter import croniter_range
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dagqa.checks.catchup import cron
-from dagqa.checks.cycles.graph import loops
+from dagqa.checks.shared import cron
+from dagqa.checks.shared.graphs import loops
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), max_size=14))

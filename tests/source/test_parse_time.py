@@ -59,7 +59,7 @@ DOES_NOT_RUN = {
     "idle generator": f"rows = ({GET} for _ in 'ab')",
     "idle generator function": f"def f():\n    yield {GET}\nrows = f()",
     "idle map": "rows = map(Variable.get, ['k'])",
-    "generator for a task": f"rows = ({GET} for _ in 'ab')\nwith DAG('a'):\n    task(lambda: list(rows), task_id='t')()",
+    "generator for a task": f"x = ({GET} for _ in 'ab')\nwith DAG('a'):\n    task(lambda: list(x), task_id='t')()",
     "own class": f"class Variable:\n    def get(k): pass\n{GET}",
     "foreign decorator": f"import astro\n@astro.transform\ndef f():\n    {GET}\nf()",
 }

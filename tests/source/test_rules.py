@@ -3,11 +3,12 @@
 import pytest
 
 from dagqa.checks import builtin_rules
-from dagqa.checks.variables.in_tasks_secrets import is_masked
+from dagqa.checks.variables.secrets import is_masked
 from dagqa.discovery import discover
 from dagqa.facts import Facts
 from dagqa.facts.runs import Proof
 from dagqa.source import read_project
+from dagqa.source.versions import traits_of
 from tests.support.projects import lint, rules_in, write_project
 from tests.support.reading import in_dag, in_task, module
 
@@ -15,8 +16,8 @@ LOOP, MANY, PASSES = "variable-read-in-loop", "many-variable-reads", "variable-p
 LEAK, KEYWORD, UNKNOWN = "secret-logged-unmasked", "variable-wrong-keyword", "task-reads-unknown-variable"
 CLOCK, APPEND, RACE = "clock-selects-data", "append-without-delete", "append-races-truncate"
 CREATE, UNCALLED, REMOVED = "create-fails-second-time", "uncalled-dag", "removed-in-airflow-3"
-AS_TEXT = "json-variable-read-as-text"
-OURS = (AS_TEXT, LOOP, MANY, PASSES, LEAK, KEYWORD, CLOCK, APPEND, RACE, CREATE, UNCALLED, REMOVED)
+AS_TEXT, SET_LOOP = "json-variable-read-as-text", "variable-written-in-loop"
+OURS = (AS_TEXT, SET_LOOP, LOOP, MANY, PASSES, LEAK, KEYWORD, CLOCK, APPEND, RACE, CREATE, UNCALLED, REMOVED)
 
 SET_AND_GET = "@task\ndef w(ds):\n    Variable.set('k', ds)\n@task\ndef r():\n    Variable.get('k')\n"
 INSERT = "INSERT INTO shop.sales SELECT * FROM orders WHERE day = '{{ ds }}'"
@@ -67,6 +68,11 @@ CASES = {
     ),
     "read by a generator": (in_task("sum(int(Variable.get('k')) for _ in ds)"), LOOP),
     "polling": (in_task("while Variable.get('k') != 'go':\n    time.sleep(5)"), None),
+    "set in a loop": (in_task("for row in ds:\n    Variable.set('k', row)"), SET_LOOP),
+    "set for each row": (in_task("for row in ds:\n    Variable.set(f'price_{row}', 1)"), SET_LOOP),
+    "set after a loop": (in_task("for row in ds:\n    print(row)\nVariable.set('k', row)"), None),
+    "set now and then": (in_task("for row in ds:\n    if row % 1000 == 0:\n        Variable.set('k', row)"), None),
+    "checkpoint": (in_task("for page in ds.after(Variable.get('k')):\n    Variable.set('k', page)"), None),
     "many reads": (in_task("[Variable.get(f'smtp_{key}') for key in 'abcde']"), MANY),
     "a few reads": (in_task("[Variable.get(key) for key in ('a', 'b', 'c', 'd', 'e_token', 'f_password')]"), None),
     "handed over": (in_dag(SET_AND_GET + "w() >> r()"), PASSES),
@@ -201,7 +207,7 @@ def test_an_unknown_key_suggests_the_nearest(tmp_path):
     files = {"dags/a.py": text, "v.json": '{"bucket": "b"}'}
     assert lint(tmp_path, files, select=(UNKNOWN,)).findings == []
     (finding,) = lint(tmp_path, {"dagqa.toml": 'variables = "v.json"'}, select=(UNKNOWN,)).findings
-    assert (finding.line, finding.fix) == (5, "did you mean bucket?")
+    assert (finding.line, finding.fix) == (5, "use bucket, or add it to v.json.")
 
 
 def test_airflow_2_masks_less_and_gets_no_migration_noise(tmp_path):
@@ -226,6 +232,6 @@ def test_whatever_the_installed_airflow_masks_counts_as_masked():
     masker = pytest.importorskip(
         "airflow.utils.log.secrets_masker" if version < (3,) else "airflow._shared.secrets_masker.secrets_masker"
     )
-    assert [word for word in masker.DEFAULT_SENSITIVE_FIELDS if not is_masked(f"my_{word}", version)] == []
+    assert [word for word in masker.DEFAULT_SENSITIVE_FIELDS if not is_masked(f"my_{word}", traits_of(version))] == []
     whole = getattr(masker, "DEFAULT_SENSITIVE_FIELD_NAMES", ())
-    assert [word for word in whole if not is_masked(word, version)] == []
+    assert [word for word in whole if not is_masked(word, traits_of(version))] == []

@@ -2,27 +2,29 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.catchup.schedules import (
+from dagqa.checks.shared.airflow import traits
+from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.failures import failures_of
+from dagqa.checks.shared.places import at_argument, at_default, at_keyword, constant_behind
+from dagqa.checks.shared.schedules import (
     active_runs,
     at_date,
     catches_up,
     date_argument,
     is_timed,
     moment_of,
+    repeats,
     schedule_of,
     start_of,
 )
-from dagqa.checks.load.failures import failures_of
-from dagqa.checks.reading import at_argument, at_default, constant_behind, extended, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.findings import Fault
 from dagqa.rules import rule
-from dagqa.source.locate import keyword_line
 
 _HARMLESS_RUNS = 16
 _MOST_ACTIVE_RUNS = 32
-_DAG_SETTINGS = ("schedule", "schedule_interval", "max_active_runs")
+_DAG_SETTINGS = ("catchup", "schedule", "schedule_interval", "max_active_runs")
 
 
 @rule("catchup")
@@ -104,7 +106,7 @@ def dag_setting_in_default_args(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for dag in facts.dags:
-        for name in ("catchup", *_DAG_SETTINGS):
+        for name in _DAG_SETTINGS:
             if name not in dag.default_args:
                 continue
             own = "schedule" if name.startswith("schedule") else name
@@ -126,8 +128,8 @@ def dag_setting_in_default_args(facts: Facts) -> Iterator[Fault]:
 def catchup_not_boolean(facts: Facts) -> Iterator[Fault]:
     """`catchup` is text, such as "False".
 
-    Any text but the empty one counts as true, and Airflow refuses the DAG. A value from the
-    environment or a file is text until it is converted.
+    Any text but the empty one counts as true, and Airflow refuses the DAG. A value from the environment or a file is
+    text until it is converted.
 
     Bad:
     ```python
@@ -162,7 +164,7 @@ def catchup_not_boolean(facts: Facts) -> Iterator[Fault]:
             )
     for failure in failures_of(facts, "catchup-type"):
         if failure.trace[0].path not in explained:
-            at = extended(failure.trace, keyword_line(facts.project.root, failure.trace[-1], "catchup"))
+            at = at_keyword(facts, failure.trace, "catchup")
             yield Fault(at, "`catchup` is not a boolean, so Airflow refuses the DAG.", "pass True or False.")
 
 
@@ -193,10 +195,8 @@ def catchup_without_schedule(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for dag in facts.dags:
-        once = value_of(dag.arguments, "schedule") == "@once"
-        # Airflow 3 catches up on the events of Assets.
-        on_events = dag.assets and (facts.airflow_version(dag.path) or (3,)) >= (3,)
-        if value_of(dag.arguments, "catchup") is True and (once or is_timed(facts, dag) is False) and not on_events:
+        on_events = dag.assets and traits(facts, dag.path).catches_up_on_assets
+        if value_of(dag.arguments, "catchup") is True and repeats(facts, dag) is False and not on_events:
             message = "catchup=True does nothing, since the DAG has no repeating schedule."
             fix = "give it a schedule if past dates should run; otherwise remove `catchup`."
             schedule = at_argument(facts, dag, "schedule")[-1:]

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from dagqa.checks.catchup.schedules import at_date, date_argument, is_timed, moment_of, schedule_of, start_of, zone_of
-from dagqa.checks.load.failures import failures_of
-from dagqa.checks.reading import at_argument, at_default, extended
+from dagqa.checks.shared.arguments import varying_arguments
+from dagqa.checks.shared.failures import failures_of
+from dagqa.checks.shared.places import at_argument, at_keyword
+from dagqa.checks.shared.schedules import at_date, date_argument, is_timed, moment_of, schedule_of, start_of, zone_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts
-from dagqa.findings import Fault, Trace
+from dagqa.findings import Fault
 from dagqa.rules import rule
-from dagqa.source.locate import keyword_line
 
 _FAR_AHEAD = timedelta(days=2 * 365)
 _CONSEQUENCES = {
@@ -51,16 +51,14 @@ def moving_start_date(facts: Facts) -> Iterator[Fault]:
     for dag in facts.dags:
         if is_timed(facts, dag) is False and not dag.assets:
             continue
-        seen = set()
-        for name, argument, trace in _moving(facts, dag):
-            at = extended(trace, argument.origin) if argument.origin else trace
-            if at[-1] not in seen:
-                seen.add(at[-1])
+        of_dag = {name for name in _CONSEQUENCES if (date_argument(dag, name) or Argument()).varies}
+        for moving in varying_arguments(facts, dag, _CONSEQUENCES.__contains__):
+            if not (moving.task_id and moving.name in of_dag):
                 yield Fault(
-                    at,
-                    f"`{name}` moves each time Airflow parses the file, {_CONSEQUENCES[name]}.",
+                    moving.caused_at,
+                    f"`{moving.name}` moves each time Airflow parses the file, {_CONSEQUENCES[moving.name]}.",
                     "use a fixed date, with catchup=False if past runs are not wanted.",
-                    related=trace[-1:],
+                    related=moving.passed_at[-1:],
                     dag_id=dag.dag_id,
                 )
 
@@ -110,19 +108,8 @@ def never_scheduled(facts: Facts) -> Iterator[Fault]:
             message = f"No run starts until {_shown(dag, start)}, the start_date."
             fix = "mend the year. For a DAG that is only triggered by hand, pass schedule=None."
             yield Fault(at_date(facts, dag, "start_date"), message, fix, dag_id=dag.dag_id, severity="warning")
-        for task in dag.tasks if start else ():
-            if start and (own := moment_of(dag, task.arguments.get("end_date"))) and own < start and own != end:
-                message = f"The task's end_date ({_shown(dag, own)}) is before the DAG starts, so it never runs."
-                at = at_argument(facts, task, "end_date")
-                yield Fault(at, message, "mend or remove end_date.", dag_id=dag.dag_id, task_id=task.task_id)
-            elif (
-                (own := moment_of(dag, task.arguments.get("start_date")))
-                and own != start
-                and own > facts.now + _FAR_AHEAD
-            ):
-                message = f"The task is left out of every run until {_shown(dag, own)}, its start_date."
-                at = at_argument(facts, task, "start_date")
-                yield Fault(at, message, "mend the year.", dag_id=dag.dag_id, task_id=task.task_id, severity="warning")
+        if start:
+            yield from _tasks_left_out(facts, dag, start, end)
 
 
 @rule("catchup")
@@ -153,19 +140,22 @@ def missing_start_date(facts: Facts) -> Iterator[Fault]:
     """
     for failure in failures_of(facts, "start-date"):
         message = f"Airflow refuses the DAG: {failure.message.rstrip('.')}."
-        asked = keyword_line(facts.project.root, failure.trace[-1], "catchup")
-        yield Fault(failure.trace, message, "give it a fixed start_date.", (asked,), dag_id=failure.dag_id)
+        asked = at_keyword(facts, failure.trace, "catchup")[-1:]
+        yield Fault(failure.trace, message, "give it a fixed start_date.", asked, dag_id=failure.dag_id)
 
 
-def _moving(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, Argument, Trace]]:
-    for name in _CONSEQUENCES:
-        if (argument := dag.arguments.get(name)) and argument.varies:
-            yield name, argument, at_argument(facts, dag, name)
-        if (argument := dag.default_args.get(name)) and argument.varies:
-            yield name, argument, at_default(facts, dag, name)
-        elif not (date_argument(dag, name) or Argument()).varies:
-            moving = (task for task in dag.tasks if name in task.arguments and task.arguments[name].varies)
-            yield from ((name, task.arguments[name], at_argument(facts, task, name)) for task in moving)
+def _tasks_left_out(facts: Facts, dag: DagFacts, start: datetime, end: datetime | None) -> Iterator[Fault]:
+    """By dates of their own that differ from the DAG's."""
+    for task in dag.tasks:
+        own_start, own_end = (moment_of(dag, task.arguments.get(name)) for name in ("start_date", "end_date"))
+        if own_end and own_end != end and own_end < start:
+            message = f"The task's end_date ({_shown(dag, own_end)}) is before the DAG starts, so it never runs."
+            at = at_argument(facts, task, "end_date")
+            yield Fault(at, message, "mend or remove end_date.", dag_id=dag.dag_id, task_id=task.task_id)
+        elif own_start and own_start != start and own_start > facts.now + _FAR_AHEAD:
+            message = f"The task is left out of every run until {_shown(dag, own_start)}, its start_date."
+            at = at_argument(facts, task, "start_date")
+            yield Fault(at, message, "mend the year.", dag_id=dag.dag_id, task_id=task.task_id, severity="warning")
 
 
 def _shown(dag: DagFacts, moment: datetime) -> str:

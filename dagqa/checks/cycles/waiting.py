@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
-from dagqa.checks.catchup.schedules import is_timed
-from dagqa.checks.cycles.graph import successors, tangles
 from dagqa.checks.cycles.wording import Link, loop_fault
-from dagqa.checks.reading import at_argument, dags_by_deployment, is_a, value_of
+from dagqa.checks.shared.arguments import is_a, value_of
+from dagqa.checks.shared.graphs import successors, tangles
+from dagqa.checks.shared.places import at_argument
+from dagqa.checks.shared.schedules import is_timed
+from dagqa.checks.shared.tasks import dags_by_deployment
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault

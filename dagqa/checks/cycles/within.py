@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.cycles.graph import loops, tangles
 from dagqa.checks.cycles.wording import Link, loop_fault
-from dagqa.checks.load.failures import failures_of, said
+from dagqa.checks.shared.airflow import traits
+from dagqa.checks.shared.failures import error_line, failures_of
+from dagqa.checks.shared.graphs import loops, tangles
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, Edge
 from dagqa.findings import Fault, Severity
@@ -40,7 +41,7 @@ def task_cycle(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for failure in failures_of(facts, "cycle"):
-        message = f"The DAG cannot be built, since its dependencies form a loop: {said(failure)}."
+        message = f"The DAG cannot be built, since its dependencies form a loop: {error_line(failure)}."
         yield Fault(failure.trace, message, "remove one dependency of the loop.", dag_id=failure.dag_id)
     for dag in facts.dags:
         edges = _certain_edges(dag)
@@ -89,10 +90,10 @@ def task_group_cycle(facts: Facts) -> Iterator[Fault]:
         groups = {group for task in dag.tasks for group in task.groups}
         if not groups or any(tangles(_certain_edges(dag))):
             continue
-        version = facts.airflow_version(dag.path) or ()
+        airflow = traits(facts, dag.path)
         edges = _between_siblings(dag)
         for loop in loops(edges):
-            if version >= (3, 4) or sum(up in groups for up, _ in loop) > 1:
+            if airflow.warns_of_group_loops or sum(up in groups for up, _ in loop) > 1:
                 real = [edges[pair] for pair in loop]
                 links = [
                     Link(up, f"{edge.upstream} → {edge.downstream}", edge.trace)
@@ -100,7 +101,7 @@ def task_group_cycle(facts: Facts) -> Iterator[Fault]:
                 ]
                 tasks = [task for edge in real for task in (edge.upstream, edge.downstream)]
                 fix = "regroup the tasks so that the edges between groups all run one way."
-                severity: Severity = "error" if version >= (3, 5) else "warning"
+                severity: Severity = "error" if airflow.refuses_group_loops else "warning"
                 yield loop_fault(links, "These groups form a loop", fix, dag.dag_id, tasks, severity)
 
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.catchup import cron
-from dagqa.checks.load.failures import at_culprit, failures_of, said
-from dagqa.checks.reading import at_argument, constant_behind, extended, value_of
+from dagqa.checks.shared import cron
+from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.failures import at_culprit, error_line, failures_of
+from dagqa.checks.shared.places import at_argument, at_keyword, constant_behind, extended
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
-from dagqa.source.locate import keyword_line
 
 _CRON_FIX = "write five fields (minute, hour, day, month, weekday), a preset such as @daily, or None without quotes."
 _ZONE_FIX = "use a name from the IANA database, such as Europe/Lisbon."
@@ -49,8 +49,8 @@ def invalid_schedule(facts: Facts) -> Iterator[Fault]:
             yield Fault(at, message, _CRON_FIX, constant_behind(facts, at[-1], "schedule"), dag_id=dag.dag_id)
     for failure in failures_of(facts, "schedule"):
         if failure.dag_id not in explained:
-            fix = _ZONE_FIX if "zone" in said(failure).lower() else _CRON_FIX
-            message = f"The schedule is not valid: {said(failure)}."
+            fix = _ZONE_FIX if "zone" in error_line(failure).lower() else _CRON_FIX
+            message = f"The schedule is not valid: {error_line(failure)}."
             yield Fault(at_culprit(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)
 
 
@@ -78,11 +78,12 @@ def invalid_param(facts: Facts) -> Iterator[Fault]:
     fix = "give the Param a default that its type and limits allow."
     for dag in facts.dags:
         for name, reason in dag.invalid_params.items():
-            params = at_argument(facts, dag, "params")
-            at = extended(params, keyword_line(facts.project.root, params[-1], name))
+            at = at_keyword(facts, at_argument(facts, dag, "params"), name)
             yield Fault(at, f"The default of the Param {name} is not valid: {reason}.", fix, dag_id=dag.dag_id)
     for failure in failures_of(facts, "params"):
-        at = extended(failure.trace, keyword_line(facts.project.root, failure.trace[-1], "params"))
+        at = at_keyword(facts, failure.trace, "params")
         if named := re.search(r"Invalid input for param (\w+)", failure.message):
-            at = extended(at, keyword_line(facts.project.root, failure.trace[-1], named[1]))
-        yield Fault(at, f"Airflow refuses the DAG's Params: {said(failure)}.", fix, at[-2:-1], dag_id=failure.dag_id)
+            at = extended(at, at_keyword(facts, failure.trace, named[1])[-1])
+        yield Fault(
+            at, f"Airflow refuses the DAG's Params: {error_line(failure)}.", fix, at[-2:-1], dag_id=failure.dag_id
+        )

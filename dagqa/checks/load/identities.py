@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dagqa.checks.load.failures import failures_of
-from dagqa.checks.reading import at_argument, dags_by_deployment
+from dagqa.checks.shared.failures import failures_of
+from dagqa.checks.shared.places import at_argument
+from dagqa.checks.shared.tasks import dags_by_deployment
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault, Place

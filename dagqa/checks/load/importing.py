@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.load.failures import at_culprit, failures_of, said
 from dagqa.checks.load.packages import remedy
-from dagqa.checks.reading import line_at, listed
+from dagqa.checks.shared.airflow import traits
+from dagqa.checks.shared.failures import at_culprit, error_line, failures_by_file, failures_of
+from dagqa.checks.shared.places import line_at
+from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
@@ -86,13 +88,14 @@ def missing_module(facts: Facts) -> Iterator[Fault]:
         EmptyOperator(task_id="start")
     ```
     """
-    for failure in failures_of(facts, "package"):
+    for path, failure in failures_by_file(facts, "package"):
         missing = failure.subject or ""
         # Python names only the first missing part, and a provider's package is told by the rest.
         whole = re.search(rf"\b{re.escape(missing)}\b[\w.]*", line_at(facts, failure.trace[-1]))
-        version = facts.installed_airflow or facts.project.deployments[0].airflow_version
-        fix = remedy(whole[0] if whole else missing, version)
-        yield Fault(failure.trace, f"The file does not load: {said(failure)}.", fix)
+        fix = remedy(
+            whole[0] if whole else missing, traits(facts, path), facts.project.deployment_of(path).import_paths
+        )
+        yield Fault(failure.trace, f"The file does not load: {error_line(failure)}.", fix)
 
 
 @rule("load")
@@ -122,9 +125,11 @@ def import_error(facts: Facts) -> Iterator[Fault]:
     for failure in failures_of(facts, "other"):
         hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, failure.message))
         lead = "Airflow refuses the DAG" if failure.dag_id else "The file does not load"
+        if failure.swallowed:
+            lead = "A DAG is left out, with only a line in the log"
         yield Fault(
             at_culprit(facts, failure),
-            f"{'A DAG is left out, with only a line in the log' if failure.swallowed else lead}: {said(failure)}.",
+            f"{lead}: {error_line(failure)}.",
             next(hints, "mend what the error names."),
             related=failure.trace[-1:],
             detail=tuple(failure.message.strip().splitlines()[1:4]),
@@ -160,7 +165,7 @@ def parse_does_not_finish(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for failure in failures_of(facts, "exit"):
-        message = f"The file exits while it is parsed ({said(failure)})." if failure.error else failure.message
+        message = f"The file exits while it is parsed ({error_line(failure)})." if failure.error else failure.message
         yield Fault(failure.trace, message, _EXITS[failure.kind])
 
 
@@ -196,7 +201,7 @@ def missing_value(facts: Facts) -> Iterator[Fault]:
         if cause := failure.cause:
             reason, fix = _SUPPLY[cause.kind]
             message = f"The file cannot be checked, since {reason.format(listed(cause.names))}."
-            yield Fault(failure.trace, message, fix, detail=(said(failure),), dag_id=failure.dag_id)
+            yield Fault(failure.trace, message, fix, detail=(error_line(failure),), dag_id=failure.dag_id)
 
 
 @rule("load")
@@ -224,5 +229,5 @@ def serialization_error(facts: Facts) -> Iterator[Fault]:
         fix = (
             "register the class in a plugin." if unregistered else "give the argument a value of the type it asks for."
         )
-        message = f"Airflow cannot serialize the DAG: {said(failure)}."
+        message = f"Airflow cannot serialize the DAG: {error_line(failure)}."
         yield Fault(at_culprit(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)

@@ -15,7 +15,6 @@ def partly_read(facts: Facts) -> Iterator[Fault]:
     Airflow, which runs it on every parse.
 
     Bad:
-
     ```python
     from airflow.sdk import DAG
 
@@ -28,7 +27,6 @@ def partly_read(facts: Facts) -> Iterator[Fault]:
     ```
 
     Good:
-
     ```python
     from airflow.sdk import DAG
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dagqa.checks.reading import at_argument, listed
+from dagqa.checks.shared.airflow import number_setting
+from dagqa.checks.shared.places import at_argument
+from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
 from dagqa.findings import Fault
@@ -46,9 +48,9 @@ def policy_owner(facts: Facts) -> Iterator[Fault]:
     policy = facts.project.settings.policy.owner
     allowed = policy if isinstance(policy, list) else None
     for dag in facts.dags if policy else ():
-        owners = _settings(dag, "owner")
+        owners = _values(dag, "owner")
         if wrong := [name for name, owner in owners if (owner not in allowed if allowed else owner in _NOBODY)]:
-            message = f"{_some(dag, wrong)} no {'allowed ' if allowed else ''}owner."
+            message = f"{_subject(dag, wrong)} no {'allowed ' if allowed else ''}owner."
             fix = f"set `owner` in default_args{f' to one of: {listed(allowed)}' if allowed else ''}."
             yield Fault(at_argument(facts, dag, "default_args"), message, fix, dag_id=dag.dag_id)
 
@@ -123,12 +125,11 @@ def policy_retries(facts: Facts) -> Iterator[Fault]:
     """
     least = facts.project.settings.policy.min_retries or 0
     for dag in facts.dags if least else ():
-        setting = facts.project.deployment_of(dag.path).env.get("AIRFLOW__CORE__DEFAULT_TASK_RETRIES", "")
-        usual = int(setting) if setting.isdecimal() else 0
+        usual = number_setting(facts, dag.path, "CORE__DEFAULT_TASK_RETRIES", 0)
         empty = {task.task_id for task in dag.tasks if task.operator in ("EmptyOperator", "DummyOperator")}
-        retries = [(name, count if isinstance(count, int) else usual) for name, count in _settings(dag, "retries")]
+        retries = [(name, count if isinstance(count, int) else usual) for name, count in _values(dag, "retries")]
         if wrong := [name for name, count in retries if count < least and name not in empty]:
-            message = f"{_some(dag, wrong)} fewer retries than the {least} that the team's policy asks for."
+            message = f"{_subject(dag, wrong)} fewer retries than the {least} that the team's policy asks for."
             fix = f"set `retries` to {least} or more in default_args."
             yield Fault(at_argument(facts, dag, "default_args"), message, fix, dag_id=dag.dag_id)
 
@@ -166,7 +167,7 @@ def policy_dag_id(facts: Facts) -> Iterator[Fault]:
             yield Fault(at_argument(facts, dag, "dag_id"), message, "rename the DAG.", dag_id=dag.dag_id)
 
 
-def _settings(dag: DagFacts, name: str) -> Iterator[tuple[str, Any]]:
+def _values(dag: DagFacts, name: str) -> Iterator[tuple[str, Any]]:
     """Each task's `owner` or `retries`, where it is known."""
     for task in dag.tasks:
         if task.observed:
@@ -182,7 +183,7 @@ def _given(dag: DagFacts, task: TaskFacts, name: str) -> Argument:
     return Argument(known=False) if hidden else dag.default_args.get(name, Argument())
 
 
-def _some(dag: DagFacts, task_ids: list[str]) -> str:
+def _subject(dag: DagFacts, task_ids: list[str]) -> str:
     if len(task_ids) == len(dag.tasks) > 1:
         return "The DAG's tasks have"
     return f"{listed(task_ids)} {'has' if len(task_ids) == 1 else 'have'}"

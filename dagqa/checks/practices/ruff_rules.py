@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from dagqa.checks.shared.airflow import traits
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
@@ -16,7 +17,8 @@ def _faults(facts: Facts, wanted: Callable[[str, bool], bool]) -> Iterator[Fault
         # What keeps the file from loading is reported once, as that.
         if file is None or file.failures:
             continue
-        on_3 = (facts.airflow_version(path) or (2,))[0] >= 3
+        on_3 = traits(facts, path).has_removals_of_3
+        # `variable-wrong-keyword` reports these.
         ours = {use.trace[-1].path for task in source.tasks for use in task.variables if "default_var" in use.keywords}
         for hit in source.ruff:
             if wanted(hit.code, on_3) and not (on_3 and "`default_var`" in hit.message and hit.place.path in ours):
@@ -37,7 +39,6 @@ def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
     as a context key that is gone.
 
     Bad:
-
     ```python
     from datetime import datetime
 
@@ -57,7 +58,6 @@ def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
     ```
 
     Good:
-
     ```python
     from datetime import datetime
 
@@ -87,7 +87,6 @@ def airflow_migration(facts: Facts) -> Iterator[Fault]:
     break. Select the rule when you plan one.
 
     Bad:
-
     ```python
     from datetime import datetime
 
@@ -104,7 +103,6 @@ def airflow_migration(facts: Facts) -> Iterator[Fault]:
     ```
 
     Good:
-
     ```python
     from datetime import datetime
 
@@ -131,7 +129,6 @@ def airflow_style(facts: Facts) -> Iterator[Fault]:
     schedule.
 
     Bad:
-
     ```python
     from datetime import datetime
 
@@ -149,7 +146,6 @@ def airflow_style(facts: Facts) -> Iterator[Fault]:
     ```
 
     Good:
-
     ```python
     from datetime import datetime
 

@@ -1,137 +1,23 @@
-"""Braces that were meant for Jinja, and never reach it."""
+"""Braces in a template that Jinja leaves as they are."""
 
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.reading import at_text, extended, is_a, lines_of, listed, tasks_of
-from dagqa.checks.templates import names
-from dagqa.checks.templates.texts import strings_in, template_fault, templates_of, without_verbatim
+from dagqa.checks.shared.jinja import CONTEXT_EXPRESSION, CONTEXT_NAME, without_verbatim
+from dagqa.checks.shared.places import lines_of
+from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
-from dagqa.facts.parsing import TaskFacts
-from dagqa.findings import Fault, Place
+from dagqa.facts.parsing import Template
+from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.source.versions import DATED_NAMES
 
-_NAME = "|".join(sorted(names.ALL))
-_DOUBLE = re.compile(rf"\{{\{{-?\s*\(?(?:{_NAME})\b[^{{}}]*\}}\}}")
-_SINGLE = re.compile(rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}")
+_SINGLE = re.compile(
+    rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{CONTEXT_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}"
+)
 _CONSTANT = re.compile(r"(?<![{$%])\{([A-Z][A-Z0-9_]+)\}(?!\})")
-_NESTED = re.compile(rf"""\{{\{{[^{{}}]*\([^{{}})]*['"][^{{}}'"]*(?P<inner>{_DOUBLE.pattern})""")
-_PYTHON = re.compile(r"python|awk|jq|format")
-# Prose, or rendered by other means than `template_fields`.
-_EXEMPT = re.compile(r"doc(_\w+)?|description|map_index_template|default_args|\w*_callback|\w*trigger_args")
-
-
-@rule("templates")
-def template_in_plain_field(facts: Facts) -> Iterator[Fault]:
-    """A template is given to an argument that Airflow does not render.
-
-    Only the operator's `template_fields` are rendered. Any other argument, and any value in `params`, reaches the
-    task with its braces.
-
-    Bad:
-    ```python
-    from airflow.sdk import DAG, BaseOperator
-
-
-    class ExportOperator(BaseOperator):
-        def __init__(self, target, **kwargs):
-            super().__init__(**kwargs)
-            self.target = target
-
-        def execute(self, context):
-            print(self.target)
-
-
-    with DAG("prices"):
-        ExportOperator(task_id="export", target="prices_{{ ds }}.csv")
-    ```
-
-    Good:
-    ```python
-    from airflow.sdk import DAG, BaseOperator
-
-
-    class ExportOperator(BaseOperator):
-        template_fields = ("target",)
-
-        def __init__(self, target, **kwargs):
-            super().__init__(**kwargs)
-            self.target = target
-
-        def execute(self, context):
-            print(self.target)
-
-
-    with DAG("prices"):
-        ExportOperator(task_id="export", target="prices_{{ ds }}.csv")
-    ```
-    """
-    for dag, task in tasks_of(facts):
-        if task.renders_itself or not _fields_are_known(task):
-            continue
-        for name, _ in task.unrendered_copies:
-            message = f"{task.operator} copies a template into `{name}` before it is rendered, so the braces stay."
-            at = at_text(facts, task, name, f"self.{name} =")
-            fix = "work the value out in `execute`."
-            yield Fault(at, message, fix, task.trace[-1:], dag_id=dag.dag_id, task_id=task.task_id)
-        rendered = "\n".join(template.text for template in task.templates or ())
-        for field, argument in task.arguments.items():
-            if field in (task.template_fields or ()) or _EXEMPT.fullmatch(field) or (task.mapped and field != "params"):
-                continue
-            found = next(filter(None, map(_DOUBLE.search, strings_in(argument.value))), None)
-            if found and (field == "params" or not _reaches(found.string, rendered, task)):
-                message = f"`{field}` is not a template field of {task.operator}, so {found[0]} stays as it is."
-                at = at_text(facts, task, field, found.string.strip().partition("\n")[0])
-                yield Fault(at, message, _remedy(task, field), dag_id=dag.dag_id, task_id=task.task_id)
-
-
-@rule("templates", "warning")
-def template_in_task_code(facts: Facts) -> Iterator[Fault]:
-    """A template is written in the body of a Python task, where nothing renders it.
-
-    Airflow renders an operator's arguments, and not the strings in a function. The task uses the braces as they are.
-
-    Bad:
-    ```python
-    from airflow.sdk import DAG, task
-
-    with DAG("exports"):
-
-        @task
-        def export():
-            print("exports/{{ ds }}.csv")
-
-        export()
-    ```
-
-    Good:
-    ```python
-    from airflow.sdk import DAG, task
-
-    with DAG("exports"):
-
-        @task
-        def export(ds=None):
-            print(f"exports/{ds}.csv")
-
-        export()
-    ```
-    """
-    for dag, task in tasks_of(facts):
-        # `@task.bash` and its like render what the function returns.
-        if task.renders_itself or not is_a(task, "PythonOperator"):
-            continue
-        for text, function in task.braces_in_code:
-            if found := _DOUBLE.search(text):
-                lines = enumerate(lines_of(facts, function.path)[function.line - 1 :], function.line)
-                line = next((number for number, code in lines if found[0] in code), function.line)
-                yield Fault(
-                    extended(task.trace, Place(function.path, line)),
-                    f"Nothing renders {found[0]} in the body of a function.",
-                    "take the value as a parameter such as `ds`, or pass the template as an argument.",
-                    dag_id=dag.dag_id,
-                    task_id=task.task_id,
-                )
+_NESTED = re.compile(rf"""\{{\{{[^{{}}]*\([^{{}})]*['"][^{{}}'"]*(?P<inner>{CONTEXT_EXPRESSION.pattern})""")
+_USES_BRACES = re.compile(r"python|awk|jq|format")
 
 
 @rule("templates")
@@ -163,34 +49,19 @@ def single_braces_in_template(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="compress", bash_command=f"echo {SITE}/{{{{ ds }}}}.log")
     ```
     """
-    for dag, task, template in templates_of(facts):
-        for found in _SINGLE.finditer(without_verbatim(template.text)):
-            doubled = f"{{{found[0]}}}"
-            files = {place.path for place in task.trace}
-            eaten = not template.file and any(doubled in line for path in files for line in lines_of(facts, path))
-            # `{ds}` may be meant for the task's own `str.format`, and `{ task }` for jq or awk.
-            if template.field.startswith("op_") and not found["space"]:
+    for each in templates_of(facts):
+        for found in _SINGLE.finditer(without_verbatim(each.template.text)):
+            # `{ds}` may be meant for the task's own `str.format`.
+            if each.template.field.startswith("op_") and not found["space"]:
                 continue
-            bare_date = (
-                template.field == "bash_command"
-                and found["name"].startswith("ds")
-                and not _PYTHON.search(template.text)
-            )
-            if (
-                eaten
-                or bare_date
-                or (found["space"] and (found["name"] in names.DATED or (found["rest"] or "").startswith(".")))
-            ):
+            doubled = f"{{{found[0]}}}"
+            eaten = _is_written(each, doubled)
+            if eaten or _is_meant_for_jinja(each.template, found):
                 message = f"Jinja leaves {found[0]} as it is{': the f-string took one pair of braces' * eaten}."
                 fix = "write {{" + doubled + "}} in an f-string, and " + doubled + " in a plain one."
-                yield template_fault(facts, dag, task, template, found[0], message, fix)
-        for found in (
-            _CONSTANT.finditer(template.text) if template.field == "bash_command" and not template.file else ()
-        ):
-            if any(line.startswith(f"{found[1]} = ") for line in lines_of(facts, task.trace[-1].path)):
-                message = f"Nothing fills in {found[0]}: the text is not an f-string."
-                fix = "put `f` in front of it, and double the braces that are meant for Jinja."
-                yield template_fault(facts, dag, task, template, found[0], message, fix)
+                yield each.fault(found[0], message, fix)
+        if each.template.field == "bash_command" and not each.template.file:
+            yield from _unfilled_constants(each)
 
 
 @rule("templates")
@@ -217,29 +88,31 @@ def template_inside_template(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="export", bash_command="echo {{ var.value.get('day', ds) }}")
     ```
     """
-    for dag, task, template in templates_of(facts):
-        found = _NESTED.search(without_verbatim(template.text))
-        if found and not template.error and not task.renders_itself and "replace(" not in found[0]:
+    for each in templates_of(facts):
+        found = _NESTED.search(without_verbatim(each.template.text))
+        if found and not each.template.error and not each.task.renders_itself and "replace(" not in found[0]:
             message = f"{found['inner']} stands inside another expression, where it is only text."
             fix = "leave out the inner braces and their quotes, and join texts with ~."
-            yield template_fault(facts, dag, task, template, found["inner"], message, fix)
+            yield each.fault(found["inner"], message, fix)
 
 
-def _fields_are_known(task: TaskFacts) -> bool:
-    if task.observed:
-        return task.templates is not None
-    # A subclass may hand its own argument to a template field of its parent.
-    return task.template_fields is not None and not {"BashOperator", "PythonOperator"} & {*task.bases}
+def _is_written(each: TaskTemplate, text: str) -> bool:
+    """Whether the Python code that makes the task has the text."""
+    paths = () if each.template.file else {place.path for place in each.task.trace}
+    return any(text in line for path in paths for line in lines_of(each.facts, path))
 
 
-def _reaches(text: str, rendered: str, task: TaskFacts) -> bool:
-    """Whether the operator has moved the argument into a template field."""
-    given = [argument.value for field, argument in task.arguments.items() if field in (task.template_fields or ())]
-    return rendered.count(text) > sum(each.count(text) for each in strings_in(given))
+def _is_meant_for_jinja(template: Template, found: re.Match[str]) -> bool:
+    """`{ task }` may be meant for jq or awk."""
+    if template.field == "bash_command" and found["name"].startswith("ds") and not _USES_BRACES.search(template.text):
+        return True
+    return bool(found["space"]) and (found["name"] in DATED_NAMES or (found["rest"] or "").startswith("."))
 
 
-def _remedy(task: TaskFacts, field: str) -> str:
-    if field == "params":
-        return "write the expression in the template that uses the Param."
-    others = f", or use one that is: {listed(task.template_fields)}" if task.template_fields else ""
-    return f"add `{field}` to the operator's `template_fields`{others}."
+def _unfilled_constants(each: TaskTemplate) -> Iterator[Fault]:
+    for found in _CONSTANT.finditer(each.template.text):
+        if any(line.startswith(f"{found[1]} = ") for line in lines_of(each.facts, each.task.trace[-1].path)):
+            message = f"Nothing fills in {found[0]}: the text is not an f-string."
+            yield each.fault(
+                found[0], message, "put `f` in front of it, and double the braces that are meant for Jinja."
+            )

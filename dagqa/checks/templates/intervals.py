@@ -4,13 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dagqa.checks.catchup.schedules import schedule_of
-from dagqa.checks.templates.texts import expressions, template_fault, templates_of
+from dagqa.checks.shared.schedules import schedule_of
+from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
+from dagqa.facts.parsing import Template
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.source.holes import with_holes
 
 _INTERVAL_END = re.compile(r"\{\{\s*data_interval_(start|end)\b([^{}]*)\}\}")
+_ECHO = re.compile(r"(?:echo|printf)\s(?:'[^']*'|\"[^\"`$]*\"|[^'\"|>;&`$\n])*")
 
 
 @rule("templates", "warning")
@@ -18,7 +21,7 @@ def empty_data_interval(facts: Facts) -> Iterator[Fault]:
     """A task uses both ends of a data interval that has no length.
 
     On Airflow 3 a cron or `timedelta` schedule starts a run for an instant: `data_interval_start` equals
-    `data_interval_end`, and a query between them selects nothing.
+    `data_interval_end`, and a query between them selects nothing. A command that only prints them is left alone.
 
     Bad:
     ```python
@@ -28,7 +31,7 @@ def empty_data_interval(facts: Facts) -> Iterator[Fault]:
     from airflow.sdk import DAG
 
     with DAG("orders", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False):
-        BashOperator(task_id="export", bash_command="echo {{ data_interval_start }} {{ data_interval_end }}")
+        BashOperator(task_id="export", bash_command="./export {{ data_interval_start }} {{ data_interval_end }}")
     ```
 
     Good:
@@ -42,20 +45,22 @@ def empty_data_interval(facts: Facts) -> Iterator[Fault]:
     DAILY = CronDataIntervalTimetable("@daily", "UTC")
 
     with DAG("orders", schedule=DAILY, start_date=datetime(2025, 1, 1), catchup=False):
-        BashOperator(task_id="export", bash_command="echo {{ data_interval_start }} {{ data_interval_end }}")
+        BashOperator(task_id="export", bash_command="./export {{ data_interval_start }} {{ data_interval_end }}")
     ```
     """
     ends: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
-    for dag, task, template in templates_of(facts):
-        for found in _INTERVAL_END.finditer(expressions(template.text)):
-            alike = ends[id(task), found[2].strip()]  # The same filters on both ends give the same text.
-            if (
-                found[1] not in alike
-                and alike
-                and (schedule := schedule_of(facts, dag))
-                and schedule.intervals is False
-            ):
+    for each in templates_of(facts):
+        if "data_interval_" not in each.code or _only_prints(each.template):
+            continue
+        schedule = schedule_of(facts, each.dag)
+        for end, filters in _INTERVAL_END.findall(each.code) if schedule and schedule.intervals is False else ():
+            alike = ends[id(each.task), filters.strip()]  # The same filters on both ends give the same text.
+            if alike and end not in alike:
                 message = "data_interval_start and data_interval_end are the same instant in this DAG's runs."
                 fix = "schedule it with CronDataIntervalTimetable, or work out the start from the end."
-                yield template_fault(facts, dag, task, template, f"data_interval_{found[1]}", message, fix)
-            alike.add(found[1])
+                yield each.fault(f"data_interval_{end}", message, fix)
+            alike.add(end)
+
+
+def _only_prints(template: Template) -> bool:
+    return template.field == "bash_command" and bool(_ECHO.fullmatch(with_holes(template.text).strip()))

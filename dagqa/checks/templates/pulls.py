@@ -1,15 +1,18 @@
-"""Templates that pull an XCom which will not be there."""
+"""Pulls of an XCom that will not be there."""
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
-from dagqa.checks.cycles.graph import reachable, successors
-from dagqa.checks.reading import listed, nearest, value_of
-from dagqa.checks.templates.texts import expressions, template_fault, templates_of
+from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.tasks import Order, dags_with_sources
+from dagqa.checks.shared.templates import TaskTemplate, templates_of
+from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
-from dagqa.facts.parsing import DagFacts
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.parsing import DagFacts, TaskFacts
+from dagqa.facts.source import TaskSource, has_holes
 from dagqa.findings import Fault
+from dagqa.phrases import nearest
 from dagqa.rules import rule
 
 _PULL = re.compile(r"\bxcom_pull\((?P<arguments>[^()]*)\)")
@@ -23,9 +26,10 @@ _OTHER_RUN = re.compile(r"include_prior_dates|run_id\s*=")
 
 @rule("templates")
 def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
-    """A template pulls the XCom of a task that the DAG does not have.
+    """A template, or a task's code, pulls the XCom of a task that the DAG does not have.
 
     The pull gives None, and the task goes on with that. A task in a group has the group's id in front of its own.
+    In code it is a warning, since the code may expect None.
 
     Bad:
     ```python
@@ -49,17 +53,19 @@ def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
         ingest >> BashOperator(task_id="tell", bash_command="echo {{ ti.xcom_pull(task_ids='ingest.count') }}")
     ```
     """
-    ids: dict[int, set[str]] = {}
-    for dag, task, template in templates_of(facts):
-        for name in _pulled(template.text) if dag.complete else ():
-            known = ids.get(id(dag)) or ids.setdefault(id(dag), {each.task_id for each in dag.tasks})
-            if name not in known:
-                guess = min((each for each in known if each.endswith(f".{name}")), default=None) or nearest(name, known)
-                message = f"The DAG has no task {name}, so this pull gives None."
-                fix = (
-                    f"pull from '{guess}'." if guess else "name the task that pushes the value, or pass its `.output`."
-                )
-                yield template_fault(facts, dag, task, template, "xcom_pull", message, fix)
+    for dag, templates in _pulling(facts):
+        ids = {task.task_id for task in dag.tasks}
+        for each in templates if dag.complete else ():
+            for name in _pulled(each):
+                if name not in ids:
+                    yield each.fault("xcom_pull", *_no_such_task(name, ids))
+    for dag, sources in dags_with_sources(facts):
+        ids = {task.task_id for task in dag.tasks}
+        for task_id, source in sources.items() if dag.complete else ():
+            for pull in source.pulls:
+                if pull.task_id not in ids:
+                    message, fix = _no_such_task(pull.task_id, ids)
+                    yield Fault(pull.trace, message, fix, dag_id=dag.dag_id, task_id=task_id, severity="warning")
 
 
 @rule("templates", "warning")
@@ -88,16 +94,14 @@ def xcom_from_task_not_upstream(facts: Facts) -> Iterator[Fault]:
         count >> BashOperator(task_id="tell", bash_command="echo {{ ti.xcom_pull(task_ids='count') }}")
     ```
     """
-    graphs: dict[int, dict[str, list[str]]] = {}
-    for dag, task, template in templates_of(facts):
-        for name in _pulled(template.text) if dag.complete and not _OTHER_RUN.search(template.text) else ():
-            if id(dag) not in graphs:
-                upstream = successors((edge.downstream, edge.upstream) for edge in dag.edges)
-                graphs[id(dag)] = {each.task_id: upstream.get(each.task_id, []) for each in dag.tasks}
-            graph = graphs[id(dag)]
-            if name in graph and name not in graph[task.task_id] and name not in reachable(graph, [task.task_id]):
-                message = f"{name} is not upstream of {task.task_id}, so this pull may give None."
-                yield template_fault(facts, dag, task, template, "xcom_pull", message, f"make it wait for {name}.")
+    for dag, templates in _pulling(facts):
+        order, ids = Order(dag), {task.task_id for task in dag.tasks}
+        for each in templates if dag.complete else ():
+            own = each.task.task_id
+            for name in () if _OTHER_RUN.search(each.template.text) else _pulled(each):
+                if name in ids and name != own and not order.is_before(name, own):
+                    message = f"{name} is not upstream of {own}, so this pull may give None."
+                    yield each.fault("xcom_pull", message, f"make it wait for {name}.")
 
 
 @rule("templates", "warning")
@@ -134,40 +138,49 @@ def xcom_never_pushed(facts: Facts) -> Iterator[Fault]:
         count() >> BashOperator(task_id="tell", bash_command="echo {{ ti.xcom_pull(task_ids='count') }}")
     ```
     """
-    pushed: dict[int, dict[str, set[str]]] = {}
-    for dag, task, template in templates_of(facts):
-        for pull in _PLAIN_PULL.finditer(expressions(template.text)) if "xcom_pull" in template.text else ():
-            if id(dag) not in pushed:
-                pushed[id(dag)] = dict(_pushed_keys(facts, dag))
-            name, key = pull["task"], pull["key"] or "return_value"
-            if (keys := pushed[id(dag)].get(name)) is not None and key not in keys:
-                message = f"{name} pushes nothing under the key {key}, so this pull gives None."
-                fix = f"pull a key that it has: {listed(sorted(keys))}." if keys else f"make {name} push the value."
-                yield template_fault(facts, dag, task, template, "xcom_pull", message, fix)
+    for dag, templates in _pulling(facts):
+        read = facts.source[dag.path].tasks if dag.path in facts.source else []
+        sources = {source.task_id: source for source in read if source.dag_id == dag.dag_id}
+        pushed = {task.task_id: _pushed_keys(dag, task, sources.get(task.task_id)) for task in dag.tasks}
+        for each in templates:
+            for pull in _PLAIN_PULL.finditer(each.code):
+                name, key = pull["task"], pull["key"] or "return_value"
+                if (keys := pushed.get(name)) is not None and key not in keys:
+                    message = f"{name} pushes nothing under the key {key}, so this pull gives None."
+                    fix = f"pull a key that it has: {listed(sorted(keys))}." if keys else f"make {name} push the value."
+                    yield each.fault("xcom_pull", message, fix)
 
 
-def _pushed_keys(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, set[str]]]:
-    """For the tasks of which all keys are known."""
-    read = facts.source[dag.path].tasks if dag.path in facts.source else []
-    sources = {each.task_id: each for each in read if each.dag_id == dag.dag_id and each.complete}
-    for task in dag.tasks:
-        given, source = dag.default_args | task.arguments, sources.get(task.task_id)
-        if any(name.endswith(("_execute", "_callback", "**")) or name == "output_processor" for name in given):
-            continue
-        if task.operator == "BashOperator":
-            keys = {"return_value"}
-        elif (
-            source
-            and task.operator in _PLAIN_PYTHON
-            and not any(HOLE in key or VARYING in key for key in source.pushed)
-        ):
-            keys = {*source.pushed}
-        else:
-            continue
-        yield task.task_id, keys - {"return_value"} if value_of(given, "do_xcom_push") is False else keys
+def _pulling(facts: Facts) -> Iterator[tuple[DagFacts, list[TaskTemplate]]]:
+    """The templates that pull, by their DAG."""
+    for _, group in groupby(
+        (each for each in templates_of(facts) if "xcom_pull" in each.code), lambda each: id(each.dag)
+    ):
+        templates = list(group)
+        yield templates[0].dag, templates
 
 
-def _pulled(text: str) -> Iterator[str]:
-    for pull in _PULL.finditer(expressions(text)) if "xcom_pull" in text else ():
+def _pulled(each: TaskTemplate) -> Iterator[str]:
+    for pull in _PULL.finditer(each.code):
         if "dag_id" not in pull["arguments"] and (found := _TASK_IDS.search(pull["arguments"])):
             yield from re.findall(r"""['"]([^'"]+)['"]""", found["ids"])
+
+
+def _no_such_task(name: str, ids: set[str]) -> tuple[str, str]:
+    guess = nearest(name, ids)
+    fix = f"pull from '{guess}'." if guess else "name the task that pushes the value, or pass its `.output`."
+    return f"The DAG has no task {name}, so this pull gives None.", fix
+
+
+def _pushed_keys(dag: DagFacts, task: TaskFacts, source: TaskSource | None) -> set[str] | None:
+    """None unless all of them are known."""
+    given = dag.default_args | task.arguments
+    if any(name.endswith(("_execute", "_callback", "**")) or name == "output_processor" for name in given):
+        return None
+    if task.operator == "BashOperator":
+        keys = {"return_value"}
+    elif task.operator in _PLAIN_PYTHON and source and source.complete and not any(map(has_holes, source.pushed)):
+        keys = set(source.pushed)
+    else:
+        return None
+    return keys - {"return_value"} if value_of(given, "do_xcom_push") is False else keys

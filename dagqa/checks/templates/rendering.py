@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.reading import at_text, nearest, value_of
-from dagqa.checks.templates import names
-from dagqa.checks.templates.texts import expressions, template_fault, templates_of
-from dagqa.checks.templates.unrendered import examined
-from dagqa.checks.variables.in_templates import indexes_into_text, lacks_accessor
+from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.lookups import missing_accessors, parts_of_text
+from dagqa.checks.shared.places import at_text
+from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
-from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
+from dagqa.facts.parsing import DagFacts, Template, TemplateError
 from dagqa.findings import Fault, Severity
+from dagqa.phrases import nearest
 from dagqa.rules import rule
+from dagqa.source.versions import DATED_NAMES, REMOVED_NAMES
 
 _UNDEFINED = re.compile(r"'(?P<name>\w+)' is undefined|(?P<owner>.+) has no attribute '(?P<attribute>.+)'")
 _PART_OF_LAST_SUCCESS = re.compile(r"\b(prev_\w+_success)(?:\.\w|\s*[-+] )")
@@ -42,10 +43,10 @@ def template_syntax_error(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="list", bash_command="echo {{ ds }}")
     ```
     """
-    for dag, task, template, error in _errors(facts, "syntax"):
-        message = f"`{template.field}` is not a valid template: {error.message.rstrip('.')}."
+    for each, error in _errors(facts, "syntax"):
+        message = f"`{each.template.field}` is not a valid template: {error.message.rstrip('.')}."
         fix = "mend it. Put braces that are not meant for Jinja between {% raw %} and {% endraw %}."
-        yield template_fault(facts, dag, task, template, _line(template, error), message, fix)
+        yield each.fault(_line(each.template, error), message, fix)
 
 
 @rule("templates")
@@ -73,28 +74,24 @@ def undefined_in_template(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="sum", bash_command="echo {{ ds_nodash }}")
     ```
     """
-    for dag, task, template, error in _errors(facts, "undefined"):
+    for each, error in _errors(facts, "undefined"):
         found = _UNDEFINED.match(error.message)
         name = (found["name"] or found["attribute"]) if found else ""
-        about_variables = (*indexes_into_text(template.text), *lacks_accessor(template.text))
-        if any(each[0].rstrip("'\"]").endswith(name) for each in about_variables):
-            continue
-        severity: Severity | None = None
+        if any(misuse[0].rstrip("'\"]").endswith(name) for misuse in (*parts_of_text(each), *missing_accessors(each))):
+            continue  # The variables check names the cause.
+        part = name if name and not error.line else _line(each.template, error)
         if found and found["name"]:
-            message, fix = _about_name(dag, name, error)
-        elif name and re.search(rf"""\bparams(\.|\[['"]){re.escape(name)}\b""", template.text):
-            guess = nearest(name, error.choices)
-            message = f"The template uses params.{name}, which neither the DAG nor the task declares."
-            fix = f"use params.{guess}, or declare it in `params`." if guess else "declare it in `params`."
-            by_hand = not dag.assets and value_of(dag.arguments, "schedule") is None
-            severity = "warning" if by_hand and not guess else None
-        elif name and re.search(rf"""\bconf(\.|\[['"]){re.escape(name)}\b""", template.text):
+            yield each.fault(part, *_about_name(each.dag, name, error))
+        elif _is_taken_from("params", name, each.template):
+            yield each.fault(part, *_about_param(each.dag, name, error))
+        elif _is_taken_from("conf", name, each.template):
             message = f"The template uses `{name}` from dag_run.conf, which is empty in a run that Airflow starts."
             fix = f"give it a default, as in dag_run.conf.get('{name}', ...), or make it a Param."
+            yield each.fault(part, message, fix)
         else:
-            message, fix = f"`{template.field}` cannot be rendered: {error.message}.", "mend the expression."
-        part = name if name and not error.line else _line(template, error)
-        yield template_fault(facts, dag, task, template, part, message, fix, severity)
+            yield each.fault(
+                part, f"`{each.template.field}` cannot be rendered: {error.message}.", "mend the expression."
+            )
 
 
 @rule("templates")
@@ -122,7 +119,7 @@ def template_file_missing(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="release", bash_command="echo release.sh ")
     ```
     """
-    for dag, task, template, error in _errors(facts, "missing-file"):
+    for each, error in _errors(facts, "missing-file"):
         name = error.message.strip().splitlines()[-1]
         message = f"There is no template file {name} beside the DAG file or on template_searchpath."
         alike = [choice for choice in error.choices if choice.endswith(f"/{name.rpartition('/')[2]}")]
@@ -135,7 +132,7 @@ def template_file_missing(facts: Facts) -> Iterator[Fault]:
             fix = f"add the file, or use {guess} if that is the one."
         else:
             fix = "add the file, or add its folder to the DAG's `template_searchpath`."
-        yield template_fault(facts, dag, task, template, name, message, fix)
+        yield each.fault(name, message, fix)
 
 
 @rule("templates")
@@ -163,29 +160,29 @@ def template_raises(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="show", bash_command="echo {{ macros.ds_add(ds, -7) }}")
     ```
     """
-    for dag, task, template, error in _errors(facts, "exception"):
-        message = f"Rendering `{template.field}` raises {error.message.rstrip('.')}."
+    for each, error in _errors(facts, "exception"):
+        message = f"Rendering `{each.template.field}` raises {error.message.rstrip('.')}."
         fix = "mend the expression. `ds` and `ts` are text; `logical_date` and the interval's ends are dates."
-        yield template_fault(facts, dag, task, template, _line(template, error), message, fix)
-    for dag, task, template, error in _errors(facts, "missing-field"):
-        message = f"`template_fields` names `{template.field}`, which {task.operator} does not have, so the task fails."
-        guess = nearest(template.field, error.choices)
-        fix = f"name `{guess}` in its place." if guess else f"set self.{template.field} in `__init__`."
-        at = at_text(facts, task, template.field, "template_fields")
-        yield Fault(at, message, fix, task.trace[-1:], dag_id=dag.dag_id, task_id=task.task_id)
-    for dag, task, template in templates_of(facts):
-        code = expressions(template.text) if "_success" in template.text else ""
-        if (found := _PART_OF_LAST_SUCCESS.search(code)) and not _GUARD.search(code) and not template.error:
+        yield each.fault(_line(each.template, error), message, fix)
+    for each, error in _errors(facts, "missing-field"):
+        task, field = each.task, each.template.field
+        message = f"`template_fields` names `{field}`, which {task.operator} does not have, so the task fails."
+        guess = nearest(field, error.choices)
+        fix = f"name `{guess}` in its place." if guess else f"set self.{field} in `__init__`."
+        at = at_text(facts, task, field, "template_fields")
+        yield Fault(at, message, fix, task.trace[-1:], dag_id=each.dag.dag_id, task_id=task.task_id)
+    for each in templates_of(facts):
+        if (
+            (found := _PART_OF_LAST_SUCCESS.search(each.code))
+            and not _GUARD.search(each.code)
+            and not each.template.error
+        ):
             message = f"`{found[1]}` is None until a run has succeeded, so the first run fails here."
-            fix = f"give it a fallback: ({found[1]} or dag.start_date)."
-            yield template_fault(facts, dag, task, template, found[1], message, fix)
+            yield each.fault(found[1], message, f"give it a fallback: ({found[1]} or dag.start_date).")
 
 
-def _errors(facts: Facts, kind: str) -> Iterator[tuple[DagFacts, TaskFacts, Template, TemplateError]]:
-    for dag, task, written in templates_of(facts):
-        template = examined(facts, dag, task, written)
-        if template.error and template.error.kind == kind:
-            yield dag, task, template, template.error
+def _errors(facts: Facts, kind: str) -> Iterator[tuple[TaskTemplate, TemplateError]]:
+    return ((each, error) for each in templates_of(facts) if (error := each.template.error) and error.kind == kind)
 
 
 def _line(template: Template, error: TemplateError) -> str:
@@ -193,11 +190,23 @@ def _line(template: Template, error: TemplateError) -> str:
 
 
 def _about_name(dag: DagFacts, name: str, error: TemplateError) -> tuple[str, str]:
-    if name in names.DATED and dag.assets:
+    if name in DATED_NAMES and dag.assets:
         message = f"A run that an Asset starts has no logical date, so `{name}` is undefined."
         return message, "use {{ dag_run.run_after | ds }}, or take the date from `triggering_asset_events`."
-    if name in names.REMOVED_IN_3:
-        return f"`{name}` is not in Airflow 3's template context.", f"use {{{{ {names.REMOVED_IN_3[name]} }}}}."
+    if name in REMOVED_NAMES:
+        return f"`{name}` is not in Airflow 3's template context.", f"use {{{{ {REMOVED_NAMES[name]} }}}}."
     guess = nearest(name, error.choices)
     fix = f"use `{guess}`." if guess else "pass it in `params` or `user_defined_macros`, or wrap it in {% raw %}."
     return f"`{name}` is not in the template context.", fix
+
+
+def _about_param(dag: DagFacts, name: str, error: TemplateError) -> tuple[str, str, Severity | None]:
+    message = f"The template uses params.{name}, which neither the DAG nor the task declares."
+    if guess := nearest(name, error.choices):
+        return message, f"use params.{guess}, or declare it in `params`.", None
+    by_hand = not dag.assets and value_of(dag.arguments, "schedule") is None
+    return message, "declare it in `params`.", "warning" if by_hand else None
+
+
+def _is_taken_from(owner: str, name: str, template: Template) -> bool:
+    return bool(name and re.search(rf"""\b{owner}(\.|\[['"]){re.escape(name)}\b""", template.text))

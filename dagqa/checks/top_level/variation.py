@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.reading import at_argument, at_default, extended
+from dagqa.checks.shared.arguments import varying_arguments
 from dagqa.facts import Facts
-from dagqa.facts.parsing import Argument, DagFacts
-from dagqa.findings import Fault, Severity, Trace
+from dagqa.facts.parsing import DagFacts
+from dagqa.findings import Fault
 from dagqa.rules import rule
 
-_SCHEDULING = ("start_date", "end_date")  # The catchup check says more about these.
+# The catchup check says more about the dates, and `default_args` is looked at key by key.
+_LEFT_OUT = ("start_date", "end_date", "default_args")
 _WITH = {"clock": "with the time of parsing", "random": "from one parse to the next"}
 _SET_ORDER = "The DAG follows the order of a set, which differs in each process.", "sort the set, or use a list."
 _FIXES = {
@@ -57,26 +58,15 @@ def dag_changes_between_parses(facts: Facts) -> Iterator[Fault]:
 
 
 def _faults(facts: Facts, dag: DagFacts) -> Iterator[Fault]:
-    seen = set()
-    for name, argument, trace, task_id in _varying(facts, dag):
-        at = extended(trace, argument.origin) if argument.origin else trace
-        if argument.varies and at[-1] not in seen:
-            seen.add(at[-1])
-            related = tuple(trace[-1:]) if at != trace else ()
-            if argument.varies == "random" and not argument.origin:
-                related = facts.files[dag.path].chance[-1:]
-            message = f"This makes `{name}` change {_WITH[argument.varies]}."
-            severity: Severity = "error" if name in ("dag_id", "task_id") else "warning"
-            fix = _FIXES[argument.varies]
-            yield Fault(at, message, fix, related, dag_id=dag.dag_id, task_id=task_id, severity=severity)
-
-
-def _varying(facts: Facts, dag: DagFacts) -> Iterator[tuple[str, Argument, Trace, str | None]]:
-    def among(arguments: dict[str, Argument]) -> list[tuple[str, Argument]]:
-        skipped = (*_SCHEDULING, "default_args")
-        return [(name, each) for name, each in arguments.items() if each.varies and name not in skipped]
-
-    yield from ((name, each, at_argument(facts, dag, name), None) for name, each in among(dag.arguments))
-    yield from ((name, each, at_default(facts, dag, name), None) for name, each in among(dag.default_args))
-    for task in dag.tasks:
-        yield from ((name, each, at_argument(facts, task, name), task.task_id) for name, each in among(task.arguments))
+    for each in varying_arguments(facts, dag, lambda name: name not in _LEFT_OUT):
+        varies = each.argument.varies or "random"
+        drawn_elsewhere = varies == "random" and not each.argument.origin
+        yield Fault(
+            each.caused_at,
+            f"This makes `{each.name}` change {_WITH[varies]}.",
+            _FIXES[varies],
+            related=(facts.files[dag.path].chance if drawn_elsewhere else each.passed_at)[-1:],
+            dag_id=dag.dag_id,
+            task_id=each.task_id,
+            severity="error" if each.name in ("dag_id", "task_id") else "warning",
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.effects import effect_faults
+from dagqa.checks.shared.effects import effect_faults
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule

@@ -10,7 +10,7 @@ from functools import cached_property
 from dagqa.checks.rerun.suspected.operators import Scripts, steps_of, texts_of
 from dagqa.checks.rerun.suspected.sql import MAY_BE_AT_FAULT
 from dagqa.checks.rerun.suspected.steps import Kind, Step
-from dagqa.checks.tasks import Order, dags_with_sources
+from dagqa.checks.shared.tasks import Order, dags_with_sources
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.source import HOLE, VARYING, TaskSource

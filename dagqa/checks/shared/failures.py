@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from dagqa.checks.catchup import cron
-from dagqa.checks.reading import at_default, extended, value_of
+from dagqa.checks.shared import cron
+from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.places import at_default, at_keyword, extended
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Failure, FileFacts
 from dagqa.findings import Trace
-from dagqa.source.locate import keyword_line
 
 Topic = Literal[
     "elsewhere", "value", "syntax", "package", "exit", "duplicate-task", "schedule", "params", "start-date",
     "catchup-type", "serialization", "cycle", "other",
 ]  # fmt: skip
+"""`elsewhere` is for a failure whose cause a rule finds in other facts, as it does a request at parse time."""
 
 _SCHEDULE_ERRORS = ("AirflowTimetableInvalid", "InvalidTimezone", "ZoneInfoNotFoundError", "UnknownTimeZoneError")
 _BY_KIND: dict[str, Topic] = {
@@ -43,7 +44,11 @@ _MOST_NAMES = 20
 
 
 def failures_of(facts: Facts, topic: Topic) -> Iterator[Failure]:
-    return (each for file in facts.files.values() for each in file.failures if _topic(file, each) == topic)
+    return (failure for _, failure in failures_by_file(facts, topic))
+
+
+def failures_by_file(facts: Facts, topic: Topic) -> Iterator[tuple[str, Failure]]:
+    return ((path, each) for path, file in facts.files.items() for each in file.failures if _topic(file, each) == topic)
 
 
 def _topic(file: FileFacts, failure: Failure) -> Topic:
@@ -73,17 +78,17 @@ def at_culprit(facts: Facts, failure: Failure) -> Trace:
     """Python names the first line of a call. The message often tells which of its arguments is meant."""
     names = [name for name, pattern in _ABOUT_ARGUMENT.items() if pattern.search(failure.message)]
     names += _ARGUMENT_NAME.findall(failure.message.replace("(task_id:", ""))[:_MOST_NAMES]
-    call, file = failure.trace[-1], facts.files.get(failure.trace[0].path)
+    file = facts.files.get(failure.trace[0].path)
     for name in names:
-        if (place := keyword_line(facts.project.root, call, name)) != call:
-            return extended(failure.trace, place)
+        if (at := at_keyword(facts, failure.trace, name)) != failure.trace:
+            return at
         for dag in file.dags[-1:] if file else ():
             if name in dag.default_args and name not in dag.arguments and name in failure.message:
                 return extended(failure.trace, at_default(facts, dag, name)[-1])
     return failure.trace
 
 
-def said(failure: Failure) -> str:
+def error_line(failure: Failure) -> str:
     """The exception in one line."""
     lines = failure.message.strip().splitlines()
     text = lines[0].rstrip(".!:") if lines else ""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from dagqa.checks.reading import listed
+from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Effect, EffectKind, FileFacts
 from dagqa.findings import Fault, Place

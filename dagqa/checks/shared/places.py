@@ -1,49 +1,26 @@
-"""What the load-time rules share: reading arguments, finding their lines, and wording."""
+"""Finds the line to point at."""
 
-import difflib
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
 
 from dagqa.facts import Facts
-from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
+from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Place, Trace
 from dagqa.source.files import read_bytes
 from dagqa.source.locate import keyword_line, text_line
 
 _SPELLINGS = {"schedule": ("schedule", "schedule_interval", "timetable")}
-_MOST_LISTED = 4
-
-
-def value_of(arguments: dict[str, Argument], name: str) -> Any:
-    """None when it is absent or not known."""
-    return arguments[name].value if name in arguments and arguments[name].known else None
-
-
-def is_a(task: TaskFacts, *classes: str) -> bool:
-    return task.operator in classes or any(base in classes for base in task.bases)
-
-
-def dags_by_deployment(facts: Facts) -> Iterable[list[DagFacts]]:
-    """The DAGs that Airflow would hold together, and that can therefore refer to each other."""
-    groups: defaultdict[int, list[DagFacts]] = defaultdict(list)
-    for dag in facts.dags:
-        if dag.id_known and dag.path in facts.project.files:
-            groups[id(facts.project.files[dag.path])].append(dag)
-    return groups.values()
-
-
-def tasks_of(facts: Facts) -> Iterator[tuple[DagFacts, TaskFacts]]:
-    return ((dag, task) for dag in facts.dags for task in dag.tasks)
 
 
 def at_argument(facts: Facts, owner: DagFacts | TaskFacts, name: str) -> Trace:
     argument = owner.arguments.get(name)
     if argument and argument.place:
         return extended(owner.trace, argument.place)
-    places = (keyword_line(facts.project.root, owner.trace[-1], each) for each in _SPELLINGS.get(name, (name,)))
-    return extended(owner.trace, max(places))
+    return max((at_keyword(facts, owner.trace, each) for each in _SPELLINGS.get(name, (name,))), key=lambda at: at[-1])
+
+
+def at_keyword(facts: Facts, trace: Trace, name: str) -> Trace:
+    """The line of a keyword, or of a dict's key, in the call at which the trace ends."""
+    return extended(trace, keyword_line(facts.project.root, trace[-1], name))
 
 
 def at_default(facts: Facts, dag: DagFacts, name: str) -> Trace:
@@ -81,19 +58,11 @@ def line_at(facts: Facts, place: Place) -> str:
     return "".join(lines_of(facts, place.path)[place.line - 1 : place.line])
 
 
-def nearest(name: str, choices: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(name, sorted(choices), n=1, cutoff=0.7)), None)
-
-
-def listed(names: Iterable[str]) -> str:
-    """`a, b and c`, cut short when there are many."""
-    words = list(dict.fromkeys(names))
-    if len(words) > _MOST_LISTED:
-        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
 def _search(facts: Facts, trace: Trace, texts: tuple[str, ...], only: bool = False) -> Place | None:
+    """The first line with one of the texts, in the files of the trace or in definitions that parsing read.
+
+    With `only`, a file counts when it has just one such line.
+    """
     file = facts.files.get(trace[0].path)
     read = file.inputs.files if file and file.inputs else ()
     definitions = (path for path in read if path.endswith((".yml", ".yaml", ".json")) and not path.startswith("/"))

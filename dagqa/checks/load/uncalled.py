@@ -17,7 +17,6 @@ def uncalled_dag(facts: Facts) -> Iterator[Fault]:
     or under `if __name__ == "__main__":`.
 
     Bad:
-
     ```python
     from datetime import datetime
 
@@ -34,7 +33,6 @@ def uncalled_dag(facts: Facts) -> Iterator[Fault]:
     ```
 
     Good:
-
     ```python
     from datetime import datetime
 

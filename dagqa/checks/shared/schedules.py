@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from dagqa.checks.catchup import cron
-from dagqa.checks.reading import at_argument, at_default, value_of
+from dagqa.checks.shared import cron
+from dagqa.checks.shared.airflow import boolean_setting, number_setting, traits
+from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.places import at_argument, at_default
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts
 from dagqa.findings import Trace
@@ -58,41 +60,45 @@ class Schedule:
 
 def schedule_of(facts: Facts, dag: DagFacts) -> Schedule | None:
     """None unless the DAG is known to repeat on a valid cron expression or a period."""
-    version = facts.airflow_version(dag.path)
-    unset_on_2 = "schedule" not in dag.arguments and version and version < (3,)
-    cadence = timedelta(days=1) if unset_on_2 else value_of(dag.arguments, "schedule")
+    airflow = traits(facts, dag.path)
+    is_default = "schedule" not in dag.arguments and airflow.daily_by_default
+    cadence = timedelta(days=1) if is_default else value_of(dag.arguments, "schedule")
     periodic = isinstance(cadence, timedelta) and cadence > timedelta(0)
     if not periodic and not (isinstance(cadence, str) and cron.is_valid(cadence)):
         return None
     intervals = dag.data_intervals
-    if intervals is None and version:
-        intervals = version < (3,) or bool(_switch(facts, dag, "SCHEDULER__CREATE_CRON_DATA_INTERVALS"))
+    if intervals is None:
+        intervals = boolean_setting(
+            facts, dag.path, "SCHEDULER__CREATE_CRON_DATA_INTERVALS", airflow.intervals_by_default
+        )
     return Schedule(cadence, zone_of(dag), intervals)
 
 
 def is_timed(facts: Facts, dag: DagFacts) -> bool | None:
     """Whether the clock starts its runs. None when that is not known."""
-    schedule, version = dag.arguments.get("schedule"), facts.airflow_version(dag.path)
+    schedule = dag.arguments.get("schedule")
     if schedule is None:
-        return version < (3,) if version else None
+        return traits(facts, dag.path).daily_by_default
     if isinstance(schedule.value, list):
         return False
     return schedule.value is not None if schedule.known else None
+
+
+def repeats(facts: Facts, dag: DagFacts) -> bool | None:
+    """Whether the clock starts it more than once. None when that is not known."""
+    return value_of(dag.arguments, "schedule") != "@once" and is_timed(facts, dag)
 
 
 def catches_up(facts: Facts, dag: DagFacts) -> bool | None:
     """By the DAG's own argument, else by the project's Airflow settings, else by the version's default."""
     if given := dag.arguments.get("catchup"):
         return bool(given.value) if given.known else None
-    version = facts.airflow_version(dag.path)
-    setting = _switch(facts, dag, "SCHEDULER__CATCHUP_BY_DEFAULT")
-    return setting if setting is not None or not version else version < (3,)
+    return boolean_setting(facts, dag.path, "SCHEDULER__CATCHUP_BY_DEFAULT", traits(facts, dag.path).catchup_by_default)
 
 
 def active_runs(facts: Facts, dag: DagFacts) -> tuple[int, bool]:
     """How many runs may be active together, and whether someone chose that number."""
-    setting = facts.project.deployment_of(dag.path).env.get("AIRFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG", "")
-    usual = int(setting) if setting.isdecimal() else _DEFAULT_ACTIVE_RUNS
+    usual = number_setting(facts, dag.path, "CORE__MAX_ACTIVE_RUNS_PER_DAG", _DEFAULT_ACTIVE_RUNS)
     own = value_of(dag.arguments, "max_active_runs")
     return own if isinstance(own, int) else usual, "max_active_runs" in dag.arguments or usual < _DEFAULT_ACTIVE_RUNS
 
@@ -132,8 +138,3 @@ def zone_of(dag: DagFacts) -> tzinfo:
         return ZoneInfo(dag.timezone) if dag.timezone else UTC
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return UTC
-
-
-def _switch(facts: Facts, dag: DagFacts, name: str) -> bool | None:
-    text = facts.project.deployment_of(dag.path).env.get(f"AIRFLOW__{name}")
-    return None if text is None else text.strip().lower() in ("true", "t", "1")

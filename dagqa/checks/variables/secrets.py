@@ -3,32 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.templates.texts import expressions, template_fault, templates_of
+from dagqa.checks.shared.airflow import setting, traits
+from dagqa.checks.shared.tasks import task_sources
+from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
-from dagqa.facts.source import TaskSource
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.source.versions import Traits
 
-# Airflow masks a value when its key holds one of these. The tests compare them with the installed masker.
-_MASKED_IN_2 = (
-    *("access_token", "api_key", "apikey", "authorization", "passphrase", "passwd", "password", "private_key"),
-    *("proxy", "proxies", "secret", "token", "keyfile_dict", "service_account"),
-)
-_MASKED_IN_3 = (
-    *_MASKED_IN_2,
-    *("access_key", "auth_header", "bearer", "connection_string", "dsn", "service_key", "webhook_url"),
-)
-_MASKED_WHOLE_IN_3 = (
-    "app_key",
-    "certificate",
-    "credential",
-    "keytab",
-    "kube_config",
-    "oauth",
-    "routing_key",
-    "write_key",
-    "thumbprint",
-)
 _SECRET = re.compile(
     r"(?:^|_)(?:pwd?|pass|passw(?:or)?d|passcode|passphrase|pin|pat|secret|token|jwt|bearer|auth|creds?|credentials?|dsn"
     r"|webhook(?:_url)?|connection_string|conn_str(?:ing)?|apikey"
@@ -44,11 +26,6 @@ _IN_TEMPLATE = re.compile(
 _FIX = 'do not log it, and put "secret" or "password" in its key so that Airflow masks it everywhere.'
 
 
-def task_sources(facts: Facts) -> Iterator[tuple[str, TaskSource]]:
-    """Every task and callback whose code was read, with its DAG file."""
-    return ((path, task) for path, source in facts.source.items() for task in source.tasks)
-
-
 def _words(name: str) -> str:
     return re.sub(r"\W+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name.strip())).lower()
 
@@ -57,13 +34,11 @@ def looks_secret(name: str) -> bool:
     return bool(_SECRET.search(_words(name)))
 
 
-def is_masked(name: str, version: tuple[int, ...] | None, added: str = "") -> bool:
-    """`added` is the setting `sensitive_var_conn_names`. An unknown version is given the benefit of the doubt."""
-    own = [word.strip().lower() for word in added.split(",") if word.strip()]
-    if version and version[0] < 3:
-        return any(word in name.lower() for word in (*_MASKED_IN_2, *own))
-    words = _words(name)
-    return words in _MASKED_WHOLE_IN_3 or any(word in words or word in name.lower() for word in (*_MASKED_IN_3, *own))
+def is_masked(name: str, airflow: Traits, added: str = "") -> bool:
+    """`added` is the setting `sensitive_var_conn_names`."""
+    words = [*airflow.masked_words, *filter(None, (word.strip().lower() for word in added.split(",")))]
+    spellings = (name.lower(), _words(name)) if airflow.masks_any_spelling else (name.lower(),)
+    return any(each in airflow.masked_keys or any(word in each for word in words) for each in spellings)
 
 
 @rule("variables")
@@ -75,43 +50,29 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
     logs what a Python task returns, and a rendered shell command or SQL statement.
 
     Bad:
-
     ```python
-    from datetime import datetime
+    from airflow.sdk import DAG, Variable, task
 
-    from airflow.sdk import Variable, dag, task
+    with DAG("orders"):
 
-
-    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
-    def orders():
         @task
         def export():
             print("signing in with", Variable.get("carrier_pwd", ""))
 
         export()
-
-
-    orders()
     ```
 
     Good:
-
     ```python
-    from datetime import datetime
+    from airflow.sdk import DAG, Variable, task
 
-    from airflow.sdk import Variable, dag, task
+    with DAG("orders"):
 
-
-    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
-    def orders():
         @task
         def export():
             print("signing in:", bool(Variable.get("carrier_password", "")))
 
         export()
-
-
-    orders()
     ```
     """
     for path, task in task_sources(facts):
@@ -122,21 +83,19 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
                 yield Fault(
                     logged.trace, _message(logged.names, how), _FIX, callers, dag_id=task.dag_id, task_id=task.task_id
                 )
-    for dag, owner, template in templates_of(facts):
-        is_logged = template.field in ("bash_command", "sql") and "var." in template.text
-        for found in _IN_TEMPLATE.finditer(expressions(template.text)) if is_logged else ():
+    for each in templates_of(facts):
+        field = each.template.field
+        for found in _IN_TEMPLATE.finditer(each.code) if field in ("bash_command", "sql") else ():
             names = tuple(re.findall(r"[\w-]+", found[1].removeprefix(".get(").partition(",")[0]))
-            if names and _is_exposed(facts, dag.path, names):
-                message = _message(names, f"logged as a part of `{template.field}`")
-                yield template_fault(facts, dag, owner, template, found[0], message, _FIX)
+            if names and _is_exposed(facts, each.dag.path, names):
+                yield each.fault(found[0], _message(names, f"logged as a part of `{field}`"), _FIX)
 
 
 def _is_exposed(facts: Facts, path: str, names: tuple[str, ...], held_as: str = "", by_hand: bool = False) -> bool:
-    added = facts.project.deployment_of(path).env.get("AIRFLOW__CORE__SENSITIVE_VAR_CONN_NAMES", "")
+    added = setting(facts, path, "CORE__SENSITIVE_VAR_CONN_NAMES") or ""
     secret = looks_secret(names[-1]) or (looks_secret(held_as) and not _BOOKMARK.search(_words(held_as + names[-1])))
-    return secret and not any(
-        is_masked(name, facts.airflow_version(path), added) for name in (names[:1] if by_hand else names)
-    )
+    seen_by_airflow = names[:1] if by_hand else names
+    return secret and not any(is_masked(name, traits(facts, path), added) for name in seen_by_airflow)
 
 
 def _message(names: tuple[str, ...], how: str) -> str:

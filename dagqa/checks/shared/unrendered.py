@@ -1,15 +1,19 @@
-"""What is wrong with a template that was not really rendered, as far as its text shows."""
+"""The templates of a task that were not really rendered, and what is wrong with them as far as their text shows."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from dagqa.checks.reading import value_of
-from dagqa.checks.templates import names
-from dagqa.checks.templates.texts import expressions, is_file_name, strings_in
+from dagqa.checks.shared.airflow import traits
+from dagqa.checks.shared.arguments import is_a, strings_in, value_of
+from dagqa.checks.shared.jinja import expressions
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
+from dagqa.source.files import host_path, read_text
+from dagqa.source.versions import DATED_NAMES
 
+_SQL_OPERATOR = re.compile(r"(SQL(ExecuteQuery|Check|ValueCheck)|Postgres|MySql|MsSql|Sqlite|Snowflake)Operator")
 _JINJA = re.compile(r"\{[{%#]")
 _PARAM = re.compile(r"\{\{\s*params\.(\w+)\s*\}\}")
 _PART_OF_TEXT = re.compile(r"\{\{\s*(?:ds|ts)(?:_nodash)?\.([a-z_]+)")
@@ -17,18 +21,32 @@ _GUARDED = re.compile(r"\b(default|d|defined|undefined|if)\b")
 _JINJA_NAMES = {"loop", "caller", "varargs", "kwargs", "self", "super"}
 
 
-def examined(facts: Facts, dag: DagFacts, task: TaskFacts, template: Template) -> Template:
+def templates_as_written(facts: Facts, dag: DagFacts, task: TaskFacts) -> Iterator[Template]:
+    for field in task.template_fields or (("sql",) if _SQL_OPERATOR.fullmatch(task.operator) else ()):
+        for text in strings_in(task.arguments[field].value) if field in task.arguments else ():
+            if "{" in text or _is_file_name(task, field, text):
+                yield _examined(facts, dag, task, Template(field, text))
+
+
+def _is_file_name(task: TaskFacts, field: str, text: str) -> bool:
+    """For the commonest operators, whether Airflow takes the text for the name of a template file."""
+    if is_a(task, "BashOperator"):
+        return text.endswith((".sh", ".bash"))
+    return field == "sql" and text.endswith(".sql")
+
+
+def _examined(facts: Facts, dag: DagFacts, task: TaskFacts, template: Template) -> Template:
     """The template with its error, and with a file's content in place of its name."""
-    if task.templates is not None or "jinja_environment_kwargs" in dag.arguments:
+    if "jinja_environment_kwargs" in dag.arguments:
         return template
-    if is_file_name(task, template.field, template.text):
+    if _is_file_name(task, template.field, template.text):
         folders = _search_path(facts, dag)
         found = next((file for folder in folders or () if _is_file(file := folder / template.text.lstrip("/"))), None)
         if not found:
             missing = TemplateError("missing-file", template.text) if folders else None
             return Template(template.field, template.text, error=missing)
         path = found.relative_to(facts.project.root).as_posix() if found.is_relative_to(facts.project.root) else None
-        template = Template(template.field, found.read_text("utf-8", "replace"), path)
+        template = Template(template.field, read_text(found), path)
     return Template(template.field, template.text, template.file, _error(facts, dag, task, template.text))
 
 
@@ -48,8 +66,8 @@ def _search_path(facts: Facts, dag: DagFacts) -> list[Path] | None:
     folders = [(root / dag.path).parent]
     for name in strings_in(given.value if given else None):
         folder = deployment.home / name
-        for mount, target in deployment.mounts.items():
-            folder = target / folder.relative_to(mount) if folder.is_relative_to(mount) else folder
+        if not folder.is_relative_to(root):
+            folder = host_path(name, deployment.mounts) or folder
         if not folder.is_relative_to(root) or not folder.is_dir():
             return None
         folders.append(folder.resolve())
@@ -57,6 +75,7 @@ def _search_path(facts: Facts, dag: DagFacts) -> list[Path] | None:
 
 
 def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateError | None:
+    """In Jinja's own words, so that the rules need not know which witness found it."""
     needed = _needs(text)
     if isinstance(needed, TemplateError):
         return needed
@@ -69,10 +88,10 @@ def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateE
     for found in _PART_OF_TEXT.finditer(code) if "{%" not in code else ():
         if not hasattr(str, found[1]):
             return TemplateError("undefined", f"'str object' has no attribute '{found[1]}'")
-    params = _params(dag, task)
-    for key in _PARAM.findall(code) if params is not None else ():
-        if key not in (params or ()):
-            return TemplateError("undefined", f"'dict object' has no attribute '{key}'", None, tuple(params or ()))
+    if (params := _params(dag, task)) is not None:
+        for key in _PARAM.findall(code):
+            if key not in params:
+                return TemplateError("undefined", f"'dict object' has no attribute '{key}'", None, tuple(params))
     return None
 
 
@@ -101,10 +120,10 @@ def _context(facts: Facts, dag: DagFacts) -> set[str] | None:
     macros = dag.arguments.get("user_defined_macros")
     if macros and not macros.known and not isinstance(macros.value, dict):
         return None
-    version = facts.airflow_version(dag.path)
-    known = set(names.CURRENT if version and version >= (3,) else names.ALL)
-    if version and version >= (3,) and dag.assets and _only_assets_schedule(dag):
-        known -= names.DATED
+    airflow = traits(facts, dag.path)
+    known = set(airflow.context)
+    if not airflow.asset_runs_have_dates and dag.assets and _only_assets_schedule(dag):
+        known -= DATED_NAMES
     return known | set((macros and macros.value) or ())
 
 

@@ -1,15 +1,17 @@
-"""Tasks that fetch Variables more often than they need to. Each fetch is a request to Airflow."""
+"""Tasks that read or write Variables more often than they need to. Each call is a request to Airflow."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from dagqa.checks.variables.in_tasks_secrets import is_masked, looks_secret, task_sources
+from dagqa.checks.shared.tasks import task_sources
+from dagqa.checks.variables.secrets import is_masked, looks_secret
 from dagqa.facts import Facts
-from dagqa.facts.source import HOLE, VariableUse
+from dagqa.facts.source import GAP, HOLE, VariableUse, with_gaps
 from dagqa.findings import Fault, Place, Trace
 from dagqa.rules import rule
+from dagqa.source.versions import Traits
 
 _MANY = 6
 _MANY_ALIKE = 5
@@ -23,36 +25,25 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
     between two passes.
 
     Bad:
-
     ```python
-    from datetime import datetime
+    from airflow.sdk import DAG, Variable, task
 
-    from airflow.sdk import Variable, dag, task
+    with DAG("orders"):
 
-
-    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
-    def orders():
         @task
         def export():
             for store in range(40):
                 print(store, Variable.get("uplift", "1"))
 
         export()
-
-
-    orders()
     ```
 
     Good:
-
     ```python
-    from datetime import datetime
+    from airflow.sdk import DAG, Variable, task
 
-    from airflow.sdk import Variable, dag, task
+    with DAG("orders"):
 
-
-    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
-    def orders():
         @task
         def export():
             uplift = Variable.get("uplift", "1")
@@ -60,23 +51,72 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
                 print(store, uplift)
 
         export()
-
-
-    orders()
     ```
     """
     for _, task in task_sources(facts):
         for uses in _by_function(use for use in task.variables if use.repeated and not use.writes):
-            keys = list(dict.fromkeys(use.key.replace(HOLE, "…") for use in uses))
+            keys = list(dict.fromkeys(with_gaps(use.key) for use in uses))
             subject = f"The Variable {keys[0]} is" if len(keys) == 1 else f"The Variables {', '.join(keys)} are"
             yield Fault(
                 uses[0].trace,
                 f"{subject} fetched on every pass of a loop.",
-                "read one JSON Variable before the loop." if "…" in subject else "read once, before the loop.",
+                "read one JSON Variable before the loop." if GAP in subject else "read once, before the loop.",
                 related=uses[0].trace[-2:-1],
                 dag_id=task.dag_id,
                 task_id=task.task_id,
             )
+
+
+@rule("variables", "warning")
+def variable_written_in_loop(facts: Facts) -> Iterator[Fault]:
+    """A task sets a Variable on every pass of a loop.
+
+    Each `Variable.set` is a request and a write to the metadata database, and the next pass replaces it or adds one
+    more row. A checkpoint, which a task of the same file reads in order to carry on, is left alone.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, Variable, task
+
+    with DAG("orders"):
+
+        @task
+        def export():
+            for order in range(500):
+                print(order)
+                Variable.set("last_order", str(order))
+
+        export()
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, Variable, task
+
+    with DAG("orders"):
+
+        @task
+        def export():
+            for order in range(500):
+                print(order)
+            Variable.set("last_order", str(order))
+
+        export()
+    ```
+    """
+    for source in facts.source.values():
+        read = {use.key for task in source.tasks for use in task.variables if not use.writes}
+        for task in source.tasks:
+            for use in task.variables:
+                if use.writes and use.repeated and use.key not in read:
+                    yield Fault(
+                        use.trace,
+                        f"The Variable {with_gaps(use.key)} is set on every pass of a loop.",
+                        "set one Variable after the loop, or keep such data in a table or a file.",
+                        related=use.trace[-2:-1],
+                        dag_id=task.dag_id,
+                        task_id=task.task_id,
+                    )
 
 
 @rule("variables", "warning")
@@ -87,15 +127,11 @@ def many_variable_reads(facts: Facts) -> Iterator[Fault]:
     count only as a few among related settings, since Airflow masks them by their keys.
 
     Bad:
-
     ```python
-    from datetime import datetime
+    from airflow.sdk import DAG, Variable, task
 
-    from airflow.sdk import Variable, dag, task
+    with DAG("orders"):
 
-
-    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
-    def orders():
         @task
         def export():
             print(Variable.get("export_folder", ""))
@@ -105,35 +141,24 @@ def many_variable_reads(facts: Facts) -> Iterator[Fault]:
             print(Variable.get("export_delimiter", ""))
 
         export()
-
-
-    orders()
     ```
 
     Good:
-
     ```python
-    from datetime import datetime
+    from airflow.sdk import DAG, Variable, task
 
-    from airflow.sdk import Variable, dag, task
+    with DAG("orders"):
 
-
-    @dag(schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False)
-    def orders():
         @task
         def export():
             print(Variable.get("export", {}, deserialize_json=True))
 
         export()
-
-
-    orders()
     ```
     """
     for _, task in task_sources(facts):
-        for uses in _by_function(
-            _at_callers([use for use in task.variables if not use.writes and HOLE not in use.key])
-        ):
+        reads = [use for use in task.variables if not use.writes and HOLE not in use.key]
+        for uses in _by_function(_at_callers(reads)):
             if keys := _too_many(list(dict.fromkeys(use.key for use in uses))):
                 yield Fault(
                     next(use.trace for use in uses if use.key in keys),
@@ -154,10 +179,10 @@ def _at_callers(uses: list[VariableUse]) -> Iterator[VariableUse]:
 
 
 def _too_many(keys: list[str]) -> list[str]:
-    plain = [key for key in keys if not (looks_secret(key) or is_masked(key, None))]
-    alike = max(([key for key in keys if key[:2] == each[:2]] for each in plain[:_MANY]), key=len, default=[])
+    plain = [key for key in keys if not (looks_secret(key) or is_masked(key, Traits()))]
     if len(plain) >= _MANY:
         return plain
+    alike = max(([key for key in keys if key[:2] == each[:2]] for each in plain), key=len, default=[])
     return alike if len(alike) >= _MANY_ALIKE and len({*alike} - {*plain}) <= len(alike) // 3 else []
 
 

@@ -1,0 +1,1 @@
+"""What the rules of several checks need. No check imports from another."""

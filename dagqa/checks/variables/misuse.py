@@ -1,0 +1,144 @@
+"""Variables that are asked for, or used, in a way that fails."""
+
+import re
+from collections.abc import Iterator
+
+from dagqa.checks.shared.airflow import traits
+from dagqa.checks.shared.lookups import key_of, missing_accessors, parts_of_text, texts_as_numbers
+from dagqa.checks.shared.tasks import task_sources
+from dagqa.checks.shared.templates import templates_of
+from dagqa.facts import Facts
+from dagqa.facts.source import VariableUse
+from dagqa.findings import Fault
+from dagqa.phrases import nearest
+from dagqa.rules import rule
+
+
+@rule("variables")
+def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
+    """A template or a task takes a Variable that it has read as text for a dict, a list or a number.
+
+    Only `var.json` and `deserialize_json=True` decode a Variable. The DAG loads, and the task fails.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("mailer"):
+        BashOperator(task_id="mail", bash_command="echo {{ var.value.report.team }}")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("mailer"):
+        BashOperator(task_id="mail", bash_command="echo {{ var.json.report.team }}")
+    ```
+    """
+    for each in templates_of(facts):
+        for found in parts_of_text(each):
+            message = f"var.value gives {key_of(found)} as text, which has no `{found['part'] or found['item']}`."
+            fix = f"write {found[0].replace('var.value', 'var.json', 1)}, which decodes it."
+            yield each.fault(found[0], message, fix)
+        for found in texts_as_numbers(each):
+            message = f"var.value gives {key_of(found)} as text, which is not a number."
+            yield each.fault(found[0], message, "convert it with `| int` or `| float`.")
+    for _, source in task_sources(facts):
+        for use in source.undecoded[:1]:
+            lack = f"has no `{use.part}`" if use.used_as == "dict" else f"is not a {use.used_as}"
+            message = f"Variable.get gives {use.key} as text, which {lack}."
+            fix = "convert it with int() or float()." if use.used_as == "number" else "pass deserialize_json=True."
+            reads = tuple(read.trace[-1] for read in source.variables if read.key == use.key)
+            yield Fault(use.trace, message, fix, reads[:1], dag_id=source.dag_id, task_id=source.task_id)
+
+
+@rule("variables")
+def var_without_accessor(facts: Facts) -> Iterator[Fault]:
+    """A template asks `var` for something other than `value` or `json`.
+
+    `var` has only those two, so the task fails when its template is rendered.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("upload"):
+        BashOperator(task_id="upload", bash_command="echo {{ var.bucket }}")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("upload"):
+        BashOperator(task_id="upload", bash_command="echo {{ var.value.bucket }}")
+    ```
+    """
+    for each in templates_of(facts):
+        for found in missing_accessors(each):
+            fix = "write var.value.KEY for text, or var.json.KEY for JSON."
+            yield each.fault(found[0], f"`var` has no `{found['part']}`.", fix)
+
+
+@rule("variables")
+def variable_wrong_keyword(facts: Facts) -> Iterator[Fault]:
+    """`Variable.get` or `Variable.set` is given a keyword that it does not have.
+
+    `airflow.sdk.Variable.get` takes `default`, and `airflow.models.Variable.get` takes `default_var`. Changing only the
+    import leaves a DAG that loads and a task that fails.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, Variable, task
+
+    with DAG("orders"):
+
+        @task
+        def export():
+            print(Variable.get("cap", default_var="500"))
+
+        export()
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, Variable, task
+
+    with DAG("orders"):
+
+        @task
+        def export():
+            print(Variable.get("cap", default="500"))
+
+        export()
+    ```
+    """
+    for path, task in task_sources(facts):
+        for use in task.variables:
+            taken = _keywords_of(use, traits(facts, path).has_sdk)
+            if taken and (wrong := next((keyword for keyword in use.keywords if keyword not in taken), None)):
+                _, value_or_default, json_switch, *_ = taken
+                right = json_switch if re.search("json|serial", wrong) else nearest(wrong, taken) or value_or_default
+                yield Fault(
+                    use.trace,
+                    f"Variable.{'set' if use.writes else 'get'} from {use.module} has no argument {wrong}, "
+                    "so the task fails with a TypeError.",
+                    f"write {right}= in place of {wrong}=.",
+                    dag_id=task.dag_id,
+                    task_id=task.task_id,
+                )
+
+
+def _keywords_of(use: VariableUse, has_sdk: bool) -> tuple[str, ...] | None:
+    """None for a class whose signature is not sure, such as a provider's shim."""
+    from_sdk = has_sdk and use.module.startswith("airflow.sdk")
+    if not from_sdk and not use.module.startswith("airflow.models"):
+        return None
+    if use.writes:
+        return "key", "value", "serialize_json", "description", "session"
+    return "key", "default" if from_sdk else "default_var", "deserialize_json"
