@@ -22,14 +22,15 @@ def choose(start: Path, paths: Sequence[Path], since: str | None = None) -> tupl
             raise UsageError(f"{path} does not exist.")
     may_hold_dags = [path for path in paths if path.is_dir() or path.suffix in (".py", ".zip")]
     project = discover(_start_for(paths, start), may_hold_dags)
-    files = named_by(project, paths) if paths else None
+    files = _named_by(project, paths) if paths else None
     if files == frozenset():
         raise UsageError(f"No DAG file is in {', '.join(map(str, paths))}, or depends on it.")
     if since is not None:
         from dagqa.commands.git import changed_since
 
         affected = affected_by(project, changed_since(project.root, since))
-        files = affected if files is None else files if affected is None else files & affected
+        if affected is not None:
+            files = affected if files is None else files & affected
     return project, files
 
 
@@ -65,10 +66,12 @@ def _start_for(paths: Sequence[Path], start: Path) -> Path:
     root = load_settings(start)[0]
     theirs, _, their_file = load_settings(common)
     is_a_project = their_file is not None or (theirs / ".git").exists()
+    # The home folder and the top of the file system hold everything, and are no project.
     if common.is_relative_to(root) and root not in (Path.home(), root.parent):
         return theirs if is_a_project and theirs.is_relative_to(root) else start
     if is_a_project or theirs != common:
         return theirs
+    # Nothing marks their root, so it is taken to be the folder that holds `dags`.
     return next((folder.parent for folder in (common, *common.parents) if folder.name == "dags"), common)
 
 
@@ -77,7 +80,7 @@ def files_under(project: Project, paths: Sequence[Path]) -> frozenset[str]:
     return frozenset(file for file in (*project.files, *project.skipped) if any(is_within(file, n) for n in names))
 
 
-def named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
+def _named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
     """The DAG files at or under the paths. A path that has none, or may be a helper, stands for its users too."""
     named: set[str] = set()
     helpers = []
