@@ -89,3 +89,11 @@ def test_a_variables_file_that_git_ignores_is_not_named(project, cli):
     commit_all(write_project(project, {".gitignore": "variables.json"}))
     assert cli("init") == 0
     assert "variables" not in (project / "dagqa.toml").read_text()
+
+
+def test_an_export_that_lists_nothing_is_not_named(project, cli):
+    template = "airflow:\n  connections:\n    - conn_id:\n  variables:\n    - variable_name:\n"
+    write_project(project, {"airflow/airflow_settings.yaml": template})
+    assert cli("init") == 0
+    written = tomllib.loads((project / "dagqa.toml").read_text())
+    assert (written["variables"], "connections" in written) == ("airflow/variables.json", False)

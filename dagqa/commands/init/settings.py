@@ -26,11 +26,13 @@ def _found(project: Project) -> dict[str, object]:
     versions = {each.airflow_version for each in deployments}
     if len(versions) == 1 and (version := versions.pop()):
         found["airflow-version"] = ".".join(map(str, version))
-    for kind in (VARIABLES, CONNECTIONS):
-        files = {path for each in deployments for path in kind.exports_in([each.dags, each.home, project.root])}
+    for kind in (VARIABLES, CONNECTIONS) if len(deployments) == 1 else ():
+        exports = kind.exports_in([deployments[0].dags, deployments[0].home, project.root])
+        # Astro's template lists nothing, and naming it would make every Variable an unknown one.
+        files = [path for path, entries in exports.items() if entries]
         # A file that git ignores would be missing in CI. Unnamed, it is still used where it exists.
-        if len(deployments) == len(files) == 1 and not is_ignored(file := files.pop()):
-            found[kind.name] = project.name_of(file)
+        if len(files) == 1 and not is_ignored(files[0]):
+            found[kind.name] = project.name_of(files[0])
     return found
 
 
