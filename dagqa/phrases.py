@@ -27,6 +27,12 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def program_of(command: str) -> str:
+    """What a message calls a command line. The variables that are set before the program may hold secrets."""
+    rest = re.sub(r"""^(?:\s*(?:export\s+)?\w+=(?:"[^"]*"|'[^']*'|\S)*(?:\s*&&)?)*""", "", command)
+    return next(iter(rest.split()), "").rpartition("/")[2]
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that was probably meant: one spelt much the same, else one with the same last dotted part."""
     from difflib import get_close_matches

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from dagqa.config.settings import Settings
 from dagqa.judging.masking import Masker, mask_code
+from dagqa.phrases import program_of
 from dagqa.project import Deployment, Project
 from tests.support.gate import dag, team_project
 from tests.support.projects import lint
@@ -82,3 +83,11 @@ def test_a_secret_that_a_line_spells_out_is_masked(line):
 )
 def test_a_line_that_only_names_a_secret_is_left_as_it_is(line):
     assert mask_code(line) == line
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["psql -v A=1", " /usr/bin/psql", "PW=a/b psql", "A=1 PW='a b' psql", "export PW=a && psql", "PW=a; psql"],
+)
+def test_a_command_is_named_by_its_program_and_not_by_what_is_set_for_it(command):
+    assert program_of(command) == "psql"
