@@ -1,8 +1,10 @@
 """What the sandboxes that work in a copy of the project share."""
 
+import sys
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
+from dagqa.sandbox.blind_spots import BlindSpots
 from dagqa.sandbox.mirror import Mirror
 from dagqa.sandbox.relocation import relocate
 from dagqa.sandbox.scratch import shelf_of
@@ -16,6 +18,14 @@ class Copied(Workspace):
         self._mirror = Mirror(project, shelf_of(scratch), private.name)
         super().__init__(*relocate(project, deployment, self._mirror), scratch, private)
         self._aliases.mirror = self._mirror.base
+        self._blind_spots = BlindSpots(self._mirror, self._aliases)
+
+    def restrict(self) -> None:
+        super().restrict()
+        sys.addaudithook(self._blind_spots.hear)
+
+    def refusals(self) -> list[str]:
+        return [*map(self.shown_in, self._blind_spots.take()), *super().refusals()]
 
     def original(self, path: str) -> str:
         return f"/{self._mirror.original(path)}"  # With two slashes, it is not translated back into the copy.

@@ -71,6 +71,16 @@ class Mirror:
             return None
         return target
 
+    def lent_folder_below(self, folder: str) -> str | None:
+        """One that may hold data. A walk from above takes it for a link, and passes it by."""
+        pending = [folder] if is_within(folder, self.base) and not self.lends(folder) else []
+        for each in pending:
+            for entry in filter(self._is_worth_copying, os.scandir(each)):
+                if self.lends(entry.path):
+                    return entry.path
+                pending.append(entry.path)
+        return None
+
     def take_all(self) -> bool:
         """Copy the project's lent data, for code that could write through a link unseen. False if it is too much."""
         budget, lent = _Budget(WIDEST_FOLDER, self._largest_copy // 2), []

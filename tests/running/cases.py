@@ -12,6 +12,7 @@ from pathlib import Path
 try:
     from airflow.providers.standard.operators.bash import BashOperator
     from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
+    from airflow.providers.standard.sensors.filesystem import FileSensor
     from airflow.providers.standard.sensors.python import PythonSensor
     from airflow.providers.standard.sensors.time_delta import TimeDeltaSensor
     from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
@@ -22,6 +23,7 @@ except ImportError:
     from airflow.models import BaseOperator, Param, Variable
     from airflow.operators.bash import BashOperator
     from airflow.sensors.external_task import ExternalTaskSensor
+    from airflow.sensors.filesystem import FileSensor
     from airflow.sensors.python import PythonSensor
     from airflow.sensors.time_delta import TimeDeltaSensor
     from airflow.triggers.temporal import TimeDeltaTrigger
@@ -119,6 +121,10 @@ FAULTY = {
     "shell_appends": bash(RERUN, '"echo {{ ds }} >> days.txt"'),
     "today": python(LATER, 'Path(f"{date.today()}.txt").write_text("a")  # here'),
     "this_month": python(LATER, 'Path(f"{date.today():%Y-%m}.txt").write_text("a")  # here'),
+    "drops_the_expired": python(
+        LATER,
+        'Path(f"{ds}.json").write_text(json.dumps([day for day in ["2025-06"] if day > str(date.today())]))  # here',
+    ),
     "today_at_import": Case(
         LATER,
         """
@@ -302,6 +308,16 @@ CLEAN = {
         os.replace(staging / "a.txt", f"{ds}.txt")
         """,
     ),
+    "stages_under_a_hidden_name": python(
+        SAME,
+        """
+        (staging := Path(f"_next_{uuid.uuid4().hex[:6]}")).write_text(ds)
+        staging.replace(f"{ds}.txt")
+        """,
+    ),
+    "waits_for_a_file": Case(
+        SAME, 'FileSensor(task_id="wait", filepath=__file__) >> task(task_id="work")(lambda: Path("a.txt").touch())()'
+    ),
     "leaves_a_database_open": python(
         SAME,
         """
@@ -352,6 +368,11 @@ UNVERIFIABLE = {
     "shell_calls_out": bash("work tried to", '"(echo > /dev/tcp/127.0.0.1/PORT) || true"'),
     "needs_variable": python("needs the Variable region", 'Variable.get("region")'),
     "lacks_input": python("No such file or directory: 'drop.csv'", 'open(os.path.abspath("drop.csv"))'),
+    "needs_a_param": Case(
+        "Give a value under `params`",
+        'dag.timetable = DAG("unscheduled", schedule=None).timetable\ndag.params["region"] = Param(type="string")\n'
+        + python("", "pass").body,
+    ),
     "fails_at_once": python("ZeroDivisionError", "1 / 0"),
     "lacks_program": bash("no-such-program: command not found", '"no-such-program"'),
     "exits": python("ended its process with status 0", "os._exit(0)"),

@@ -108,8 +108,24 @@ def test_programs_see_container_paths_and_new_temporary_names_as_python_does(roo
         named = run(pool, f"sh('cat /opt/airflow/data/small.txt > {name}'); result = Path('{name}').read_text()")
         hidden = run(pool, "Path('clean.sh').write_text('rm -f /opt/airflow/data/small.txt'); sh('. clean.sh')")
     assert (named["result"], named["changed"], named["refusals"]) == ("small", [name], [])
-    assert hidden["refusals"] == ["remove /opt/airflow/data/small.txt"]
+    assert hidden["refusals"] == [
+        "remove /opt/airflow/data/small.txt",
+        "run clean.sh, a script that names /opt/airflow, which takes the namespace sandbox",
+    ]
     assert not os.path.exists(name)
+
+
+def test_a_walk_that_would_pass_a_linked_folder_by_is_reported(root):
+    (root / "data/wide").mkdir()
+    for number in range(mirror.MOST_ENTRIES + 1):
+        (root / f"data/wide/{number}").touch()
+    blind = ["list(os.walk('data'))", "list(Path().glob('data/**/7'))", "sh('find /opt/airflow/data -name 7')"]
+    with pool_for(root, "landlock") as pool:
+        for code in blind:
+            (refusal,) = run(pool, code)["refusals"]
+            assert refusal.startswith("walk into data/wide,")
+        seeing = run(pool, "list(Path('dags').rglob('*')); result = len(list(Path('data/wide').rglob('*')))")
+    assert (seeing["result"], seeing["refusals"]) == (mirror.MOST_ENTRIES + 1, [])
 
 
 def test_a_container_path_that_a_shell_would_split_is_reported(tmp_path):

@@ -9,6 +9,7 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Difference, Divergence, Proof
 from dagqa.findings import Fault, Place, Trace
+from dagqa.phrases import count, some
 from dagqa.source.locate import keyword_line, text_line
 
 _OTHERS_NAMED = 3
@@ -81,15 +82,17 @@ def _subject(difference: Difference) -> str:
 def _change(divergence: Divergence) -> str:
     difference = divergence.differences[0]
     subject, (before, after), unit = _subject(difference), difference.counts, difference.unit
-    units = unit if before == 1 else f"{unit}s"
+    is_retry = divergence.scenario == "retry"  # It is set against an unbroken run, not against what was there before.
+    if is_retry and difference.kind in ("added", "removed"):
+        return f"left an extra {subject}" if difference.kind == "added" else f"did not make {subject}"
+    if is_retry and before != after:
+        return f"left {count(after, unit)} in {subject}, where an unbroken run leaves {before:,}"
     if difference.kind in ("added", "removed"):
-        if divergence.scenario == "retry":  # It is set against an unbroken run, not against what was there before.
-            return f"left an extra {subject}" if difference.kind == "added" else f"never made {subject}"
         return f"{difference.kind} {subject}"
     if difference.kind == "reordered":
         return f"changed the order of the {unit}s in {subject}"
     if before != after:
-        return f"changed {subject}: {before} {units} became {after}"
+        return f"changed {subject}: {count(before, unit)} became {after:,}"
     fields = ", ".join(filter(None, difference.fields[:_OTHERS_NAMED]))
     return f"changed {fields} in {subject}" if fields else f"changed {subject}"
 
@@ -103,8 +106,7 @@ def _detail(divergence: Divergence, trace: Trace, code: str) -> Iterator[str]:
         first, *others = divergence.differences
         yield from first.diff
         if others:
-            more = f" and {len(others) - _OTHERS_NAMED} more" if len(others) > _OTHERS_NAMED else ""
-            yield f"Also different: {', '.join(map(_subject, others[:_OTHERS_NAMED]))}{more}."
+            yield f"Also different: {some([_subject(other) for other in others], _OTHERS_NAMED)}."
     if divergence.source and divergence.source != trace[-1] and cause_of(divergence, code) == divergence.source_kind:
         what = "The clock is read" if divergence.source_kind == "clock" else "Chance comes in"
         yield f"{what} at {divergence.source}."

@@ -20,7 +20,7 @@ from dagqa.sandbox.state.formats import read_file
 from dagqa.sandbox.state.holders import Content, Holder, Rows, Version, Versions
 from dagqa.sandbox.workspace import Workspace
 
-_NOT_STATE = re.compile(rf"{CACHES}|\.log(\.\d+)?$")
+_NOT_STATE = re.compile(rf"{CACHES}|\.log(\.\d+)?$|(^|/)\.git/index$")
 # A database's journal is part of the database.
 _JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 # Within this long of a change, another one may leave the same timestamp.

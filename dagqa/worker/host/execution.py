@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from dagqa.worker.host.runs import RunSpec
 
 FAILED = frozenset({"failed", "upstream_failed"})
+ANOTHER_DAG = "waits for another DAG"
 
 
 class Instance(NamedTuple):

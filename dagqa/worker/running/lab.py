@@ -38,6 +38,12 @@ from dagqa.worker.running.watching import Watch, Watcher
 from dagqa.worker.stand_ins.services import ServedStore
 from dagqa.worker.store import serving
 
+# Of the Connections that Airflow makes by default, those that lead to no service.
+_DEFAULT_CONNECTIONS: dict[str, Any] = {
+    "fs_default": {"conn_type": "fs", "extra": '{"path": "/"}'},
+    "sqlite_default": {"conn_type": "sqlite", "host": "/tmp/sqlite_default.db"},
+}
+
 Intervention = Callable[[DagRun, Try], Try]
 """Called before an instance's first try. It returns the try to go on with."""
 
@@ -57,7 +63,9 @@ class Lab:
         self._task_state = Variables(private / "task-state.json", {}, "task state ", counts=False)
         self._asset_state = Variables(private / "asset-state.json", {}, "the state of Asset ")
         self.obstacles = SandboxObstacles(job.workspace)
-        self.store = ServedStore(self.variables, dict(deployment.connections), on_missing=self.obstacles.note_missing)
+        self.store = ServedStore(
+            self.variables, _DEFAULT_CONNECTIONS | deployment.connections, on_missing=self.obstacles.note_missing
+        )
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.shells = Shells(private / "shells", self.clock)
         self.waiting = Waiting(self.clock)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import IO
 
+from dagqa.config.contracts import XCOM
 from dagqa.facts.runs import Output
 from dagqa.sandbox.scratch import outbox_of
 from dagqa.worker.running.lab import Lab
@@ -18,8 +19,10 @@ _LOOKS_LIKE_JSON = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.I)
 
 
 def export_outputs(lab: Lab, run: Run) -> Iterator[Output]:
+    contracts = lab.project.contracts
+
     def covered(name: str) -> bool:
-        return any(contract.covers(lab.dag_id, name) for contract in lab.project.settings.data)
+        return any(contract.covers(lab.dag_id, name) for contract in contracts)
 
     writers = {
         name: (record.instance.task_id, mark.trace)
@@ -33,7 +36,7 @@ def export_outputs(lab: Lab, run: Run) -> Iterator[Output]:
             with copy.open("rb") as content:
                 yield Output(name, export(lab, content), *writers.get(name, ("", ())))
     for task_id, value in _returned_values(run).items():
-        if covered(name := f"xcom://{lab.dag_id}/{task_id}"):
+        if covered(name := f"{XCOM}{lab.dag_id}/{task_id}"):
             if isinstance(value, list) and all(isinstance(page, list) for page in value):
                 value = [record for page in value for record in page]  # Mapped instances that each give a page.
             yield Output(name, export(lab, BytesIO(json.dumps(value).encode())), task_id, ())

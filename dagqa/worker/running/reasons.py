@@ -22,15 +22,9 @@ def why_void(run: Run) -> str | None:
     """Why a first run is nothing to compare with."""
     if run.stopped or not (record := run.failure):
         return run.stopped
-    return f"In the run for {run.spec.label}, {record.instance}{_at(record.trace)} failed: {record.error}"
-
-
-def missing(kind: str, key: str) -> Obstacle:
-    if kind == "connection":
-        return Obstacle(
-            f"needs the Connection {key}", "Supply it under `connections` in [tool.dagqa], or stub the task."
-        )
-    return Obstacle(f"needs the Variable {key}", "Supply it under `variables` in [tool.dagqa].")
+    failure = f"In the run for {run.spec.label}, {record.instance}{_at(record.trace)} failed: {record.error}"
+    lacks_params = str(record.error).startswith("ParamValidationError")
+    return f"{failure}. Give a value under `params` in the DAG's settings." if lacks_params else failure
 
 
 def describe_error(error: BaseException, log: list[str], workspace: Workspace) -> str:

@@ -25,9 +25,8 @@ SOON = timedelta(seconds=67)
 A_DAY_ON = timedelta(days=1, hours=1, seconds=61)
 A_YEAR_ON = A_DAY_ON + timedelta(days=400)
 
-_LOSSES = ("removed", "shrank")
 _MOST_DIFFERENCES = 200
-_SCRATCH_NAME = re.compile(r"(^|/)(\.|_?te?mp[^a-z])|\.(te?mp|part|partial|lock|swp)\b", re.I)
+_SCRATCH_NAME = re.compile(r"(^|/)([._]|te?mp[^a-z]|(staging|scratch)[-_.])|\.(te?mp|part|partial|lock|swp)\b", re.I)
 
 
 class Scenarios:
@@ -56,7 +55,7 @@ class Scenarios:
             return found
         # Output named by the current week, month or year shows only now. So does retention, which is meant.
         found = self.repeat("later", self.first, self.first.end, self.start + A_YEAR_ON)
-        if found is None or (found.differences and all(each.kind in _LOSSES for each in found.differences)):
+        if found is None or (found.differences and all(map(self._may_be_retention, found.differences))):
             return None
         found.later_by = "a year"
         return found
@@ -117,6 +116,12 @@ class Scenarios:
             return divergence
         self.wall_clock_fields = self.wall_clock_fields or divergence
         return None
+
+    def _may_be_retention(self, difference: Difference) -> bool:
+        """Old data that goes. A file of the run's own date that is written anew with less in it is not that."""
+        day = self.spec.label.partition(" ")[0]
+        is_own_file = not difference.in_table and day.replace("-", "") in re.sub(r"\D", "", difference.name)
+        return difference.kind == "removed" or (difference.kind == "shrank" and not is_own_file)
 
     def _suspect_kills(self) -> list[Kill]:
         """One pass that tries every kill and rolls it back. It can only suspect: later tasks may mend the harm."""

@@ -15,15 +15,22 @@ from dagqa.worker.store import Store, serving
 
 
 class _Rehearsal(BaseOperator):  # type: ignore[misc]
-    def execute(self, context: Any) -> list[int]:
-        return [1]
+    template_fields = ("given",)
+
+    def __init__(self, given: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self.given = given
+
+    def execute(self, context: Any) -> Any:
+        return self.given
 
 
 def warm_up(libraries: Collection[str]) -> None:
-    """Airflow imports much only when a first task runs, so one of dagqa's own is run."""
+    """Airflow imports modules and compiles queries only when a task needs them, so a DAG of dagqa's own is run."""
     importlib.import_module("dagqa.worker.running.proving")
     dag = DAG("rehearsal", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
-    _Rehearsal(task_id="rehearsal", dag=dag)
+    first = _Rehearsal(given=["{{ ds }}"], task_id="first", dag=dag)
+    _Rehearsal(given=first.output, task_id="second", dag=dag)
     spec = scheduled_run(dag)
     neighbours(dag, spec)
     history: History = {}
@@ -31,6 +38,8 @@ def warm_up(libraries: Collection[str]) -> None:
         run = start_run(dag, begin(history, spec, spec.run_after), history)
         for instance in run.ready():
             run.execute(Try(instance, 1, 0))
+            run.xcoms(instance)
+        run.finish()
     for name in libraries:
         if name not in sys.modules:
             with contextlib.suppress(Exception):  # The DAG that needs it will say what is wrong.

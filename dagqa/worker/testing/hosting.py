@@ -16,7 +16,7 @@ from dagqa.phrases import did_you_mean
 from dagqa.project import Project
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.state.holders import Rows, State
-from dagqa.worker.host.database import borrowed_process
+from dagqa.worker.host.borrowing import borrowed_process
 from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, begin, operator_class
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.xcoms import as_received

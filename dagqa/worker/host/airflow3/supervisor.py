@@ -8,7 +8,7 @@ from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms
 
-from dagqa.worker.host.execution import History, Instance, StoredRun, Unknown
+from dagqa.worker.host.execution import ANOTHER_DAG, History, Instance, StoredRun, Unknown
 
 _ONLY_NOTED = frozenset(
     {
@@ -24,12 +24,11 @@ _ONLY_NOTED = frozenset(
         "MaskSecret",
     }
 )
-_ANOTHER_DAG = "waits for another DAG"
 _UNKNOWN = {
     "GetAssetEventByAsset": "reads the events of an Asset, which other DAGs make",
     "GetAssetEventByAssetAlias": "reads the events of an Asset, which other DAGs make",
-    "GetDagRunState": _ANOTHER_DAG,
-    "GetTaskStates": _ANOTHER_DAG,
+    "GetDagRunState": ANOTHER_DAG,
+    "GetTaskStates": ANOTHER_DAG,
     "CreateHITLDetailPayload": "waits for a person's answer",
     "AwaitInputTask": "waits for a person's answer",
 }
@@ -119,7 +118,7 @@ class Supervisor:
 
     def GetTICount(self, msg: Any) -> Any:
         if msg.dag_id != self.dag.dag_id or msg.run_ids != [self.stored.spec.run_id] or msg.states or not msg.task_ids:
-            raise self._unknown(_ANOTHER_DAG)
+            raise self._unknown(ANOTHER_DAG)
         return comms.TICount(count=sum(len(self.states.get(task_id, ())) for task_id in msg.task_ids))
 
     def GetTaskRescheduleStartDate(self, msg: Any) -> Any:
@@ -144,7 +143,7 @@ class Supervisor:
     def GetDRCount(self, msg: Any) -> Any:
         """Known only for a run that this DAG would itself trigger."""
         if msg.states or not msg.run_ids:
-            raise self._unknown(_ANOTHER_DAG)
+            raise self._unknown(ANOTHER_DAG)
         return comms.DRCount(count=sum(self._was_triggered(msg.dag_id, run_id) for run_id in msg.run_ids))
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:

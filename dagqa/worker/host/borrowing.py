@@ -17,14 +17,14 @@ def borrowed_process() -> Iterator[None]:
     supervisor = [(runner, "SUPERVISOR_COMMS", getattr(runner, "SUPERVISOR_COMMS", None))] if runner else []
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
-        with detached_database(), patched(supervisor):
+        with _detached_database(), patched(supervisor):
             yield
     finally:
         signal.signal(signal.SIGTERM, on_termination)
 
 
 @contextmanager
-def detached_database() -> Iterator[None]:
+def _detached_database() -> Iterator[None]:
     """Airflow 2's runner binds a database of its own; on Airflow 3 a task may use none."""
     sessions = getattr(settings, "Session", None)
     if sessions is None:

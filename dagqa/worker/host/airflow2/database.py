@@ -1,0 +1,49 @@
+"""Airflow 2's metadata database, in memory."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import airflow.models
+from airflow import settings
+from airflow.models.base import Base
+from airflow.models.dagrun import DagRun
+from airflow.models.tasklog import LogTemplate
+from sqlalchemy import Column, Integer, Table, create_engine
+from sqlalchemy.pool import StaticPool
+
+
+def open_session() -> Any:
+    """Airflow's own sessions lead to the same database from now on."""
+    settings.Session.remove()
+    settings.Session.configure(bind=_engine())
+    return settings.Session()
+
+
+def save(row: Any, session: Any) -> None:
+    """Write what has changed in a row. Airflow's `merge` would read it, and its run, first."""
+    if row in session:
+        session.expunge(row)
+    session.bulk_save_objects([row])
+    session.commit()
+
+
+def forget_runs(session: Any, kept: Collection[str]) -> None:
+    tables = [table.name for table in Base.metadata.tables.values() if "run_id" in table.columns]
+    for (run_id,) in session.query(DagRun.run_id).all():
+        for table in tables if run_id not in kept else ():
+            session.connection().exec_driver_sql(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
+    session.commit()
+
+
+@cache
+def _engine() -> Any:
+    """In memory, so that a fork, even a killed one, leaves its parent's copy as it was."""
+    airflow.models.import_all_models()
+    if "ab_user" not in Base.metadata.tables:  # Notes refer to it; its real model costs the import of Flask.
+        Table("ab_user", Base.metadata, Column("id", Integer, primary_key=True))
+    engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False}, future=True)
+    with engine.begin() as connection:
+        Base.metadata.create_all(connection)
+        connection.execute(LogTemplate.__table__.insert().values(filename="", elasticsearch_id=""))
+    return engine
