@@ -9,6 +9,7 @@ from dagqa.findings import Place
 from dagqa.project import Project
 from dagqa.source.codebase import Codebase
 
+Pair = tuple[FileFacts, SourceFacts]
 Read = tuple[dict[str, FileFacts], dict[str, SourceFacts]]
 
 
@@ -19,7 +20,7 @@ class Reader:
         self.project = project
         self._codebases: dict[int, Codebase] = {}
 
-    def interpret(self, path: str) -> tuple[FileFacts, SourceFacts]:
+    def interpret(self, path: str) -> Pair:
         """All but ruff's findings, which cost less for many files at once."""
         from dagqa.source.reading import read_module
 
@@ -48,7 +49,7 @@ class Reader:
         for source in sources:
             source.ruff = [hit for path in (source.path, *source.depends_on) for hit in hits.get(path, ())]
 
-    def collect(self, read: dict[str, tuple[FileFacts, SourceFacts]]) -> Read:
+    def collect(self, read: dict[str, Pair]) -> Read:
         """Leave out the skipped files that build no DAG, and add ruff's findings to the rest."""
         kept = {
             path: pair

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 
 from dagqa.facts.parsing import FileFacts
-from dagqa.facts.source import SourceFacts
 from dagqa.project import Project
+from dagqa.source import Pair
 from dagqa.source.files import read_bytes
-
-Pair = tuple[FileFacts, SourceFacts]
 
 _LINKS = ("trigger_dag_id", "external_dag_id")
 _MAKES_A_DAG = re.compile(rb"DAG\(|@dag\b")
 _STATES_ITS_ID = re.compile(
-    rb"""(?:DAG|@dag)\(\s*(?:dag_id\s*=\s*)?(["'])[\w.-]+\1\s*[,)]|@dag\b(?![^@]*?(?:dag_id|\*\*))(?:\(\s*(?:\w+\s*=|\))|\s*\n)"""
+    rb"""(?:DAG|@dag)\(\s* (?:dag_id\s*=\s*)? (["'])[\w.-]+\1 \s*[,)]  # as a literal
+    | @dag\b (?![^@]*?(?:dag_id|\*\*)) (?:\(\s*(?:\w+\s*=|\)) | \s*\n)  # as the name of the function""",
+    re.VERBOSE,
 )
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 _MAKES_LINKS = re.compile(rb"Asset|Dataset|outlets|_dag_id")
@@ -22,28 +22,32 @@ _MAKES_LINKS = re.compile(rb"Asset|Dataset|outlets|_dag_id")
 
 def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[[str], Pair]) -> dict[str, Pair]:
     found = {path: read(path) for path in paths}
-    others = {path: read_bytes(f"{project.root}/{path}") or b"" for path in project.files if path not in found}
-    local = {
-        step.removesuffix(".py").encode() for path in (*project.files, *project.skipped) for step in path.split("/")
-    }
-    local = (local | {b"include", b"plugins"}) - {b"airflow"}
-    linked = any(_has_links(facts) for facts, _ in found.values())
-    words = {dag.dag_id.encode() for facts, _ in found.values() for dag in facts.dags}
-    words |= {PurePosixPath(path).stem.encode() for path, (_, source) in found.items() if source.uncalled}
-    arguments = [task.arguments for facts, _ in found.values() for dag in facts.dags for task in dag.tasks]
-    words |= {str(given[name].value).encode() for given in arguments for name in _LINKS if name in given}
+    words, linked = _telling_words(project, found), any(_has_links(facts) for facts, _ in found.values())
+    local = {step.removesuffix(".py") for path in (*project.files, *project.skipped) for step in path.split("/")}
+    own_modules = {name.encode() for name in (local | {"include", "plugins"}) - {"airflow"}}
+    for path in [path for path in project.files if path not in found]:
+        content = read_bytes(f"{project.root}/{path}") or b""
+        # Only a file that spells out the id of each of its DAGs can be judged by its text.
+        stated = len(_STATES_ITS_ID.findall(content)) == len(_MAKES_A_DAG.findall(content)) > 0
+        may_link = linked and (_MAKES_LINKS.search(content) or not own_modules.isdisjoint(_IMPORT.findall(content)))
+        if not stated or may_link or any(word in content for word in words):
+            found[path] = read(path)
+    return found
+
+
+def _telling_words(project: Project, found: dict[str, Pair]) -> set[bytes]:
+    """A file that has one of these may bear on those that were found."""
+    dags = [dag for facts, _ in found.values() for dag in facts.dags]
+    words = {dag.dag_id for dag in dags}
+    words |= {PurePosixPath(path).stem for path, (_, source) in found.items() if source.uncalled}
+    arguments = (task.arguments for dag in dags for task in dag.tasks)
+    words |= {str(given[name].value) for given in arguments for name in _LINKS if name in given}
     if any(deployment.variables_file for deployment in project.deployments):
         # Another DAG may be the one that sets a Variable.
         tasks = (task for _, source in found.values() for task in source.tasks)
         supplied = {key for deployment in project.deployments for key in deployment.variables}
-        words |= {use.key.encode() for task in tasks for use in task.variables if use.key not in supplied}
-    for path, content in others.items():
-        # Only a file that spells out the id of each of its DAGs can be judged by its text.
-        stated = len(_STATES_ITS_ID.findall(content)) == len(_MAKES_A_DAG.findall(content)) > 0
-        may_link = linked and (_MAKES_LINKS.search(content) or not local.isdisjoint(_IMPORT.findall(content)))
-        if not stated or may_link or any(word in content for word in words):
-            found[path] = read(path)
-    return found
+        words |= {use.key for task in tasks for use in task.variables if use.key not in supplied}
+    return {word.encode() for word in words}
 
 
 def _has_links(facts: FileFacts) -> bool:

@@ -88,18 +88,15 @@ def task_group_cycle(facts: Facts) -> Iterator[Fault]:
     """
     for dag in facts.dags:
         groups = {group for task in dag.tasks for group in task.groups}
-        if not groups or any(tangles(_certain_edges(dag))):
-            continue
         airflow = traits(facts, dag.path)
-        edges = _between_siblings(dag)
-        for loop in loops(edges):
+        edges = _between_siblings(dag) if groups else {}
+        found = list(loops(edges))
+        # A loop of tasks is the graver fault, and has its own rule.
+        for loop in found if found and not any(tangles(_certain_edges(dag))) else ():
             if airflow.warns_of_group_loops or sum(up in groups for up, _ in loop) > 1:
-                real = [edges[pair] for pair in loop]
-                links = [
-                    Link(up, f"{edge.upstream} → {edge.downstream}", edge.trace)
-                    for (up, _), edge in zip(loop, real, strict=True)
-                ]
-                tasks = [task for edge in real for task in (edge.upstream, edge.downstream)]
+                real = [(up, edges[up, down]) for up, down in loop]
+                links = [Link(up, f"{edge.upstream} → {edge.downstream}", edge.trace) for up, edge in real]
+                tasks = [task for _, edge in real for task in (edge.upstream, edge.downstream)]
                 fix = "regroup the tasks so that the edges between groups all run one way."
                 severity: Severity = "error" if airflow.refuses_group_loops else "warning"
                 yield loop_fault(links, "These groups form a loop", fix, dag.dag_id, tasks, severity)

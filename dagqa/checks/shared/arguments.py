@@ -15,7 +15,7 @@ def value_of(arguments: dict[str, Argument], name: str) -> Any:
 
 
 def is_a(task: TaskFacts, *classes: str) -> bool:
-    return task.operator in classes or any(base in classes for base in task.bases)
+    return task.operator in classes or not set(classes).isdisjoint(task.bases)
 
 
 class Varying(NamedTuple):

@@ -1,11 +1,12 @@
 """Pulls of an XCom that will not be there."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
 from dagqa.checks.shared.arguments import value_of
-from dagqa.checks.shared.tasks import Order, dags_with_sources
+from dagqa.checks.shared.tasks import Order, task_sources
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
@@ -59,13 +60,16 @@ def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
             for name in _pulled(each):
                 if name not in ids:
                     yield each.fault("xcom_pull", *_no_such_task(name, ids))
-    for dag, sources in dags_with_sources(facts):
-        ids = {task.task_id for task in dag.tasks}
-        for task_id, source in sources.items() if dag.complete else ():
+    read = _sources_by_dag(facts)
+    for dag in facts.dags:
+        sources = read[dag.path, dag.dag_id] if dag.complete and dag.id_known else []
+        # The source also has the tasks of a branch that this parse did not take.
+        ids = {task.task_id for task in dag.tasks} | {source.task_id or "" for source in sources}
+        for source in sources:
             for pull in source.pulls:
                 if pull.task_id not in ids:
                     message, fix = _no_such_task(pull.task_id, ids)
-                    yield Fault(pull.trace, message, fix, dag_id=dag.dag_id, task_id=task_id, severity="warning")
+                    yield Fault(pull.trace, message, fix, dag_id=dag.dag_id, task_id=source.task_id, severity="warning")
 
 
 @rule("templates", "warning")
@@ -138,9 +142,9 @@ def xcom_never_pushed(facts: Facts) -> Iterator[Fault]:
         count() >> BashOperator(task_id="tell", bash_command="echo {{ ti.xcom_pull(task_ids='count') }}")
     ```
     """
+    read = _sources_by_dag(facts)
     for dag, templates in _pulling(facts):
-        read = facts.source[dag.path].tasks if dag.path in facts.source else []
-        sources = {source.task_id: source for source in read if source.dag_id == dag.dag_id}
+        sources = {source.task_id: source for source in read[dag.path, dag.dag_id]}
         pushed = {task.task_id: _pushed_keys(dag, task, sources.get(task.task_id)) for task in dag.tasks}
         for each in templates:
             for pull in _PLAIN_PULL.finditer(each.code):
@@ -158,6 +162,15 @@ def _pulling(facts: Facts) -> Iterator[tuple[DagFacts, list[TaskTemplate]]]:
     ):
         templates = list(group)
         yield templates[0].dag, templates
+
+
+def _sources_by_dag(facts: Facts) -> defaultdict[tuple[str, str], list[TaskSource]]:
+    """By file and DAG id. Callbacks are left out, since many DAGs share them."""
+    found = defaultdict(list)
+    for path, source in task_sources(facts):
+        if source.task_id:
+            found[path, source.dag_id].append(source)
+    return found
 
 
 def _pulled(each: TaskTemplate) -> Iterator[str]:

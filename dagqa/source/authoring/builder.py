@@ -1,7 +1,7 @@
 """Makes DAGs, groups and tasks, and knows which DAG and group are open."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.source import GAP, with_gaps
@@ -17,6 +17,8 @@ from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import Call, Modelled, Native, Unknown, escape, is_vague, parts, text_of
 
 OPERATOR_NAME = re.compile(r"(?:Operator|Sensor)(?:Async|V?\d)?$")
+
+Open = TypeVar("Open", Dag, Group)
 
 
 class Builder:
@@ -59,9 +61,10 @@ class Builder:
         dag, group = unwrapped(call.kwargs.get("dag")), unwrapped(call.kwargs.get(group_keyword))
         sure = not isinstance(dag, Unknown) and not isinstance(group, Unknown)
         if not isinstance(dag, Dag):
-            dag = group.dag if isinstance(group, Group) else next(reversed(self.dag_stack), None)
+            dag = group.dag if isinstance(group, Group) else _top(self.dag_stack)
         if not isinstance(group, Group):
-            group = next((each for each in self.group_stack[-1:] if each.dag is dag or dag is None), None)
+            group = _top(self.group_stack)
+            group = group if group and (group.dag is dag or dag is None) else None
         return dag, group, sure
 
     def make_group(self, machine: Machine, call: Call, numbered: bool = False) -> Group:
@@ -108,7 +111,7 @@ class Builder:
         """A `with` block on something unknown may be a group, or another DAG."""
         if machine.task or value.name.startswith(("builtins.", "pathlib.", "contextlib.")):
             return None
-        return Group(GAP, next(reversed(self.group_stack), None), next(reversed(self.dag_stack), None), prefixes=True)
+        return Group(GAP, _top(self.group_stack), _top(self.dag_stack), prefixes=True)
 
     def partial_of(self, cls: Class) -> Native | None:
         is_operator = any(OPERATOR_NAME.search(base) for base in cls.foreign)
@@ -150,6 +153,10 @@ class PartialOperator(Modelled):
         return task
 
 
+def _top(stack: list[Open]) -> Open | None:
+    return stack[-1] if stack else None
+
+
 def _shown(value: Any) -> str:
     return value if isinstance(value, str) else with_gaps(text_of(value))
 
@@ -172,6 +179,7 @@ def _fail_at_keyword(machine: Machine, call: Call, keyword: str) -> None:
 
 
 def _link_inputs(machine: Machine, task: Task) -> None:
+    """Passing one task's output to another makes an edge."""
     pending = [value for value in task.given.kwargs.values() if not isinstance(value, str)]
     while pending:
         for part in parts(pending.pop()):

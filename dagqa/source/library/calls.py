@@ -36,6 +36,7 @@ _ONLY_LOOKS = re.compile(r"builtins\.|logging\.|structlog\.|.*\.log\.\w+$")
 
 
 def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = None) -> Any:
+    """Call something from outside the project. `receiver` is the object of a method."""
     if callee.name in _LAZY:
         return Lazy(lambda _: _call(machine, callee, call, receiver))
     return _call(machine, callee, call, receiver)

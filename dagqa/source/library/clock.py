@@ -2,12 +2,12 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from dagqa.source.library.registry import MODELS, models
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, REFUSALS, Call, Mark, Unknown, is_plain
+from dagqa.source.python.values import MISSING, REFUSALS, Call, Mark, Origin, Unknown, is_plain
 
 _CLOCK = re.compile(
     r"datetime\.(?:datetime|date)\.(?:now|utcnow|today)|time\.time(?:_ns)?|arrow\.(?:utc)?now"
@@ -23,20 +23,19 @@ _TEMPORARY = re.compile(r"tempfile\.(?!gettempdir)\w+")
 _METHODS = {"strftime", "isoformat", "date", "replace", "weekday", "isoweekday", "total_seconds"}
 
 
+@cache
+def _source_of(name: str, positional: int) -> Origin | None:
+    if _CLOCK.fullmatch(name) or positional == _CLOCK_BY_DEFAULT.get(name):
+        return "clock"
+    return "random" if _RANDOM.fullmatch(name) else "temporary" if _TEMPORARY.fullmatch(name) else None
+
+
 def varying_result(machine: Machine, name: str, call: Call) -> Any:
-    kind: Any = None
-    is_random = _RANDOM.fullmatch(name)
-    if is_random and machine.task is None:
+    machine.notes.seeded |= name.endswith("random.seed") and bool(call.values())
+    kind = _source_of(name, len(call.args))
+    if kind == "random" and machine.task is None:
         machine.notes.chance = machine.trace
-    if _CLOCK.fullmatch(name) or len(call.args) == _CLOCK_BY_DEFAULT.get(name):
-        kind = "clock"
-    elif name.endswith("random.seed") and call.values():
-        machine.notes.seeded = True
-    elif is_random and not ("random." in name and machine.notes.seeded):
-        kind = "random"
-    elif _TEMPORARY.fullmatch(name) and machine.task:
-        kind = "temporary"
-    if kind is None:
+    if kind is None or (kind == "temporary" and not machine.task) or (machine.notes.seeded and "random." in name):
         return MISSING
     shown = name.rpartition(".")[2] if name.endswith("days_ago") else ".".join(name.split(".")[-2:])
     return Unknown(f"{name}()", frozenset({Mark(kind, machine.place, (f"{shown}()",))}))

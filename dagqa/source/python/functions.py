@@ -79,15 +79,14 @@ class Function(Modelled):
 
     def _bind(self, machine: Machine, call: Call, names: Entries) -> None:
         names.update(zip(self.positional, call.args, strict=False))
-        rest: dict[str, Any] = {}
-        for name, value in call.kwargs.items():
-            (names if name in self.parameters else rest)[name] = value
+        names.update({name: call.kwargs[name] for name in self.parameters if name in call.kwargs})
         for name in self.parameters:
             if name not in names:
                 names[name] = Unknown() if call.open else self.defaults.get(name, Unknown())
         if self.node.args.vararg:
             names[self.node.args.vararg.arg] = machine.own(call.args[len(self.positional) :], call.open)
         if self.node.args.kwarg:
+            rest = {name: value for name, value in call.kwargs.items() if name not in self.parameters}
             names[self.node.args.kwarg.arg] = entries = machine.own(rest, call.open)
             entries.places = dict(call.places)
 

@@ -1,6 +1,6 @@
 """The values of the interpreter. Constants stand for themselves, and what the source does not tell is `Unknown`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import date, time, timedelta, tzinfo
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,11 +23,13 @@ MISSING: Any = object()
 VARIABLE_TEXT = "builtins.str(Variable)"
 """The name of a Variable's value that has not been decoded."""
 
+Origin = Literal["clock", "random", "variable", "temporary"]
+
 
 class Mark(Struct, frozen=True, order=True):
     """Where a value, or a part of it, comes from."""
 
-    kind: Literal["clock", "random", "variable", "temporary"]
+    kind: Origin
     place: Place
     names: tuple[str, ...]
     """The call; for a Variable, its key and the fields taken from it."""
@@ -175,20 +177,17 @@ def consumed(value: Any, runs_out: bool = True) -> Any:
     return value.consume(runs_out) if type(value) is Lazy else value
 
 
-def parts(value: Any) -> Iterator[Any]:
+def parts(value: Any) -> list[Any]:
     """The value and all that it holds. One that is too large, or holds itself, ends with an unknown."""
-    pending = [value]
-    for _ in range(MAX_PARTS):
-        if not pending:
-            return
-        yield (part := pending.pop())
+    found = [value]
+    for part in found:
         if isinstance(part, CONTAINERS):
-            if len(part) + len(pending) > MAX_PARTS:
-                break
-            pending += part
+            if len(found) + len(part) > MAX_PARTS:
+                return [*found, Unknown()]
+            found += part
             if isinstance(part, dict):
-                pending += part.values()
-    yield Unknown()
+                found += part.values()
+    return found
 
 
 def is_vague(value: Any) -> bool:
@@ -212,7 +211,7 @@ def marks_of(value: Any) -> Marks:
         return value.marks
     if not isinstance(value, CONTAINERS):
         return NO_MARKS
-    return NO_MARKS.union(*(part.marks for part in parts(value) if isinstance(part, Unknown)))
+    return NO_MARKS.union(*[part.marks for part in parts(value) if isinstance(part, Unknown)])
 
 
 def derived_marks(value: Any) -> Marks:
@@ -222,7 +221,8 @@ def derived_marks(value: Any) -> Marks:
 
 
 def varying(value: Any) -> Mark | None:
-    return min((mark for mark in marks_of(value) if mark.varies), default=None)
+    marks = marks_of(value)
+    return min((mark for mark in marks if mark.varies), default=None) if marks else None
 
 
 def escape(value: Any) -> None:

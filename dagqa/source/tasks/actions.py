@@ -28,6 +28,7 @@ _BY_IF_EXISTS: dict[str, ActionKind] = {"append": "append", "fail": "create"}
 _MOVES = ("os.rename", "os.replace", "shutil.move")
 _COPIES = ("shutil.copy", "shutil.copy2", "shutil.copyfile")
 _STORES = re.compile(r"blob|Object|load_(?:string|file|bytes|file_obj)|upload\w*|f?put_object|get_object|read_key")
+_EMPTIES = re.compile(r"truncate|delete|drop_?(?:table|all)|purge")
 _OBJECT_NAMES = ("key", "Key", "object_name", "blob_name", "bucket_key", "dest_bucket_key", "remote_path")
 _SELECTS_BY = re.compile(r"(?i)date|day|since|until|after|before|^(?:start|end|from|to)(?:_?time|_at)?$")
 _DATE_IN_URL = re.compile(rf"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/){VARYING}")
@@ -106,7 +107,7 @@ def _on_tables(machine: Machine, method: str, call: Call) -> None:
         _add(
             machine, "append" if disposition == "WRITE_APPEND" else "replace", call.get(1, "destination"), on_table=True
         )
-    elif re.search("truncate|delete|drop_?(?:table|all)|purge", method):
+    elif _EMPTIES.search(method):
         _add(machine, "remove", Unknown(), on_table=True)
 
 

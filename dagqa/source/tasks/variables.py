@@ -71,7 +71,7 @@ def note_undecoded(machine: Machine, value: Unknown, used_as: UsedAs, part: str 
 
 
 def note_logging(machine: Machine, name: str, call: Call) -> None:
-    if machine.task and _LOGS.fullmatch(name) and "file" not in call.kwargs:
+    if _LOGS.fullmatch(name) and "file" not in call.kwargs:
         note_shown(machine, call.args, machine.trace)
     elif name.endswith(".mask_secret"):
         machine.notes.masked |= marks_of(call.values())
