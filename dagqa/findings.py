@@ -82,4 +82,11 @@ class Finding(Struct, frozen=True, kw_only=True):
 
     @property
     def paths(self) -> set[str]:
-        return {self.path, *(place.path for place in self.via)}
+        """The files that it concerns. For a member of an archive, that is the archive."""
+        return {file_holding(self.path), *(file_holding(place.path) for place in self.via)}
+
+
+def file_holding(path: str) -> str:
+    """`dags/all.zip` for `dags/all.zip/orders.py`, and any other path as it is."""
+    archive, inside, _ = path.partition(".zip/")
+    return f"{archive}.zip" if inside else path

@@ -108,7 +108,7 @@ def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> _Matc
 
 def _entry(finding: Finding, mode: Mode) -> KnownFinding:
     code = " ".join(finding.code.split())
-    files = sorted(finding.paths - {finding.path})
+    files = sorted({place.path for place in finding.via} - {finding.path})
     return KnownFinding(
         finding.path, finding.rule, code, finding.message, [mode], finding.dag_id, finding.task_id, files
     )

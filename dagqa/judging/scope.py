@@ -6,7 +6,7 @@ from functools import cached_property
 
 from dagqa.discovery import contents
 from dagqa.facts import Facts
-from dagqa.findings import Finding
+from dagqa.findings import Finding, file_holding
 from dagqa.judging.coverage import Coverage
 
 Item = tuple[str, str]
@@ -42,6 +42,7 @@ class Scope:
 
     def saw_all_of(self, path: str, check: str) -> bool:
         """Whether a finding of this check in this file would have been found."""
+        path = file_holding(path)
         if not (self._facts.project.root / path).exists():
             return True
         users = (self._known & {path}) | self._users.get(path, set()) or self._known

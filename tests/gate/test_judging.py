@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 
 from dagqa.checks import builtin_rules
@@ -216,3 +218,14 @@ def test_a_factory_that_lint_cannot_see_into_is_neither_passed_nor_an_error(tmp_
     results = lint(tmp_path, {"dags/a.py": "from company.airflow import build_dags\nbuild_dags(globals())"})
     assert results.passed
     assert {outcome.status for outcome in results.files[0].checks.values()} == {"not-verified"}
+
+
+def test_a_finding_in_an_archive_belongs_to_that_archive_alone(tmp_path):
+    read = "Variable.get('a')"
+    lines = ["from airflow.models import Variable", read, f"{read}  # dagqa: ignore[variables]"]
+    with zipfile.ZipFile(write_project(tmp_path, {"dags/a.py": dag("a")}) / "dags/all.zip", "w") as archive:
+        archive.writestr("z.py", dag("z", *lines))
+    results = lint(tmp_path)
+    assert [(finding.path, finding.code) for finding in results.findings] == [("dags/all.zip/z.py", read)]
+    assert statuses(results, "variables") == {"dags/a.py": "passed", "dags/all.zip": "failed"}
+    assert lint(tmp_path, files=frozenset(["dags/a.py"])).passed
