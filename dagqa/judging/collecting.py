@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dagqa.facts import Facts
-from dagqa.findings import Fault, Finding, Place
+from dagqa.findings import Fault, Finding, Place, file_holding
 from dagqa.judging.ignores import Ignores
 from dagqa.judging.texts import Texts
 from dagqa.project import Project
@@ -79,7 +79,8 @@ class Collector:
 
 
 def _again(rule: Rule, fault: Fault, facts: Facts) -> str | None:
-    files = [place.path for place in (*fault.trace, *fault.related) if place.path in facts.project.files]
+    paths = (file_holding(place.path) for place in (*fault.trace, *fault.related))
+    files = [path for path in paths if path in facts.project.files]
     if rule.check != "rerun" or fault.suspected or not facts.proofs or not files:
         return None
     root, here = facts.project.root, Path.cwd()

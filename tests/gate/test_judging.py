@@ -2,6 +2,7 @@ import zipfile
 
 import pytest
 
+from dagqa import engine
 from dagqa.checks import builtin_rules
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
@@ -228,4 +229,4 @@ def test_a_finding_in_an_archive_belongs_to_that_archive_alone(tmp_path):
     results = lint(tmp_path)
     assert [(finding.path, finding.code) for finding in results.findings] == [("dags/all.zip/z.py", read)]
     assert statuses(results, "variables") == {"dags/a.py": "passed", "dags/all.zip": "failed"}
-    assert lint(tmp_path, files=frozenset(["dags/a.py"])).passed
+    assert engine.lint(discover(tmp_path), Options(files=frozenset(["dags/a.py"]))).passed
