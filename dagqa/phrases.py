@@ -27,6 +27,14 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """`a, b and c`, cut short when there are many."""
+    words = list(dict.fromkeys(names))
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def program_of(command: str) -> str:
     """What a message calls a command line. The variables that are set before the program may hold secrets."""
     rest = re.sub(r"""^(?:\s*(?:export\s+)?\w+=(?:"[^"]*"|'[^']*'|\S)*(?:\s*&&)?)*""", "", command)

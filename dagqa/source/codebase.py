@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from dagqa.project import Deployment
-from dagqa.source.files import MAX_BYTES, host_path, list_folder, parse, read_bytes
+from dagqa.project import Deployment, host_path
+from dagqa.source.files import MAX_BYTES, list_folder, parse, read_bytes
 from dagqa.source.versions import traits_of
 
 Result = TypeVar("Result")

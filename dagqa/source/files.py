@@ -71,12 +71,6 @@ def _list_members(archive: str, prefix: str) -> dict[str, bool]:
     return {name: bool(slash) for name, slash, _ in below if name}
 
 
-def host_path(path: str, mounts: dict[str, Path]) -> Path | None:
-    """What stands for a container's path, by the innermost mount that holds it."""
-    holder = max((mount for mount in mounts if f"{path}/".startswith(f"{mount}/")), key=len, default=None)
-    return mounts[holder] / path[len(holder) :].lstrip("/") if holder else None
-
-
 def parse_yaml(content: bytes | str) -> Any:
     import yaml
 

@@ -88,6 +88,7 @@ def test_the_source_alone_raises_no_false_alarm(root):
         ("loop_of_three", "a → b → c → a"),
         ("provider_missing", "apache-airflow-providers-apache-kylin"),
         ("own_module_misspelt", "ledger_tools is the project's own package"),
+        ("method_misspelt", "rendered: ti has no attribute"),
         ("environment_key", "LEDGER_REGION is not set"),
         ("environment_unset", "variable LEDGER_ZONE is not set"),
         ("placeholder_as_schedule", "placeholder for the Variable cadence"),

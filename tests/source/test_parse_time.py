@@ -94,6 +94,7 @@ HOOK = "from airflow.providers.postgres.hooks.postgres import PostgresHook as H\
         ("import sqlalchemy\nsqlalchemy.create_engine('sqlite://')", []),
         ("import sqlite3\nsqlite3.connect(':memory:')", []),
         ("os.system('git pull --token s')", ["subprocess git"]),
+        ("os.system('PGPASSWORD=s /usr/bin/psql -l')", ["subprocess psql"]),
         ("time.sleep(1)", ["sleep time.sleep"]),
         ("open('out.txt', mode='a')", ["file-write out.txt"]),
         ("(Path(__file__).parent / 'x').write_text('')", ["file-write dags/x"]),

@@ -67,6 +67,8 @@ CASES = {
         None,
     ),
     "read by a generator": (in_task("sum(int(Variable.get('k')) for _ in ds)"), LOOP),
+    "polling a few times": (in_task("for _ in range(5):\n    if Variable.get('k') == 'go':\n        break"), None),
+    "a mark for each table": (in_task("for t in ds:\n    Variable.set(f'at_{t}', Variable.get(f'at_{t}'))"), None),
     "polling": (in_task("while Variable.get('k') != 'go':\n    time.sleep(5)"), None),
     "set in a loop": (in_task("for row in ds:\n    Variable.set('k', row)"), SET_LOOP),
     "set for each row": (in_task("for row in ds:\n    Variable.set(f'price_{row}', 1)"), SET_LOOP),
@@ -107,6 +109,9 @@ CASES = {
     "raised": (in_task("raise ValueError(Variable.get('db_pwd'))"), LEAK),
     "text as a dict": (in_task("Variable.get('k')['a']"), AS_TEXT),
     "text as a number": (in_task("Variable.get('k') > 3"), AS_TEXT),
+    "text as a count": (in_task("range(Variable.get('k'))"), AS_TEXT),
+    "text as days": (in_task("timedelta(days=Variable.get('k'))"), AS_TEXT),
+    "converted count": (in_task("time.sleep(float(Variable.get('k'))), range(Variable.get('n', 1, True))"), None),
     "text as text": (in_task("Variable.get('k')[0] + Variable.get('j') * 2, int(Variable.get('n')) + 1"), None),
     "dict after a look": (in_task("x = Variable.get('k', {})\nif isinstance(x, dict):\n    x['a']"), None),
     "many through a helper": (

@@ -7,9 +7,9 @@ from dagqa.checks.load.packages import remedy
 from dagqa.checks.shared.airflow import traits
 from dagqa.checks.shared.failures import at_culprit, error_line, failures_by_file, failures_of
 from dagqa.checks.shared.places import line_at
-from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.findings import Fault
+from dagqa.phrases import listed
 from dagqa.rules import rule
 
 _HINTS = {

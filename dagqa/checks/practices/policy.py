@@ -6,10 +6,10 @@ from typing import Any
 
 from dagqa.checks.shared.airflow import number_setting
 from dagqa.checks.shared.places import at_argument
-from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
 from dagqa.findings import Fault
+from dagqa.phrases import listed
 from dagqa.rules import rule
 
 _NOBODY = (None, "", "airflow")

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Effect, EffectKind, FileFacts
 from dagqa.findings import Fault, Place
+from dagqa.phrases import listed
 
 # One call often does several things, as when a hook looks up its Connection, calls, and sleeps between tries.
 _GRAVEST_FIRST = ("database", "network", "subprocess", "connection", "file-write", "sleep", "computation")

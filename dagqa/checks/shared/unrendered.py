@@ -10,7 +10,8 @@ from dagqa.checks.shared.arguments import is_a, strings_in, value_of
 from dagqa.checks.shared.jinja import expressions
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
-from dagqa.source.files import host_path, read_text
+from dagqa.project import host_path
+from dagqa.source.files import read_text
 from dagqa.source.versions import DATED_NAMES
 
 _SQL_OPERATOR = re.compile(r"(SQL(ExecuteQuery|Check|ValueCheck)|Postgres|MySql|MsSql|Sqlite|Snowflake)Operator")

@@ -7,10 +7,10 @@ from dagqa.checks.shared.arguments import is_a, strings_in
 from dagqa.checks.shared.jinja import CONTEXT_EXPRESSION
 from dagqa.checks.shared.places import at_text, extended, lines_of
 from dagqa.checks.shared.tasks import tasks_of
-from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.facts.parsing import TaskFacts
 from dagqa.findings import Fault, Place
+from dagqa.phrases import listed
 from dagqa.rules import rule
 
 # Prose, or rendered by other means than `template_fields`.

@@ -8,12 +8,11 @@ from itertools import groupby
 from dagqa.checks.shared.arguments import value_of
 from dagqa.checks.shared.tasks import Order, task_sources
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
-from dagqa.checks.shared.wording import listed
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.facts.source import TaskSource, has_holes
 from dagqa.findings import Fault
-from dagqa.phrases import nearest
+from dagqa.phrases import listed, nearest
 from dagqa.rules import rule
 
 _PULL = re.compile(r"\bxcom_pull\((?P<arguments>[^()]*)\)")

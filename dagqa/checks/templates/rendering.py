@@ -16,6 +16,7 @@ from dagqa.source.versions import DATED_NAMES, REMOVED_NAMES
 
 _UNDEFINED = re.compile(r"'(?P<name>\w+)' is undefined|(?P<owner>.+) has no attribute '(?P<attribute>.+)'")
 _PART_OF_LAST_SUCCESS = re.compile(r"\b(prev_\w+_success)(?:\.\w|\s*[-+] )")
+_CLASS_PATH = re.compile(r"'\w+\.[\w.]+ object'")
 _GUARD = re.compile(r"\b(if|and)\b")
 
 
@@ -89,9 +90,10 @@ def undefined_in_template(facts: Facts) -> Iterator[Fault]:
             fix = f"give it a default, as in dag_run.conf.get('{name}', ...), or make it a Param."
             yield each.fault(part, message, fix)
         else:
-            yield each.fault(
-                part, f"`{each.template.field}` cannot be rendered: {error.message}.", "mend the expression."
-            )
+            # The name that the template uses says more than the path of Airflow's class.
+            owner = re.search(rf"([\w.]+)\.{re.escape(name)}\b", each.code)
+            reason = _CLASS_PATH.sub(owner[1], error.message) if owner else error.message
+            yield each.fault(part, f"`{each.template.field}` cannot be rendered: {reason}.", "mend the expression.")
 
 
 @rule("templates")

@@ -22,7 +22,7 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
     """A task fetches a Variable on every pass of a loop.
 
     Each `Variable.get` is a request to the API server or a query of the metadata database. The value can also change
-    between two passes.
+    between two passes. A loop that polls or retries, and so may be left early, is left alone.
 
     Bad:
     ```python
@@ -54,7 +54,10 @@ def variable_read_in_loop(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for _, task in task_sources(facts):
-        for uses in _by_function(use for use in task.variables if use.repeated and not use.writes):
+        # A key for each element that the task also sets holds that element's state, such as a table's watermark.
+        states = {use.key for use in task.variables if use.writes and HOLE in use.key}
+        repeated = (use for use in task.variables if use.repeated and not use.writes and use.key not in states)
+        for uses in _by_function(repeated):
             keys = list(dict.fromkeys(with_gaps(use.key) for use in uses))
             subject = f"The Variable {keys[0]} is" if len(keys) == 1 else f"The Variables {', '.join(keys)} are"
             yield Fault(

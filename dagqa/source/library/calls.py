@@ -16,7 +16,7 @@ from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import MISSING, NO_MARKS, Call, Lazy, Unknown, consumed, derived_marks, escape
 from dagqa.source.tasks.actions import note_action
-from dagqa.source.tasks.variables import note_logging, note_undecoded, use_variable
+from dagqa.source.tasks.variables import note_arguments, note_undecoded, use_variable
 from dagqa.source.tasks.xcoms import note_xcoms
 
 # Importing the modules registers their models.
@@ -52,7 +52,7 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
     else:
         if not machine.muted:
             note_action(machine, name, call, receiver)
-        note_logging(machine, name, call)
+        note_arguments(machine, name, call)
         note_xcoms(machine, name, call)
     result = MODELS[name](machine, call) if name in MODELS else MISSING
     if result is MISSING:

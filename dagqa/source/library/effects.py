@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from dagqa.facts.parsing import EffectKind
+from dagqa.phrases import program_of
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import Call, text_of
 
@@ -88,7 +89,7 @@ def _subject(machine: Machine, kind: EffectKind, name: str, first: Any, receiver
         return _path(machine, first if name.startswith(("os.", "shutil.")) or ".to_" in name else receiver)
     if kind == "subprocess":
         program = first[0] if isinstance(first, list | tuple) and first else first
-        return program.partition(" ")[0] if isinstance(program, str) else None
+        return program_of(program) if isinstance(program, str) else None
     if kind == "network":
         host = _HOST.match(text_of(first))
         return host[1] if host and "__" not in host[1] else None

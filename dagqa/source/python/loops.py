@@ -41,8 +41,7 @@ def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], 
     The result is RETURN or BREAK when the loop is surely left so, and CONTINUE when it may have been left by `break`.
     """
     known = elements(machine, iterable)
-    if isinstance(known, Unknown):
-        note_undecoded(machine, known, "list")
+    note_undecoded(machine, known, "list")
     frame, passes, region, left = machine.frame, machine.passes, machine.region, machine.frame.left
     jumps, top = frame.jumps, machine.loop_branches
     frame.left, frame.jumps = set(), []

@@ -68,7 +68,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
 
 def _note_use_as_number(machine: Machine, left: Any, right: Any) -> None:
     for one, other in ((left, right), (right, left)):
-        if type(one) is Unknown and type(other) in (int, float):
+        if type(other) in (int, float):
             note_undecoded(machine, one, "number")
 
 

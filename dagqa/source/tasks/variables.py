@@ -15,6 +15,7 @@ _LOGS = re.compile(
     r"builtins\.print|pprint\.pprint|sys\.std(?:out|err)\.write"
     r"|(?:logging|(?:logging|structlog|loguru)\..*|.*\.log(?:ger)?)\.(?:debug|info|warning|warn|error|exception|critical)"
 )
+_TAKE_NUMBERS = ("builtins.range", "time.sleep", "datetime.timedelta", "pendulum.duration")
 
 
 def use_variable(machine: Machine, name: str, call: Call) -> Any:
@@ -51,7 +52,8 @@ def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None
     same = next((index for index, old in enumerate(uses) if _call_of(old) == _call_of(use)), None)
     if same is None:
         uses.append(use)
-    elif use.key != HOLE and machine.loop_branches == machine.branches and Flow.RETURN not in machine.frame.left:
+    # A loop that may have been left by now is retrying or polling, and is meant to look again.
+    elif use.key != HOLE and machine.loop_branches == machine.branches and machine.frame.left <= {Flow.CONTINUE}:
         uses[same] = replace(uses[same], repeated=True)
 
 
@@ -59,22 +61,30 @@ def _call_of(use: VariableUse) -> object:
     return use.writes, use.key, use.trace
 
 
+def _is_text(value: Any) -> bool:
+    return type(value) is Unknown and value.name == VARIABLE_TEXT
+
+
 def note_assignment(machine: Machine, name: str, value: Any) -> None:
-    if type(value) is Unknown and value.name == VARIABLE_TEXT:
+    if _is_text(value):
         for mark in value.marks:
             machine.notes.held_as.setdefault(mark, name)
 
 
-def note_undecoded(machine: Machine, value: Unknown, used_as: UsedAs, part: str = "") -> None:
-    if machine.task and value.name == VARIABLE_TEXT and machine.surely_runs:
+def note_undecoded(machine: Machine, value: Any, used_as: UsedAs, part: str = "") -> None:
+    if machine.task and _is_text(value) and machine.surely_runs:
         machine.task.undecoded += [UndecodedUse(mark.names[0], used_as, machine.trace, part) for mark in value.marks]
 
 
-def note_logging(machine: Machine, name: str, call: Call) -> None:
+def note_arguments(machine: Machine, name: str, call: Call) -> None:
+    """What a call that leaves the project does with the values of Variables."""
     if _LOGS.fullmatch(name) and "file" not in call.kwargs:
         note_shown(machine, call.args, machine.trace)
     elif name.endswith(".mask_secret"):
         machine.notes.masked |= marks_of(call.values())
+    elif name in _TAKE_NUMBERS:
+        for value in call.values():
+            note_undecoded(machine, value, "number")
 
 
 def note_shown(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
