@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from dagqa.pool import Pool
+from dagqa.pool.loading import import_airflow
 from tests.sandbox.driver import project_at, run
 
 INSIDE = """
@@ -32,7 +33,7 @@ def make_project(root: Path, files: int) -> Path:
 
 def measure(root: Path, sandbox: str) -> dict[str, float]:
     with contextlib.closing(Pool(project_at(root, sandbox))) as pool:
-        pool.interpreter.call("dagqa.worker.parsing:warm_up")
+        import_airflow(pool)
         run(pool, "job.retire()", reads_only=True)
         starts = []
         for _ in range(21):

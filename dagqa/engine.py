@@ -121,15 +121,12 @@ class Engine:
 
     def _witness(self, paths: list[str]) -> tuple[dict[str, FileFacts], dict[str, SourceFacts], dict[str, FileFacts]]:
         """What the source says, its other facts, and what parsing showed. It is read while Airflow is imported."""
-        from concurrent.futures import ThreadPoolExecutor
-
+        from dagqa.pool import in_background
         from dagqa.pool.loading import observe
 
         loadable = [path for path in paths if path in self.project.files]
         results = observe(self.pool, loadable, self._counter("loading", len(loadable))) if loadable else iter(())
-        background = ThreadPoolExecutor(1)
-        observing = background.submit(lambda: dict(zip(loadable, results, strict=True)))
-        background.shutdown(wait=False)
+        observing = in_background(lambda: dict(zip(loadable, results, strict=True)))
         self._checks  # noqa: B018 - the rules are imported meanwhile too, and a misspelt one is told at once
         read, source = read_project(self.project, paths)
         observed = observing.result()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from dagqa.errors import UsageError
-from dagqa.findings import Finding
+from dagqa.findings import Finding, file_holding
 from dagqa.judging.masking import mask_code
 from dagqa.results import KnownFinding, Mode
 
@@ -116,7 +116,8 @@ def _entry(finding: Finding, mode: Mode) -> KnownFinding:
 
 def _code(entry: KnownFinding) -> tuple[str, str, str]:
     # A formatter changes quotes, spaces and trailing commas, and another release of dagqa may have masked less.
-    code = mask_code(entry.code).partition(" # ")[0]
+    # It may also have recorded no code for a file in an archive.
+    code = mask_code(entry.code).partition(" # ")[0] if file_holding(entry.path) == entry.path else ""
     return entry.path, entry.rule, "".join(code.replace("'", '"').split()).rstrip(",")
 
 

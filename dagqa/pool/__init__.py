@@ -4,8 +4,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 from dagqa.config.settings import Settings
 from dagqa.errors import InternalError, UsageError
@@ -16,7 +16,9 @@ from dagqa.sandbox.canary import Canary
 from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED, WITHOUT_COPY, NeedsCopy
 from dagqa.worker.job import Call, Step
 
-__all__ = ["Lost", "Order", "Pool", "probe_sandboxes"]
+__all__ = ["Lost", "Order", "Pool", "in_background", "probe_sandboxes"]
+
+T = TypeVar("T")
 
 
 class Order(NamedTuple):
@@ -151,6 +153,13 @@ class Pool:
     def _refuse_when_closed(self) -> None:
         if self._closed:
             raise InternalError("The workers have been stopped.")
+
+
+def in_background(function: Callable[..., T], *arguments: object) -> Future[T]:
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(function, *arguments)
+    thread.shutdown(wait=False)
+    return future
 
 
 def parallel_workers() -> int:

@@ -1,14 +1,13 @@
 """Finds a DAG by its id, loading no more files than that takes."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 from dagqa.errors import UsageError
 from dagqa.facts.parsing import DagFacts, FileFacts
 from dagqa.phrases import did_you_mean
-from dagqa.pool import Pool
-from dagqa.pool.loading import observe
+from dagqa.pool import Pool, in_background
+from dagqa.pool.loading import import_airflow, observe
 from dagqa.source import read_project
 
 
@@ -27,9 +26,7 @@ class Catalogue:
 
     def start(self) -> None:
         """Have the workers' interpreter import Airflow while the caller does something else."""
-        background = ThreadPoolExecutor(1)
-        background.submit(self._pool.interpreter.call, "dagqa.worker.parsing:warm_up")
-        background.shutdown(wait=False)
+        in_background(import_airflow, self._pool)
 
     def find(self, dag_id: str) -> DagFacts:
         likely = self._by_source.get(dag_id, [])

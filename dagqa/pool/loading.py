@@ -8,9 +8,13 @@ from dagqa.pool import Lost, Order, Pool
 from dagqa.worker.job import Call, Step
 
 
+def import_airflow(pool: Pool) -> None:
+    pool.interpreter.call("dagqa.worker.parsing:warm_up")
+
+
 def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:
     project = pool.project
-    pool.interpreter.call("dagqa.worker.parsing:warm_up")
+    import_airflow(pool)
     step = Step("parsing", project.settings.limits.parse_seconds)
     orders = [
         Order(Call("dagqa.worker.parsing:observe_file", path), project.files[path], step, reads_only=True)

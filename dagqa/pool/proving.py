@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -13,11 +13,11 @@ from dagqa.sandbox.kinds import UNSANDBOXED
 from dagqa.source.files import read_bytes
 from dagqa.worker.job import Call, ProofRequest, Step
 
+_JOBS = "dagqa.worker.running.proving"
 _MANY_DAGS = 20
-# Slow to import, and safe to fork after.
-_SHAREABLE = re.compile(
-    rb"^\s*(?:import|from) (pandas|numpy|requests|httpx|boto3|airflow\.providers\.[\w.]+)\b", re.MULTILINE
-)
+# Slow to import, and safe both to import outside the sandbox and to fork after.
+_SHAREABLE = re.compile(r"(airflow|dagqa|pandas|numpy|requests|httpx|boto3|botocore|psycopg2?|sqlalchemy|vcr)\b")
+_IMPORT = re.compile(rb"^\s*(?:import|from) ([\w.]+)", re.MULTILINE)
 
 
 def why_tasks_cannot_run(pool: Pool) -> str | None:
@@ -29,17 +29,32 @@ def why_tasks_cannot_run(pool: Pool) -> str | None:
     )
 
 
+def shareable(modules: Iterable[str]) -> list[str]:
+    return [name for name in modules if _SHAREABLE.match(name)]
+
+
+def prepare_to_run(pool: Pool, modules: Sequence[str] = ()) -> None:
+    """Import once what runs need, and these modules too. Idle workers were forked without them."""
+    pool.interpreter.call("dagqa.worker.running.warming:warm_up", modules)
+    pool.retire_idle_workers()
+
+
+def run_order(pool: Pool, job: str, request: object, path: str) -> Order:
+    """For a job that runs tasks of the file at `path`."""
+    step = Step("starting", pool.project.settings.limits.task_seconds)
+    return Order(Call(job, request), pool.project.deployment_of(path), step)
+
+
 def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> Iterator[Proof]:
     project = pool.project
     sources = (read_bytes(str(project.root / request.path)) or b"" for request in requests)
-    uses = Counter(name.decode() for source in sources for name in set(_SHAREABLE.findall(source)))
+    uses = Counter(name.decode() for source in sources for name in set(_IMPORT.findall(source)))
     uses["dagqa.worker.stand_ins.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
-    pool.interpreter.call("dagqa.worker.running.warming:warm_up", [name for name, count in uses.items() if count > 1])
-    pool.retire_idle_workers()  # They were forked before that, and have parsed other files.
+    prepare_to_run(pool, shareable(name for name, count in uses.items() if count > 1))
     crowded = _batches(pool, requests)
     batched = {request for batch in crowded for request in batch}
     alone = [request for request in requests if request not in batched]
-    orders = [_order(pool, "prove", request, request.path) for request in alone]
+    orders = [run_order(pool, f"{_JOBS}:prove", request, request.path) for request in alone]
     proofs = {
         request: unverified(request, result) if isinstance(result, Lost) else result
         for request, result in zip(alone, pool.run_all(orders, on_done), strict=True)
@@ -67,7 +82,7 @@ def _prove_together(
     orders = []
     for batch, file in zip(batches, files, strict=True):
         file.touch()
-        orders.append(_order(pool, "prove_together", (batch, file.name), batch[0].path))
+        orders.append(run_order(pool, f"{_JOBS}:prove_together", (batch, file.name), batch[0].path))
     unfinished = []
     for batch, file, result in zip(batches, files, pool.run_all(orders), strict=True):
         finished = msgspec.json.Decoder(Proof).decode_lines(file.read_bytes().rpartition(b"\n")[0])
@@ -78,11 +93,6 @@ def _prove_together(
             on_done()
         unfinished += [batch[len(finished) :]] if len(finished) < len(batch) else []
     return unfinished
-
-
-def _order(pool: Pool, job: str, request: object, path: str) -> Order:
-    step = Step("starting", pool.project.settings.limits.task_seconds)
-    return Order(Call(f"dagqa.worker.running.proving:{job}", request), pool.project.deployment_of(path), step)
 
 
 def unverified(request: ProofRequest, lost: Lost) -> Proof:

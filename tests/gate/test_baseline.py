@@ -42,6 +42,12 @@ def test_a_third_duplicate_is_new():
     assert split([three], entries_for({"check": [pair]}), "check")[0] == [three]
 
 
+def test_an_entry_without_code_excuses_a_finding_in_an_archive():
+    stored = Finding(check="catchup", rule="one", severity="error", message="", fix="", path="all.zip/a.py", line=1)
+    found = replace(stored, code="x()")
+    assert split([found], entries_for({"check": [stored]}), "check") == ([], [found], [])
+
+
 @pytest.fixture
 def adopted(tmp_path, cli):
     team_project(tmp_path, {"dags/a.py": dag("a", "BAD = 'one'", "BAD = 'two'"), "dags/b.py": dag("b", "BAD = 3")})

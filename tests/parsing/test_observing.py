@@ -21,7 +21,7 @@ HARMS = {
     "copy": ("shutil.copy('data/keep.txt', 'data/copy.txt')", "file-write"),
     "folder": ("os.makedirs('data/more/deeper')", "file-write"),
     "shell": ("os.system('rm data/keep.txt')", "subprocess"),
-    "process": ("subprocess.run('rm data/keep.txt', shell=True)", "subprocess"),
+    "process": ("subprocess.run('TOKEN=hunter22 rm data/keep.txt', shell=True)", "subprocess"),
     "sqlite": ("sqlite3.connect('data/new.db').execute('CREATE TABLE t (a)')", "database"),
     "socket": ("socket.socket().connect(('127.0.0.1', PORT))", "network"),
 }
@@ -70,6 +70,10 @@ def test_harm_is_recorded_and_refused(facts, name):
     file = facts.files[f"dags/{name}.py"]
     assert (HARMS[name][1], 3) in [(effect.kind, effect.trace[-1].line) for effect in file.effects]
     assert [failure.cause.kind for failure in file.failures] == ["effect"]
+
+
+def test_a_process_is_named_by_its_program_alone(facts):
+    assert [effect.subject for effect in facts.files["dags/process.py"].effects] == ["rm"]
 
 
 def test_nothing_was_changed_or_reached(facts, listener):

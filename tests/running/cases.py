@@ -86,6 +86,7 @@ FAULTY = {
         RERUN, 'with zipfile.ZipFile(f"{ds}.zip", "a") as archive:  # here\n    archive.writestr("a.txt", ds)'
     ),
     "shell_repeats_a_member": bash(RERUN, '"tar -rf {{ ds }}.tar input.csv"'),
+    "hashes_a_key": python(RERUN, 'Path(f"{ds}.txt").write_text(str(hash((ds, 7))))  # here'),
     "hashes_text": python(RERUN, 'Path(f"{ds}.txt").write_text(str(hash(ds)))  # here'),
     "appends_on_the_first": Case(
         RERUN,

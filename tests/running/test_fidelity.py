@@ -15,6 +15,7 @@ from dagqa.discovery import discover
 from dagqa.errors import InternalError
 from dagqa.pool import Lost, Order, Pool
 from dagqa.pool.loading import observe
+from dagqa.pool.proving import prepare_to_run
 from dagqa.worker.host.version import VERSION
 from dagqa.worker.job import Call, Step
 from tests.running.graphs import NEWER_RULES, RULES, graphs
@@ -51,7 +52,7 @@ def pool(tmp_path_factory):
     for number in range(GRAPHS * 5):
         (root / "dags" / f"graph_{number}.py").write_text("# airflow dag")
     with closing(Pool(discover(root))) as pool:
-        pool.interpreter.call("dagqa.worker.running.warming:warm_up", [])
+        prepare_to_run(pool)
         yield pool
 
 

@@ -17,7 +17,7 @@ from dagqa.errors import UsageError
 from dagqa.phrases import count, printable
 from dagqa.pool import Lost, Order, Pool
 from dagqa.pool.catalogue import Catalogue
-from dagqa.pool.proving import unverified, why_tasks_cannot_run
+from dagqa.pool.proving import prepare_to_run, run_order, unverified, why_tasks_cannot_run
 from dagqa.project import Project
 from dagqa.worker.job import Call, ProofRequest, Step
 from dagqa.worker.stand_ins.http.relay import Outside
@@ -75,14 +75,11 @@ def _ask(dag_id: str, name: str, replaces: bool) -> None:
 
 
 def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> list[tuple[str, str | None]]:
-    project = pool.project
-    pool.interpreter.call("dagqa.worker.running.warming:warm_up", [])
-    pool.retire_idle_workers()
+    prepare_to_run(pool)
     relay = Outside(pool.interpreter.outbox)
-    threading.Thread(target=relay_requests, args=[project, relay, exchanges], daemon=True).start()
-    call = Call("dagqa.worker.running.recording:record", request)
-    step = Step("starting", project.settings.limits.task_seconds)
-    outcomes: list[tuple[str, str | None]] | Lost = pool.run(Order(call, project.deployment_of(request.path), step))
+    threading.Thread(target=relay_requests, args=[pool.project, relay, exchanges], daemon=True).start()
+    order = run_order(pool, "dagqa.worker.running.recording:record", request, request.path)
+    outcomes: list[tuple[str, str | None]] | Lost = pool.run(order)
     return [("", unverified(request, outcomes).reason)] if isinstance(outcomes, Lost) else outcomes
 
 

@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from dagqa.facts.parsing import Effect
+from dagqa.worker.hashing import Hashing
 from dagqa.worker.host.recording import Recording
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.computation import profiling
 from dagqa.worker.parsing.effects import Watch, watching
-from dagqa.worker.parsing.hashing import Hashing
 from dagqa.worker.parsing.importing import Parsed, load
 from dagqa.worker.parsing.inputs import InputLog
 from dagqa.worker.parsing.libraries import ImportLog

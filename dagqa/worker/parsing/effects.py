@@ -16,6 +16,7 @@ from typing import Any
 
 from dagqa.facts.parsing import Effect, EffectKind
 from dagqa.findings import Trace
+from dagqa.phrases import program_of
 from dagqa.project import Project
 from dagqa.worker.parsing.callers import responsible
 from dagqa.worker.parsing.inputs import InputLog
@@ -127,7 +128,7 @@ def _look_up(watch: Watch, host: Any, port: Any = None, *_: Any) -> None:
 def _start(watch: Watch, command: Any, *_: Any) -> None:
     """Only the program is named, since its arguments may hold a secret."""
     watch.inputs.untracked = True
-    watch.confine("subprocess", os.path.basename(next(iter(os.fsdecode(command).split()), "")))
+    watch.confine("subprocess", program_of(os.fsdecode(command)))
 
 
 def _popen(watch: Watch, executable: Any, arguments: Any, *_: Any) -> None:
