@@ -99,6 +99,7 @@ class Engine:
         """Run the DAGs, as far as the selected rules need them run."""
         if not dags or self._checks.isdisjoint({"rerun", "data"}):
             return []
+        from dagqa.pool import in_background
         from dagqa.pool.proving import prove, why_tasks_cannot_run
         from dagqa.worker.job import ProofRequest
 
@@ -106,7 +107,9 @@ class Engine:
             self.notes += [] if note in self.notes else [note]
             return [Proof(dag.dag_id, dag.path, "not-verified", "No sandbox works here.") for dag in dags]
         requests = [ProofRequest(dag.path, dag.dag_id, "rerun" in self._checks, self.options.explore) for dag in dags]
-        return list(prove(self.pool, requests, self._counter("running", len(dags))))
+        proving = in_background(prove, self.pool, requests, self._counter("running", len(dags)))
+        self._prepare_to_validate()
+        return proving.result()
 
     def validate(self, proofs: Iterable[Proof]) -> list[Dataset]:
         if "data" not in self._checks:
@@ -129,10 +132,18 @@ class Engine:
         observing = in_background(lambda: dict(zip(loadable, results, strict=True)))
         self._checks  # noqa: B018 - the rules are imported meanwhile too, and a misspelt one is told at once
         read, source = read_project(self.project, paths)
+        self._prepare_to_validate()
         observed = observing.result()
         if self._pool:
             self._pool.retire_idle_workers()  # They end while the facts are judged.
         return read, source, observed
+
+    def _prepare_to_validate(self) -> None:
+        """Great Expectations takes as long to import as Airflow, so that is done while the workers are waited for."""
+        if self.project.settings.data and "data" in self._checks:
+            from dagqa.data.gx import library
+
+            library()
 
     def _counter(self, label: str, total: int) -> Callable[[], None]:
         done = count(1)

@@ -46,7 +46,7 @@ def _quiet() -> Iterator[None]:
 
 
 @cache
-def _library() -> Any:
+def library() -> Any:
     deferred = {name: _Deferred(name) for name in _RARELY_USED if name not in sys.modules}
     sys.modules.update(deferred)
     try:
@@ -59,12 +59,12 @@ def _library() -> Any:
 
 
 def version() -> str:
-    return str(_library().__version__)
+    return str(library().__version__)
 
 
 def check(name: str, kwargs: dict[str, Any]) -> None:
     """Refuse an expectation that Great Expectations does not know, or whose arguments it does not take."""
-    registry = _library().expectations.registry
+    registry = library().expectations.registry
     known = registry.list_registered_expectation_implementations()
     if name not in known:
         raise Refused("contract", f"names the unknown expectation {name}{suggestion(name, known)}")
@@ -83,7 +83,7 @@ def check(name: str, kwargs: dict[str, Any]) -> None:
 
 def evaluate(columns: Mapping[str, Any], rows: int, configurations: Sequence[Configuration]) -> list[Any]:
     """Great Expectations' result for each configuration, in order, on a table of these arrays."""
-    library = _library()
+    formats = library().ResultFormat
     import pandas
     from great_expectations.core.batch import Batch
     from great_expectations.execution_engine import PandasExecutionEngine
@@ -99,7 +99,7 @@ def evaluate(columns: Mapping[str, Any], rows: int, configurations: Sequence[Con
             ExpectationConfiguration(name, dict(kwargs), meta={"number": number})
             for number, (name, kwargs) in enumerate(configurations)
         ]
-        results = validator.graph_validate(numbered, {"result_format": library.ResultFormat.COMPLETE.value})
+        results = validator.graph_validate(numbered, {"result_format": formats.COMPLETE.value})
     by_number = {result.expectation_config.meta["number"]: result for result in results}
     return [by_number[number] for number in range(len(numbered))]
 
@@ -114,4 +114,4 @@ def exception_in(result: Any) -> str | None:
 
 
 def as_json(value: Any) -> Any:
-    return _library().util.convert_to_json_serializable(value)
+    return library().util.convert_to_json_serializable(value)

@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -45,7 +45,7 @@ def run_order(pool: Pool, job: str, request: object, path: str) -> Order:
     return Order(Call(job, request), pool.project.deployment_of(path), step)
 
 
-def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> Iterator[Proof]:
+def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> list[Proof]:
     project = pool.project
     sources = (read_bytes(str(project.root / request.path)) or b"" for request in requests)
     uses = Counter(name.decode() for source in sources for name in set(_IMPORT.findall(source)))
@@ -61,7 +61,7 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     }
     while crowded:
         crowded = _prove_together(pool, crowded, proofs, on_done)
-    return (proofs[request] for request in requests)
+    return [proofs[request] for request in requests]
 
 
 def _batches(pool: Pool, requests: Sequence[ProofRequest]) -> list[list[ProofRequest]]:
