@@ -12,6 +12,7 @@ import dagqa
 from dagqa.cache.storage import digest
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.source import SourceFacts
+from dagqa.findings import file_holding
 from dagqa.project import Project, is_safe_airflow_setting
 
 _LARGEST_HASHED = 4 * 2**20
@@ -67,9 +68,7 @@ class Tokens(dict[Input, object]):
         return all(self[each] == token for each, token in earlier.items())
 
     def _of_path(self, each: Input) -> object:
-        # What stands inside an archive changes with the archive.
-        archive, inside, _ = each.name.partition(".zip/")
-        path = os.path.join(self._root, f"{archive}.zip" if inside else each.name)
+        path = os.path.join(self._root, file_holding(each.name))
         status = os.stat(path)
         is_folder = stat.S_ISDIR(status.st_mode)
         if status.st_ctime_ns >= self._began and (each.kind == "folder" or not is_folder):

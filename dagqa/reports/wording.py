@@ -69,7 +69,8 @@ def unverified(results: Results) -> dict[str, list[str]]:
     reasons: dict[str, list[str]] = {}
     for file in results.files if results.mode == "check" else ():
         gaps = [outcome.reason or "" for outcome in file.checks.values() if outcome.status == "not-verified"]
-        # A file that fails has its finding to explain why the rest could not be checked.
-        if gaps and not any(outcome.status == "failed" for outcome in file.checks.values()):
+        # A file that does not load has its finding to explain why the rest could not be checked.
+        loads = "load" not in file.checks or file.checks["load"].status in ("passed", "warned")
+        if gaps and (loads or not any(outcome.status == "failed" for outcome in file.checks.values())):
             reasons.setdefault(gaps[0], []).append(file.path)
     return reasons

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from dagqa.findings import Finding, Place
 from dagqa.reports import github, gitlab, junit, markdown, sarif, write_reports
 from dagqa.reports.terminal import Style, format_finding, format_findings
+from dagqa.reports.wording import unverified
 from dagqa.results import DagResult, FileResult, Outcome, Results
 
 NASTY = "a\"b'c %0A 100% ::error::x,y\n::warning::z ``` <img src=x> [l](u) ]]> {0} | *é* ##[error]"
@@ -100,6 +101,15 @@ def test_five_hundred_findings_are_grouped_and_each_keeps_its_place():
     assert text.count("rule-2: 125 findings") == 1
     assert text.count("\n") < 620
     assert len(markdown.render(results_with(*many))) < 65_536
+
+
+def test_a_failing_file_says_why_it_was_not_rerun_unless_it_does_not_load():
+    blocked = {"rerun": Outcome("not-verified", "It needs the network.")}
+    files = [
+        FileResult("loads.py", {"load": Outcome("passed"), "catchup": Outcome("failed"), **blocked}),
+        FileResult("broken.py", {"load": Outcome("failed"), **blocked}),
+    ]
+    assert unverified(Results(passed=False, files=files)) == {"It needs the network.": ["loads.py"]}
 
 
 def test_the_json_report_has_what_the_docs_say(tmp_path):

@@ -15,11 +15,11 @@ from dagqa.config.loading import OWN_FILE, table_prefix
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.phrases import count, printable
-from dagqa.pool import Lost, Order, Pool
+from dagqa.pool import Lost, Pool
 from dagqa.pool.catalogue import Catalogue
 from dagqa.pool.proving import prepare_to_run, run_order, unverified, why_tasks_cannot_run
 from dagqa.project import Project
-from dagqa.worker.job import Call, ProofRequest, Step
+from dagqa.worker.job import ProofRequest
 from dagqa.worker.stand_ins.http.relay import Outside
 from dagqa.writing import require_writable, write_atomically
 
