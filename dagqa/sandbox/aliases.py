@@ -17,6 +17,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import quote, unquote
 
 _TEMPORARY = "/tmp"
 # How many of a function's first arguments are paths.
@@ -33,11 +34,11 @@ _FUNCTIONS: dict[ModuleType, dict[str, int]] = {
         **({"listxattr": 1, "getxattr": 1, "setxattr": 1} if sys.platform == "linux" else {}),
     },
 }
-_LISTINGS = (os.listdir, os.scandir)
+_DATABASE_URI = re.compile(r"(file:(?://)?)(/[^?]*)(.*)")
 _lstat = os.lstat
 
 
-def usable(mounts: dict[str, Path], scratch: Path) -> dict[str, Path]:
+def usable_mounts(mounts: dict[str, Path], scratch: Path) -> dict[str, Path]:
     """The aliases that hide neither their own folder, Python nor the scratch folder. The outermost come first."""
     needed = (scratch, Path(sys.prefix), Path(sys.base_prefix))
     return {
@@ -77,18 +78,22 @@ class Aliases:
     def imitate(self) -> None:
         """For the rest of this process."""
         sys.path_hooks.insert(0, self._find_modules)
+        special: dict[object, Any] = {
+            os.listdir: self._folder,
+            os.scandir: self._folder,
+            sqlite3.connect: self._database,
+        }
         for module, functions in _FUNCTIONS.items():
             for name, count in functions.items():
                 function = getattr(module, name)
-                translate = self._listed if function in _LISTINGS else self._path
-                setattr(module, name, _translating(function, count, translate))
+                setattr(module, name, _translating(function, count, special.get(function, self._path)))
         os.system = _translating(os.system, 1, self._command)
         start = subprocess.Popen.__init__
 
         @functools.wraps(start)
         def start_translated(process: Any, args: Any, *others: Any, **keywords: Any) -> None:
             if keywords.get("cwd"):
-                keywords["cwd"] = self._listed(keywords["cwd"])
+                keywords["cwd"] = self._folder(keywords["cwd"])
             if keywords.get("env"):
                 keywords["env"] = {name: self._path(value) for name, value in keywords["env"].items()}
             whole = isinstance(args, str | bytes | os.PathLike)
@@ -100,9 +105,14 @@ class Aliases:
         text = os.fspath(path) if isinstance(path, os.PathLike) else path
         return path if not isinstance(text, str) or (actual := self.actual(text)) is text else actual
 
-    def _listed(self, path: Any) -> Any:
+    def _folder(self, path: Any) -> Any:
         """The mirror's /tmp holds both the machine's names and the new ones."""
         return self.mirror + _TEMPORARY if str(path).rstrip("/") == _TEMPORARY else self._path(path)
+
+    def _database(self, name: Any) -> Any:
+        """Airflow's `SqliteHook` names its file by a URI."""
+        uri = _DATABASE_URI.fullmatch(name) if isinstance(name, str) else None
+        return uri[1] + quote(self.actual(unquote(uri[2]))) + uri[3] if uri else self._path(name)
 
     def _command(self, command: Any) -> Any:
         if not isinstance(command, str):
@@ -111,7 +121,7 @@ class Aliases:
         return re.sub(rf"(?<![\w.}})/~-])(?:{starts})(?:/[\w./-]*)?(?![\w.-])", self._word, command)
 
     def _word(self, found: re.Match[str]) -> str:
-        actual: str = self._listed(found[0]) + ("/" if found[0] == f"{_TEMPORARY}/" else "")
+        actual: str = self._folder(found[0]) + ("/" if found[0] == f"{_TEMPORARY}/" else "")
         if actual.rstrip("/") == found[0].rstrip("/"):
             return found[0]
         if shlex.quote(actual) == actual or found[0] == found.string:

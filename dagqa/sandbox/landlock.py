@@ -14,7 +14,7 @@ from dagqa.sandbox.aliases import is_new_temporary
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.copied import Copied
 from dagqa.sandbox.journal import Journal
-from dagqa.sandbox.paths import below, is_within, link_target, remove
+from dagqa.sandbox.paths import below, is_within, remove
 from dagqa.sandbox.supervision import calls
 from dagqa.sandbox.supervision.supervisor import Supervisor
 from dagqa.sandbox.workspace import Workspace
@@ -76,9 +76,6 @@ class LandlockInPlace(Workspace):
             remove(path)
         linux.remove_segments(self._supervisor.segment_makers)
         super().close()
-
-    def read_link(self, path: str) -> str | None:
-        return link_target(path)
 
     def admits(self, change: Change) -> bool:
         if change.is_void():

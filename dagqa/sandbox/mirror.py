@@ -43,7 +43,7 @@ class Mirror:
         self.base = f"{shelf}/{name}"
         self._shelf = shelf
         self._largest_copy = project.settings.limits.disk_mb * 2**20
-        self._taken: set[str] = set()
+        self._copied_for_writing: set[str] = set()
         deployments = project.deployments
         self._tops = list(
             dict.fromkeys([project.root, *(path for each in deployments for path in (each.home, each.dags))])
@@ -66,8 +66,8 @@ class Mirror:
     def read_link(self, path: str) -> str | None:
         """Where a link leads, once all that could be copied has been."""
         target = link_target(path)
-        if target is not None and self.lends(path) and self._take(path, WIDEST_FOLDER):
-            self._taken.add(path)
+        if target is not None and self.lends(path) and self._copy(path, WIDEST_FOLDER):
+            self._copied_for_writing.add(path)
             return None
         return target
 
@@ -81,7 +81,7 @@ class Mirror:
                 pending.append(entry.path)
         return None
 
-    def take_all(self) -> bool:
+    def copy_all_data(self) -> bool:
         """Copy the project's lent data, for code that could write through a link unseen. False if it is too much."""
         budget, lent = _Budget(WIDEST_FOLDER, self._largest_copy // 2), []
         folders = [str(self.inside(top)) for top in self._tops if not is_within(str(top.parent), *map(str, self._tops))]
@@ -97,12 +97,12 @@ class Mirror:
                     budget.size -= entry.stat().st_size
                     if min(budget.entries, budget.size) < 0:
                         return False
-        return all(self._take(path, WIDEST_FOLDER) for path in lent if self.lends(path))
+        return all(self._copy(path, WIDEST_FOLDER) for path in lent if self.lends(path))
 
     def give_back(self, changed: Iterable[str]) -> None:
         """Undo the changes, so that the next worker need not copy anything."""
         tops = [resolve(str(self.inside(top)), link_target) for top in self._tops]
-        stale = {*changed, *self._taken}
+        stale = {*changed, *self._copied_for_writing}
         for path in stale:
             outermost = stale.isdisjoint(map(str, Path(path).parents))
             if outermost and (any(is_within(top, path) for top in tops) or not self._restore(path)):
@@ -113,25 +113,25 @@ class Mirror:
     def _make(self, project: Project) -> None:
         os.symlink("/", self.base)
         for top in self._tops:
-            self._fill(self._reach(top))
+            self._fill(self._copy_way_to(top))
         for path in (*project.files, *project.skipped):
-            self._reach(project.root / path)
+            self._copy_way_to(project.root / path)
 
-    def _reach(self, path: Path) -> str:
+    def _copy_way_to(self, path: Path) -> str:
         """Copy the way to a path, and the path itself if it is a file."""
 
-        def clear(step: str) -> str | None:
+        def read_link(step: str) -> str | None:
             if is_within(step, self.base):
                 if not os.path.lexists(step) and os.path.lexists(self.original(step)):
                     self._lend(step)
                 near = any(is_within(self.original(step), str(top)) for top in self._tops)
                 if self.lends(step) and not (step == str(self.inside(path)) and os.path.isdir(step)):
-                    taken = self._take(step, WIDEST_FOLDER if near else _WIDEST_NEIGHBOURHOOD)
-                    if not taken and os.path.isdir(step):
-                        self._open(step, [])
+                    copied = self._copy(step, WIDEST_FOLDER if near else _WIDEST_NEIGHBOURHOOD)
+                    if not copied and os.path.isdir(step):
+                        self._copy_folder(step, [])
             return link_target(step) if not self.lends(step) else None
 
-        return resolve(str(self.inside(path)), clear)
+        return resolve(str(self.inside(path)), read_link)
 
     def _fill(self, top: str) -> None:
         """Copy what the budget covers, the nearest first."""
@@ -142,7 +142,7 @@ class Mirror:
                 if entries is None:
                     continue
                 budget.entries -= len(entries)
-                self._open(folder, entries, budget)
+                self._copy_folder(folder, entries, budget)
             folders += sorted(entry.path for entry in os.scandir(folder) if self._is_worth_copying(entry))
 
     def _is_worth_copying(self, entry: os.DirEntry[str]) -> bool:
@@ -161,20 +161,20 @@ class Mirror:
             return False
         if os.path.lexists(self.original(path)):
             self._lend(path)
-            if path not in self._taken and self.lends(path):
+            if path not in self._copied_for_writing and self.lends(path):
                 if os.path.isdir(path):
                     self._fill(path)
                 elif _Budget().covers(Path(path)):
-                    self._take(path, 0)
+                    self._copy(path, 0)
         return True
 
-    def _take(self, path: str, widest: int) -> bool:
+    def _copy(self, path: str, widest: int) -> bool:
         """Replace a lent path with a copy. What is in a folder stays lent."""
         original = self.original(path)
         if os.path.isdir(original):
             entries = self._listing(path, widest)
             if entries is not None:
-                self._open(path, entries)
+                self._copy_folder(path, entries)
             return entries is not None
         if not (os.path.isfile(original) and os.access(original, os.R_OK)):
             return False
@@ -192,7 +192,7 @@ class Mirror:
             return None
         return sorted(entries, key=lambda entry: entry.name) if len(entries) <= widest else None
 
-    def _open(self, folder: str, entries: list[os.DirEntry[str]], budget: _Budget | None = None) -> None:
+    def _copy_folder(self, folder: str, entries: list[os.DirEntry[str]], budget: _Budget | None = None) -> None:
         mode = stat.S_IMODE(os.stat(folder).st_mode)
         os.unlink(folder)
         os.mkdir(folder, mode | stat.S_IRWXU)

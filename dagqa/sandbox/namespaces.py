@@ -10,7 +10,6 @@ from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.overlay import Overlay
-from dagqa.sandbox.paths import link_target
 from dagqa.sandbox.scratch import outbox_of
 from dagqa.sandbox.supervision import calls
 from dagqa.sandbox.supervision.supervisor import Supervisor
@@ -37,13 +36,15 @@ class Namespaces(Workspace):
         above = [next(filter(os.path.isdir, Path(alias).parents)) for alias in aliases]
         usual = filter(os.path.isdir, (os.path.expanduser("~"), "/tmp", "/var/tmp"))
         writable = [project.root, deployment.home, *above, *map(Path, usual)]
-        self._overlay = Overlay(private, writable, project.settings.limits.disk_mb, privileged=self._privileged)
-        self._overlay.enter(aliases, copied=project.root)
+        overlay = Overlay(private, writable, project.root, project.settings.limits.disk_mb, privileged=self._privileged)
+        overlay.enter(aliases)
+        self._layers = overlay.layers
         if not self._privileged and project.settings.sandbox == "auto":
             _yield_to_landlock_without_attributes(private)
         os.utime(scratch)  # Copies up the folders above it now, so that no job seems to have changed them.
         self._supervisor = Supervisor(self, shares_machine=False)
         self._failures: int | None = None
+        """Without a supervisor, how many connections the kernel had counted as failed."""
 
     @classmethod
     def prepare(cls) -> None:
@@ -59,10 +60,10 @@ class Namespaces(Workspace):
             self._failures = 0
 
     def changed(self) -> Iterator[str]:
-        return self._overlay.changed(skip=str(self.scratch.parent))
+        return self._layers.changed(skip=str(self.scratch.parent))
 
     def original(self, path: str) -> str:
-        return self._overlay.original(path)
+        return self._layers.original(path)
 
     def refusals(self) -> list[str]:
         refused = [*self._supervisor.refusals.unread(), *super().refusals()]
@@ -79,9 +80,6 @@ class Namespaces(Workspace):
 
     def close(self) -> None:
         """All that was written is in memory, and goes with the namespace."""
-
-    def read_link(self, path: str) -> str | None:
-        return link_target(path)
 
     def admits(self, change: Change) -> bool:
         """False where the write would fail here, although it might not where the DAG is deployed."""

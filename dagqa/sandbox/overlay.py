@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dagqa.sandbox.layers import Layers
 from dagqa.sandbox.linux import (
     MS_BIND,
     MS_NODEV,
@@ -20,7 +21,7 @@ from dagqa.sandbox.linux import (
     make_tree_read_only,
     mount,
 )
-from dagqa.sandbox.paths import below, is_folder, is_within
+from dagqa.sandbox.paths import is_within
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 # Hundreds of mounts on a container host, and nothing that a DAG reads.
@@ -43,31 +44,25 @@ class Overlay:
     are rebuilt as an empty skeleton, and what is in them is covered one by one.
     """
 
-    def __init__(self, private: Path, writable: Iterable[Path], size_mb: int, *, privileged: bool) -> None:
+    def __init__(
+        self, private: Path, writable: Iterable[Path], copied: Path, size_mb: int, *, privileged: bool
+    ) -> None:
+        """A file beside a mount point can only be shown read-only, so small ones below `copied` are copied."""
         self._stage = str(private)
         self._root = f"{private}/root"
         self._privileged = privileged
-        self._writable = {os.path.realpath(str(path)) for path in (*writable, private, sys.prefix, sys.base_prefix)}
-        self._branches = {str(parent) for point in _mount_points() for parent in Path(point).parents}
-        self._layers: list[tuple[str, str]] = []
-        self._size = f"size={size_mb}m"
-        self._were_folders: dict[str, bool] = {}
-        self._hidden: dict[str, list[str]] = {}
-
-    def enter(self, aliases: dict[str, Path], copied: Path) -> None:
-        """A file beside a mount point can only be shown read-only, so small ones below `copied` are copied."""
         self._copied = os.path.realpath(copied)
+        self._writable = {os.path.realpath(str(path)) for path in (*writable, private, sys.prefix, sys.base_prefix)}
+        self._above_mounts = {str(parent) for point in _mount_points() for parent in Path(point).parents}
         mount("", "/", flags=MS_REC | MS_PRIVATE)
         make_tree_read_only("/")
-        mount("tmpfs", self._stage, "tmpfs", options=self._size)
-        # Both stay reachable through /proc after the root has changed.
-        self._outside = f"/proc/self/fd/{os.open('/', os.O_PATH)}"
-        self._layers_folder = os.open(self._stage, os.O_PATH)
-        self._uppers = f"/proc/self/fd/{self._layers_folder}"
+        mount("tmpfs", self._stage, "tmpfs", options=f"size={size_mb}m")
+        self.layers = Layers(self._stage)
+
+    def enter(self, aliases: dict[str, Path]) -> None:
         skeleton = f"{self._stage}/skeleton"
         covered = list(self._rebuild("/", skeleton))
         os.mkdir(self._root)
-        self._empty_size = os.stat(self._root).st_size
         self._cover("", skeleton)
         for path in covered:
             self._show(path)
@@ -78,36 +73,6 @@ class Overlay:
         for alias, folder in aliases.items():
             with contextlib.suppress(OSError):  # A write to a path that could not be made is refused, and says so.
                 _bind_alias(alias, folder)
-
-    def changed(self, skip: str) -> Iterator[str]:
-        for path, layer in self._layers:
-            # On tmpfs a folder's size counts its entries, and most layers stay empty.
-            if os.stat(layer, dir_fd=self._layers_folder).st_size != self._empty_size:
-                yield from self._changed_in(f"{self._uppers}/{layer}", path, skip)
-
-    def original(self, path: str) -> str:
-        return self._outside + path
-
-    def _changed_in(self, upper: str, folder: str, skip: str) -> Iterator[str]:
-        for entry in list(os.scandir(upper)):
-            path = f"{folder}/{entry.name}"
-            if path == skip:
-                continue
-            yield path
-            if path not in self._were_folders:
-                self._were_folders[path] = is_folder(self.original(path))
-            # A process that is still running may remove it at any moment.
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if still_folder := entry.is_dir(follow_symlinks=False):
-                    yield from self._changed_in(entry.path, path, skip)
-                # Overlayfs gives a merged folder one link. Anything else hides all that was at its path.
-                if self._were_folders[path] and not (still_folder and os.lstat(path).st_nlink == 1):
-                    yield from self._hidden_below(path)
-
-    def _hidden_below(self, path: str) -> list[str]:
-        if path not in self._hidden:
-            self._hidden[path] = [each.removeprefix(self._outside) for each in below(self.original(path))]
-        return self._hidden[path]
 
     def _rebuild(self, folder: str, skeleton: str) -> Iterator[str]:
         """Copy the shape of a folder with mounts below it, and yield the paths that can be covered whole."""
@@ -134,7 +99,7 @@ class Overlay:
                 yield entry.path
         elif entry.path in _KERNEL_FOLDERS or (entry.path in _HIDDEN and not self._writable_below(entry.path)):
             os.mkdir(skeleton + entry.path)
-        elif entry.path in self._branches:
+        elif entry.path in self._above_mounts:
             yield from self._rebuild(entry.path, skeleton)
         elif entry.is_dir():
             os.mkdir(skeleton + entry.path)
@@ -155,10 +120,8 @@ class Overlay:
                 raise
 
     def _cover(self, path: str, lower: str) -> None:
-        layer = f"upper{len(self._layers)}"
-        upper = f"{self._uppers}/{layer}"
-        os.makedirs(f"{upper}.work", exist_ok=True)
-        os.makedirs(upper, exist_ok=True)
+        upper = self.layers.add(path)
+        os.mkdir(f"{upper}.work")
         os.chmod(upper, stat.S_IMODE(os.stat(lower).st_mode) | stat.S_IRWXU)
         if path and not self._privileged:
             # A folder of another user cannot be copied up, so the way down to writable ones is made beforehand.
@@ -172,7 +135,6 @@ class Overlay:
             mount("overlay", self._root + path, "overlay", MS_NODEV | MS_NOSUID, options)
         finally:
             os.close(source)
-        self._layers.append((path, layer))
 
     def _add_blank(self, path: str) -> None:
         """An empty folder that is not state, and takes its space from the same allowance."""

@@ -9,39 +9,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from dagqa.project import Deployment, Project
+from dagqa.sandbox.audit import PROGRAM_EVENTS, database_file, written_paths
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.copied import Copied
 from dagqa.sandbox.paths import is_within, resolve
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# For each path of an audit event: its position, that of its folder's descriptor, and what happens to it.
-_FILE_EVENTS: dict[str, tuple[tuple[int, int | None, Effect], ...]] = {
-    "os.mkdir": ((0, 2, Effect.CREATE),),
-    "os.symlink": ((1, 2, Effect.CREATE),),
-    "os.link": ((0, 2, Effect.ALTER), (1, 3, Effect.CREATE)),
-    "os.rename": ((0, 2, Effect.ALTER), (1, 3, Effect.WRITE)),
-    **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), ((0, 1, Effect.REMOVE),)),
-    **dict.fromkeys(("os.truncate", "os.chmod", "os.chown", "os.utime"), ((0, None, Effect.ALTER),)),
-}
-_PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 _NETWORK_EVENTS = ("socket.connect", "socket.sendto", "socket.getaddrinfo")
 # These open files and connections in C or Rust, where no audit event shows it.
 _UNWATCHED_MODULES = (
     *("psycopg2", "psycopg", "MySQLdb", "pyodbc", "pymssql", "oracledb", "cx_Oracle", "confluent_kafka", "pycurl"),
-    *(
-        "duckdb",
-        "polars",
-        "pyarrow.parquet",
-        "pyarrow.csv",
-        "deltalake",
-        "h5py",
-        "netCDF4",
-        "cv2",
-        "multiprocessing.pool",
-    ),
+    *("duckdb", "polars", "pyarrow.parquet", "pyarrow.csv", "deltalake", "h5py", "netCDF4", "cv2"),
+    "multiprocessing.pool",
 )
 
 
@@ -88,25 +68,21 @@ class Unconfined(Copied):
                         yield entry.path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _PROGRAM_EVENTS or event == "os.fork":
+        if event in PROGRAM_EVENTS or event == "os.fork":
             self._changed = None
-        if event == "open":
-            if arguments[2] & _WRITING:
-                self._note(arguments[0], Effect.WRITE)
-        elif event in _FILE_EVENTS:
-            for path, folder, effect in _FILE_EVENTS[event]:
-                # A name below a descriptor comes from `rmtree`, whose own event has named the folder.
-                if folder is None or arguments[folder] in (None, -1):
-                    self._note(arguments[path], effect)
-        elif event in _NETWORK_EVENTS:
+        for name, effect in written_paths(event, arguments):
+            self._note(name, effect)
+        if event in _NETWORK_EVENTS:
             self._escapes["reach the network, which only a sandbox can watch"] = None
-        elif event in _PROGRAM_EVENTS:
+        elif event in PROGRAM_EVENTS:
             self._escapes["start a program, which only a sandbox can watch"] = None
             self._protect_project()
         elif event == "import" and arguments[0] in self._unwatched:
             self._protect_project()
-        elif event == "sqlite3.connect":
-            self._note_database(os.fsdecode(arguments[0]))
+        elif (
+            event == "sqlite3.connect" and "mode=ro" not in str(arguments[0]) and (file := database_file(arguments[0]))
+        ):
+            self._note(file, Effect.WRITE)
 
     def _protect_project(self) -> None:
         if not self._is_whole:
@@ -114,19 +90,15 @@ class Unconfined(Copied):
 
     @functools.cached_property
     def _is_whole(self) -> bool:
-        return self._mirror.take_all()
+        return self._mirror.copy_all_data()
 
-    def _note_database(self, name: str) -> None:
-        if name and not any(mark in name for mark in (":memory:", "mode=memory", "mode=ro")):
-            self._note(unquote(name[5:].partition("?")[0]) if name.startswith("file:") else name, Effect.WRITE)
-
-    def _note(self, name: Any, effect: Effect) -> None:
-        if isinstance(name, int) or self._noting:
+    def _note(self, name: str, effect: Effect) -> None:
+        if self._noting:
             return
         self._changed = None
         self._noting = True  # Copying a lent file raises events of its own.
         try:
-            path = os.path.join(os.getcwd(), os.fsdecode(name))
+            path = os.path.join(os.getcwd(), name)
             if Change(path, effect).is_void():
                 return
             change = Change(resolve(path, self._mirror.read_link, follow=effect is not Effect.REMOVE), effect)

@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox.aliases import Aliases, usable
-from dagqa.sandbox.paths import below, remove, total_size
+from dagqa.sandbox.aliases import Aliases, usable_mounts
+from dagqa.sandbox.paths import below, link_target, remove, total_size
 
 OUT_OF_SPACE = "write more than the scratch space holds (limits.disk-mb)"
 _NEARLY_NOTHING = 2**16
@@ -32,7 +32,9 @@ class Workspace:
         """Shared by the whole run. Nothing below it is state."""
         self.private = private
         """An empty folder of this sandbox alone, gone when it ends."""
-        self._aliases = Aliases(usable(deployment.mounts, scratch))
+        self.temporary = private / "tmp"
+        """What checked code gets as `TMPDIR`."""
+        self._aliases = Aliases(usable_mounts(deployment.mounts, scratch))
         self._most_bytes = project.settings.limits.disk_mb * 2**20
 
     @classmethod
@@ -81,8 +83,12 @@ class Workspace:
 
     def shown_in(self, text: str) -> str:
         """A text with its paths as reports give them, so that it is the same on every machine and in every run."""
-        text = text.replace(str(self.private / "tmp"), "$TMPDIR")
+        text = text.replace(str(self.temporary), "$TMPDIR")
         return re.sub(rf"(?<![\w.-]){re.escape(str(self.project.root))}/(?=[\w.])", "", text)
+
+    def read_link(self, path: str) -> str | None:
+        """Where a link leads that a write is about to pass through. Called in the keeper."""
+        return link_target(path)
 
     def supervise(self) -> None:
         """Called in the keeper, once the worker is forked."""

@@ -106,8 +106,11 @@ def test_programs_see_container_paths_and_new_temporary_names_as_python_does(roo
     name = f"/tmp/{uuid.uuid4()}"
     with pool_for(root, "landlock") as pool:
         named = run(pool, f"sh('cat /opt/airflow/data/small.txt > {name}'); result = Path('{name}').read_text()")
+        uri = "file:/opt/airflow/new.db?mode=rwc"
+        database = run(pool, f"sqlite3.connect('{uri}', uri=True).execute('CREATE TABLE t(a)')")
         hidden = run(pool, "Path('clean.sh').write_text('rm -f /opt/airflow/data/small.txt'); sh('. clean.sh')")
     assert (named["result"], named["changed"], named["refusals"]) == ("small", [name], [])
+    assert ("new.db" in database["changed"], database["refusals"]) == (True, [])
     assert hidden["refusals"] == [
         "remove /opt/airflow/data/small.txt",
         "run clean.sh, a script that names /opt/airflow, which takes the namespace sandbox",

@@ -50,7 +50,7 @@ Capture = Mapping[str, Entry | None]
 class Files(Holder):
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._temporary = tempfile.gettempdir()
+        self._temporary = str(workspace.temporary)
         self._store = Path(tempfile.mkdtemp(dir=workspace.private))
         self._incidental = self._store / "incidental"
         self._incidental.touch()
@@ -113,13 +113,12 @@ class Files(Holder):
         stamp, seen = _stamp(path), self._seen.get(path)
         if seen and seen.stamp == stamp and seen.is_settled:
             return seen.entry
-        now = time.perf_counter()
+        since = seen.since if seen and seen.stamp == stamp else time.perf_counter()
         entry = _read_entry(path)
         if entry and stat.S_ISREG(entry.mode):
             if not (self._store / entry.content).exists():
                 shutil.copyfile(path, self._store / entry.content)
-            since = seen.since if seen and seen.stamp == stamp else now
-            self._seen[path] = _Seen(stamp, entry, since, is_settled=now - since > _TIMESTAMP_GRAIN)
+            self._seen[path] = _Seen(stamp, entry, since, is_settled=time.perf_counter() - since > _TIMESTAMP_GRAIN)
         return entry
 
     def _original(self, path: str) -> Entry | None:

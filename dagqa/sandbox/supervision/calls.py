@@ -26,7 +26,7 @@ class Operand(NamedTuple):
     """May hold AT_SYMLINK_NOFOLLOW."""
 
 
-_CREATE, _WRITE, _ALTER, _REMOVE, _MOVE = Effect
+_CREATE, _WRITE, _ALTER, _REMOVE, _MOVE = Effect.CREATE, Effect.WRITE, Effect.ALTER, Effect.REMOVE, Effect.MOVE
 
 OPENS = {"open": (Operand(_WRITE, 0), 1), "openat": (Operand(_WRITE, 1, 0), 2)}
 MOVES = {
@@ -93,5 +93,5 @@ def compiled_filter() -> Filter:
     rules.errno("socket", errno.EAFNOSUPPORT)
     for request in _SET_FILE_ATTRIBUTES:
         rules.errno("ioctl", errno.EOPNOTSUPP, args={1: request})
-    _ = rules.program
+    _ = rules.program  # Compiles it now, before any fork.
     return rules

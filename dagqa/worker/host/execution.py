@@ -1,7 +1,7 @@
 """What running one DAG run means, whichever Airflow does it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -130,6 +130,3 @@ def await_event(trigger: Any) -> Any:
         return await anext(trigger.run(), None)
 
     return asyncio.run(first())
-
-
-DagRunFactory = Callable[[Any, StoredRun, History], DagRun]

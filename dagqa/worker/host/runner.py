@@ -1,9 +1,9 @@
 """The installed Airflow's way of running a DAG."""
 
-from dagqa.worker.host.execution import DagRunFactory
+from dagqa.worker.host.execution import DagRun
 from dagqa.worker.host.version import AIRFLOW_3
 
-start_run: DagRunFactory
+start_run: type[DagRun]
 
 if AIRFLOW_3:
     from dagqa.worker.host.airflow3.dag_run import SupervisedRun as start_run

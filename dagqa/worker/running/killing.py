@@ -42,13 +42,11 @@ class Kill:
 
 def plan_kills(run: Run, per_task: int, per_dag: int) -> list[Kill]:
     by_try = [_spread(_kills_of(record), per_task) for record in run.tries if record.state == "success"]
+    planned = [(rank, kill) for kills in by_try for rank, kill in enumerate(kills)]
     # Over budget, every task gets its first kill before any gets a second, and a mapped task counts once.
-    ranked = sorted(
-        ((rank + max(kill.instance.map_index, 0) * per_task, position, kill))
-        for position, kills in enumerate(by_try)
-        for rank, kill in enumerate(kills)
-    )
-    return [kill for _, _, kill in sorted(ranked[:per_dag], key=lambda entry: (entry[1], entry[0]))]
+    urgency = [rank + max(kill.instance.map_index, 0) * per_task for rank, kill in planned]
+    chosen = sorted(range(len(planned)), key=urgency.__getitem__)[:per_dag]
+    return [planned[position][1] for position in sorted(chosen)]
 
 
 def kill_try(lab: Lab, dag_run: DagRun, attempt: Try, kill: Kill) -> Try:

@@ -16,6 +16,7 @@ from dagqa.sandbox.state.holders import Holder, State
 from dagqa.sandbox.state.variables import Variables
 from dagqa.worker.clock import Clock
 from dagqa.worker.frames import project_trace
+from dagqa.worker.hashing import Hashing
 from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, Unknown, begin, derives_from
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import start_run
@@ -23,7 +24,6 @@ from dagqa.worker.host.runs import RunSpec, neighbours, scheduled_run
 from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.hashing import Hashing
 from dagqa.worker.parsing.importing import Parsed, parsed
 from dagqa.worker.patching import patched
 from dagqa.worker.running import reasons

@@ -15,6 +15,7 @@ from dagqa.worker.running.lab import Lab
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.reasons import why_void
 from dagqa.worker.running.records import CannotRun, Run
+from dagqa.worker.running.retrying import retry
 from dagqa.worker.running.scenarios import Scenarios
 
 
@@ -52,16 +53,16 @@ def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
     untouched = lab.checkpoint()
     with lab.dag() as dag:
         spec, others = lab.runs_to_check(dag)
-        workers = {task.task_id for task in dag.tasks if _does_work(task)}
+        working = {task.task_id for task in dag.tasks if _does_work(task)}
     scenarios = Scenarios(lab, spec, untouched)
-    _note_first_run(lab, scenarios.first, proof, workers)
+    _note_first_run(lab, scenarios.first, proof, working)
     proof.wrote_nothing = not any(untouched.state.changes_to(scenarios.first.end.state))
     if not request.repeat:
         raise CannotRun("It ran once: the rerun check is not selected.")
     steps: list[Callable[[], Divergence | None]] = [
         scenarios.rerun,
         scenarios.later,
-        scenarios.retry,
+        lambda: retry(scenarios),
         lambda: scenarios.backfill(others),
     ]
     if request.explore:
@@ -69,7 +70,7 @@ def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
 
         steps.append(lambda: explore(lab, untouched, request.explore))
     fault = next(filter(None, (step() for step in steps)), None)
-    proof.skipped = sorted(workers - scenarios.repeated_tasks)
+    proof.skipped = sorted(working - scenarios.repeated_tasks)
     proof.explored = request.explore
     proof.repeated_posts = scenarios.repeated_posts
     proof.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
@@ -78,7 +79,7 @@ def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
     proof.verdict = "not-idempotent" if proof.divergences else "idempotent"
 
 
-def _note_first_run(lab: Lab, run: Run, proof: Proof, workers: set[str]) -> None:
+def _note_first_run(lab: Lab, run: Run, proof: Proof, working: set[str]) -> None:
     for instance, xcoms in run.xcoms.items():
         for value in xcoms.values():
             proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
@@ -87,13 +88,13 @@ def _note_first_run(lab: Lab, run: Run, proof: Proof, workers: set[str]) -> None
     if stuck := [str(instance) for instance, state in run.states.items() if state in (None, "upstream_failed")]:
         raise CannotRun(f"In the run for {run.spec.label}, {stuck[0]} could not start: what it needs never came.")
     ran = run.succeeded
-    if not ran or (workers and not (workers & ran) - lab.stubbed):
+    if not ran or (working and not (working & ran) - lab.stubbed):
         raise CannotRun(
             f"In the run for {run.spec.label} every task that does work was skipped or stubbed. "
             "Choose a `logical-date`, `params` or Variables with which one runs."
         )
     proof.completed = True
-    proof.skipped = sorted(workers - ran)
+    proof.skipped = sorted(working - ran)
     proof.outputs = list(export_outputs(lab, run))
 
 

@@ -19,7 +19,7 @@ def clock_selects_data(facts: Facts) -> Iterator[Fault]:
     """The wall clock or a random value seems to name or select a task's data.
 
     A retry after midnight, a cleared run and a backfill then read or write another day's data. A time that is only
-    logged, or stored in a column, is fine. Like every suspicion, it is dropped once the DAG has really been run.
+    logged, or stored in a column, is fine. Like every suspicion, it is dropped once a real run settles it.
 
     Bad:
 

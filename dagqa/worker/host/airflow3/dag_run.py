@@ -31,7 +31,7 @@ if hasattr(task_runner, "TypeAdapter"):  # It builds the same one for each templ
 class SupervisedRun(DagRun):
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         super().__init__(dag, stored, history)
-        self._supervisor = Supervisor(dag, stored, history, {})
+        self._supervisor = Supervisor(dag, stored, history)
         self._scheduler = Scheduler(self._supervisor)
         self._endings: dict[Instance, str] = {}
         self._last_context: Any = None
@@ -82,16 +82,15 @@ class SupervisedRun(DagRun):
         return {key: json.loads(text) for key, text in texts.items()}
 
     def finish(self) -> None:
-        leaves = [state for task in self.dag.tasks if _is_leaf(task) for state in self._states_of(task)]
-        failed = any(state is None or state in FAILED for state in leaves)
+        leaves = {task.task_id for task in self.dag.tasks if _is_leaf(task)}
+        failed = any(
+            state in (None, *FAILED) for instance, state in self.states().items() if instance.task_id in leaves
+        )
         self.stored.state, self.stored.ended = "failed" if failed else "success", datetime.now(UTC)
         callbacks = (self.dag.on_failure_callback if failed else self.dag.on_success_callback) or []
         for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
             with contextlib.suppress(Exception):  # As in Airflow, a callback's error does not change the run.
                 callback({**(self._last_context or {}), "reason": "task_failure" if failed else "success"})
-
-    def _states_of(self, task: Any) -> list[str | None]:
-        return list(self._scheduler.states[task.task_id].values())
 
     def _run(self, attempt: Try, **resumption: Any) -> tuple[Ending, Any]:
         task = self.dag.task_dict[attempt.instance.task_id]

@@ -15,7 +15,7 @@ from dagqa.worker.host.runs import RunSpec
 
 def template_context(task: Any, run: RunSpec) -> Any:
     stored = StoredRun(run, run.run_after)
-    task_runner.SUPERVISOR_COMMS = Supervisor(task.dag, stored, {}, {})
+    task_runner.SUPERVISOR_COMMS = Supervisor(task.dag, stored, {})
     return task_instance(task, stored, Try(Instance(task.task_id), 1, task.retries or 0)).get_template_context()
 
 

@@ -35,14 +35,14 @@ class Scheduler:
         for task in dag.tasks:
             for upstream_id in task.upstream_task_ids | self._indirect[task.task_id]:
                 self._dependants[upstream_id].add(task.task_id)
+        self._counted = cache(lambda task_id: Counter(self.states[task_id].values()))
         self._due = set(self.tasks)
         self._order = {task_id: position for position, task_id in enumerate(self.tasks)}
 
     def rounds(self) -> Iterator[Instance]:
         while self._due:
             due, self._due = sorted(self._due, key=self._order.__getitem__), set()
-            # A round's decisions all rest on the states at its start.
-            self._counted = cache(lambda task_id: Counter(self.states[task_id].values()))
+            self._counted.cache_clear()  # A round's decisions all rest on the states at its start.
             decisions = [decided for task_id in due for decided in self._decide_task(self.tasks[task_id])]
             for instance, decision in decisions:
                 if decision not in ("run", "wait"):
@@ -85,7 +85,7 @@ class Scheduler:
         return "skipped" if "skipped" in sources else by_rule
 
     def _by_rule(self, task: Any, index: int) -> Decision:
-        rule = getattr(task.trigger_rule, "value", task.trigger_rule)
+        rule = _rule_of(task)
         if not task.upstream_task_ids or rule == "always":
             return "run"
         direct = self._upstream(task, index, task.upstream_task_ids)
@@ -117,7 +117,7 @@ class Scheduler:
         states = self.states[upstream_id]
         if -1 in states or not mapping.shares_indexes(task, self.tasks[upstream_id]):
             return self._counted(upstream_id)
-        if index < 0 and getattr(task.trigger_rule, "value", task.trigger_rule) in _ON_FIRST_UPSTREAM:
+        if index < 0 and _rule_of(task) in _ON_FIRST_UPSTREAM:
             return self._counted(upstream_id)
         return Counter([states[index]] if index in states else [])
 
@@ -142,6 +142,10 @@ class Scheduler:
         if None in self.states[task.task_id].values():
             return None
         return sum("return_value" in values for values in self.supervisor.stored.xcoms.get(task.task_id, {}).values())
+
+
+def _rule_of(task: Any) -> str:
+    return str(getattr(task.trigger_rule, "value", task.trigger_rule))
 
 
 def _indirect_upstream(task: Any) -> set[str]:

@@ -55,14 +55,18 @@ def describe_run(dag: Any, stored: StoredRun) -> Any:
     )
 
 
+def _index(msg: Any) -> int:
+    return -1 if msg.map_index is None else int(msg.map_index)
+
+
 class Supervisor:
     """Each method is named after the request that it answers."""
 
-    def __init__(self, dag: Any, stored: StoredRun, history: History, states: dict[str, dict[int, str | None]]) -> None:
+    def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         self.dag = dag
         self.stored = stored
         self.history = history
-        self.states = states
+        self.states: dict[str, dict[int, str | None]] = {}
         self.current = Instance("")
         self.poked_since: Any = None
         self.lengths: dict[str, int] = {}
@@ -84,20 +88,16 @@ class Supervisor:
         return self.send(msg)
 
     def SetXCom(self, msg: Any) -> None:
-        index = -1 if msg.map_index is None else msg.map_index
         # Through JSON, as over the wire: the stored value must share nothing with the task's own.
-        self.stored.xcoms.setdefault(msg.task_id, {}).setdefault(index, {})[msg.key] = json.dumps(msg.value)
+        self.stored.xcoms.setdefault(msg.task_id, {}).setdefault(_index(msg), {})[msg.key] = json.dumps(msg.value)
         if msg.mapped_length is not None:
             self.lengths[msg.task_id] = msg.mapped_length
 
     def DeleteXCom(self, msg: Any) -> None:
-        self.stored.xcoms.get(msg.task_id, {}).get(-1 if msg.map_index is None else msg.map_index, {}).pop(
-            msg.key, None
-        )
+        self.stored.xcoms.get(msg.task_id, {}).get(_index(msg), {}).pop(msg.key, None)
 
     def GetXCom(self, msg: Any) -> Any:
-        index = -1 if msg.map_index is None else msg.map_index
-        texts = (run.xcoms.get(msg.task_id, {}).get(index, {}).get(msg.key) for run in self._runs_meant(msg))
+        texts = (run.xcoms.get(msg.task_id, {}).get(_index(msg), {}).get(msg.key) for run in self._runs_meant(msg))
         return comms.XComResult.model_construct(key=msg.key, value=json.loads(next(filter(None, texts), "null")))
 
     def GetXComCount(self, msg: Any) -> Any:

@@ -50,7 +50,8 @@ class Recording:
     def add(self, asked: Asked, response: Response) -> None:
         if asked.key not in self._responses:
             self._requests.append(asked)
-            self._patterns += [asked] if asked.is_pattern else []
+            if asked.is_pattern:
+                self._patterns.append(asked)
         self._responses[asked.key].append(response)
         self.origins.add(asked.origin)
 

@@ -17,7 +17,8 @@ from dagqa.errors import UsageError
 from dagqa.facts.runs import TABLE
 from dagqa.sandbox.state.databases import quoted
 from dagqa.sandbox.state.holders import Rows, Version, Versions
-from dagqa.worker.stand_ins.postgres.server import HOST, USER, Server, query
+from dagqa.worker.stand_ins.postgres.cluster import USER
+from dagqa.worker.stand_ins.postgres.server import HOST, Server, query
 from dagqa.worker.stand_ins.postgres.snapshots import Snapshot
 from dagqa.worker.stand_ins.services import Fields, Service, Site
 

@@ -1,10 +1,13 @@
-"""Finds PostgreSQL's programs on this machine."""
+"""Finds and runs PostgreSQL's programs on this machine."""
 
 import glob
 import os
 import re
 import shutil
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 INSTALL = "Install PostgreSQL's server: `apt install postgresql`, `dnf install postgresql-server` or Homebrew's."
 
@@ -24,3 +27,12 @@ def find_programs() -> Path | None:
     newest = max(installed, key=lambda path: [*map(int, re.findall(r"\d+", path))], default=None)
     found = shutil.which("initdb") or newest
     return Path(os.path.realpath(found)).parent if found else None
+
+
+def complaint_of(command: Sequence[str], stdin: Any = subprocess.DEVNULL, **options: Any) -> str | None:
+    """Run a program, and give its first error if it fails."""
+    done = subprocess.run(command, stdin=stdin, capture_output=True, errors="replace", **options)
+    if not done.returncode:
+        return None
+    errors = (line for line in done.stderr.splitlines() if re.search("error|fatal", line, re.IGNORECASE))
+    return " ".join(next(errors, done.stderr).split()) or "it failed"

@@ -1,15 +1,11 @@
 """Starts and stops one server, on loopback, with a password that only its sandbox knows."""
 
-import fcntl
 import importlib
 import importlib.util
 import os
-import pwd
 import re
-import secrets
 import socket
 import subprocess
-import tarfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from dagqa.errors import UsageError
-from dagqa.worker.stand_ins.postgres.programs import INSTALL, find_programs
-from dagqa.worker.stand_ins.services import Site, inheritable, start_server, stop_server, with_only
+from dagqa.worker.stand_ins.postgres.cluster import USER, Cluster
+from dagqa.worker.stand_ins.postgres.programs import INSTALL, complaint_of, find_programs
+from dagqa.worker.stand_ins.services import Site, start_server, stop_server, with_only
 
 HOST = "127.0.0.1"
-USER = "postgres"
 
 _SETTINGS = {
     "listen_addresses": HOST,
@@ -51,27 +47,17 @@ class Server:
         driver = next(filter(importlib.util.find_spec, ("psycopg2", "psycopg")), None)
         if driver is None:
             raise UsageError("Its stand-in needs a driver. Install apache-airflow-providers-postgres.")
-        try:
-            pwd.getpwuid(os.geteuid())
-        except KeyError:
-            raise UsageError(f"Postgres needs its user to have a name. Add {os.geteuid()} to /etc/passwd.") from None
         self._site, self._programs, self._driver = site, programs, importlib.import_module(driver)
-        self._folder = site.folder / "postgres"
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._log = os.open(self._folder / "log", os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-        self._home = str(self._folder)
-        self._as_owner: dict[str, Any] = {}
+        self._cluster = Cluster(site, programs)
+        self._log = os.open(self._cluster.folder / "log", os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         self._process: subprocess.Popen[bytes] | None = None
         self.port, self.password = 0, ""
-        if os.geteuid() == 0:
-            self._leave_root()
 
     def start(self) -> None:
-        self._make_cluster()
-        self.password = (self._folder / "data" / "password").read_text()
+        self.password = self._cluster.make()
         clock = self._site.clock
-        environment = clock.follower_environment(self._folder, self._home) if clock else {}
-        self._hand_over()
+        environment = clock.follower_environment(self._cluster.folder, self._cluster.home) if clock else {}
+        self._cluster.hand_over()
         # Another program may take the port between its choice and its use.
         if not any(self._try_to_start(environment) for _ in range(_PORT_TRIES)):
             raise UsageError(f"Its stand-in did not start: {self._take_log().strip().splitlines()[-2:]}")
@@ -81,8 +67,8 @@ class Server:
     def stop(self) -> None:
         if self._process:
             stop_server(self._process)
-        for descriptor in (self._log, *self._as_owner.get("pass_fds", ())):
-            os.close(descriptor)
+        os.close(self._log)
+        self._cluster.close()
 
     def connect(self, database: str) -> Any:
         place = {"host": HOST, "hostaddr": HOST, "port": self.port, "sslmode": "disable", "gssencmode": "disable"}
@@ -97,73 +83,23 @@ class Server:
         environment |= {"PGDATABASE": database, "PGCLIENTENCODING": "UTF8", "PGOPTIONS": "-c log_statement=none"}
         name = os.path.relpath(script, self._site.project.root)
         command = [str(self._programs / "psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", f"--file={name}"]
-        return _complaint(with_only(environment, command), cwd=self._site.project.root)
+        return complaint_of(with_only(environment, command), cwd=self._site.project.root)
 
     def take_statements(self) -> list[str]:
         """Those that wrote, since the last call."""
         return [statement for logged in _STATEMENT.findall(self._take_log()) for statement in logged.split(";")]
 
-    def _leave_root(self) -> None:
-        """Postgres refuses to run as root. Its user may not enter the folders above, so it is given a descriptor."""
-        nobody = pwd.getpwnam("nobody")
-        opened = os.open(self._folder, os.O_RDONLY)
-        descriptor = inheritable(opened)
-        os.close(opened)
-        self._home = f"/proc/self/fd/{descriptor}"
-        self._as_owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "pass_fds": [descriptor]}
-
-    def _hand_over(self) -> None:
-        try:
-            for path in (self._folder, *self._folder.iterdir()) if self._as_owner else ():
-                os.chown(path, self._as_owner["user"], self._as_owner["group"])
-        except OSError:
-            raise UsageError(
-                "Postgres will not run as root, and this root cannot become another user. Run dagqa as another user."
-            ) from None
-
-    def _make_cluster(self) -> None:
-        """The first sandbox that needs one runs initdb, and the others unpack its result."""
-        with open(os.open("postgres.lock", os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._site.shared)) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if "postgres.tar" not in os.listdir(self._site.shared):
-                self._initdb()
-                self._share()
-                return
-        self._hand_over()
-        with self._shared_file("postgres.tar", "rb") as packed:
-            self._make(["tar", "-xf", "-", "-C", self._home], stdin=packed)
-
-    def _make(self, command: list[str], **options: Any) -> None:
-        alone = with_only({"TZ": "UTC", "PATH": os.defpath}, command)
-        if complaint := _complaint(alone, cwd="/", **self._as_owner, **options):
-            raise UsageError(f"Its stand-in could not be made: {complaint}")
-
-    def _initdb(self) -> None:
-        (self._folder / "password").write_text(secrets.token_hex())
-        self._hand_over()
-        options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", "--auth=md5", f"--username={USER}"]
-        self._make([str(self._programs / "initdb"), *options, f"--pwfile={self._home}/password", f"{self._home}/data"])
-        (self._folder / "password").rename(self._folder / "data" / "password")
-
-    def _share(self) -> None:
-        with self._shared_file("postgres.part", "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
-            archive.add(self._folder / "data", "data")
-        os.rename("postgres.part", "postgres.tar", src_dir_fd=self._site.shared, dst_dir_fd=self._site.shared)
-
-    def _shared_file(self, name: str, mode: str) -> Any:
-        return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o600, dir_fd=self._site.shared))
-
     def _try_to_start(self, environment: dict[str, str]) -> bool:
         with socket.create_server((HOST, 0)) as probe:
             self.port = probe.getsockname()[1]
         settings = [f"--{name}={value}" for name, value in {**_SETTINGS, "port": self.port}.items()]
-        command = [str(self._programs / "postgres"), "-D", f"{self._home}/data", *settings]
-        options = {"stdout": self._log, "stderr": self._log, "cwd": "/", **self._as_owner}
+        command = [str(self._programs / "postgres"), "-D", f"{self._cluster.home}/data", *settings]
+        options = {"stdout": self._log, "stderr": self._log, "cwd": "/", **self._cluster.as_owner}
         self._process = start_server(command, {"LC_ALL": "C", **environment}, "QUIT", **options)
         # Not by connecting: a sandbox counts each connection that fails against the task.
         while self._process.poll() is None:
             with suppress(FileNotFoundError):
-                if "\nready" in (self._folder / "data" / "postmaster.pid").read_text():
+                if "\nready" in (self._cluster.folder / "data" / "postmaster.pid").read_text():
                     return True
             time.sleep(0.002)
         stop_server(self._process)
@@ -185,9 +121,3 @@ def query(connection: Any, sql: str, parameters: Sequence[object] | None = None)
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         return list(cursor.fetchall()) if cursor.description else []
-
-
-def _complaint(command: Sequence[str], stdin: Any = subprocess.DEVNULL, **options: Any) -> str | None:
-    done = subprocess.run(command, stdin=stdin, capture_output=True, errors="replace", **options)
-    lines = [line for line in done.stderr.splitlines() if re.search("error|fatal", line, re.IGNORECASE)]
-    return " ".join((lines[0] if lines else done.stderr).split()) or "it failed" if done.returncode else None

@@ -37,7 +37,8 @@ class Buckets(Service):
         self._ledger.write(self._seed)
         self._ledger.touched.clear()
         environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "TMPDIR"))}
-        environment |= site.clock.follower_environment(self._folder, str(self._folder)) if site.clock else {}
+        if site.clock:
+            environment |= site.clock.follower_environment(self._folder, str(self._folder))
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             descriptor = inheritable(listener.fileno())

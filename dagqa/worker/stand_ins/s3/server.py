@@ -38,8 +38,11 @@ class Application:
         """Take over a seed or a rollback. Sorted, a bucket comes before its objects."""
         for name in sorted(names, reverse=True):
             bucket, key = _parts(name)
-            if self._known.pop(name, None) and (key or name not in self._ledger.entries):
-                self._backend.delete_object(bucket, key) if key else self._backend.delete_bucket(bucket)
+            was_served = self._known.pop(name, None)
+            if was_served and key:
+                self._backend.delete_object(bucket, key)
+            elif was_served and name not in self._ledger.entries:
+                self._backend.delete_bucket(bucket)
         for name in sorted(self._ledger.entries.keys() & names):
             (bucket, key), entry = _parts(name), self._ledger.entries[name]
             if key:

@@ -1,0 +1,87 @@
+"""The data folder of one server, and the user who owns it."""
+
+import fcntl
+import os
+import pwd
+import secrets
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from dagqa.errors import UsageError
+from dagqa.worker.stand_ins.postgres.programs import complaint_of
+from dagqa.worker.stand_ins.services import Site, inheritable, with_only
+
+USER = "postgres"
+
+
+class Cluster:
+    def __init__(self, site: Site, programs: Path) -> None:
+        try:
+            pwd.getpwuid(os.geteuid())
+        except KeyError:
+            raise UsageError(f"Postgres needs its user to have a name. Add {os.geteuid()} to /etc/passwd.") from None
+        self._shared, self._programs = site.shared, programs
+        self.folder = site.folder / "postgres"
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.home = str(self.folder)
+        """The folder as its owner reaches it."""
+        self.as_owner: dict[str, Any] = {}
+        """Options of `Popen`."""
+        if os.geteuid() == 0:
+            self._leave_root()
+
+    def make(self) -> str:
+        """The first sandbox that needs one runs initdb, and the others unpack its result. Returns the password."""
+        with self._shared_file("postgres.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if is_first := "postgres.tar" not in os.listdir(self._shared):
+                self._initdb()
+                self._share()
+        if not is_first:
+            with self._shared_file("postgres.tar", "rb") as packed:
+                self._run(["tar", "-xf", "-", "-C", self.home], stdin=packed)
+        return (self.folder / "data" / "password").read_text()
+
+    def hand_over(self) -> None:
+        """Give the owner what this process has put in the folder."""
+        try:
+            for path in (self.folder, *self.folder.iterdir()) if self.as_owner else ():
+                os.chown(path, self.as_owner["user"], self.as_owner["group"])
+        except OSError:
+            raise UsageError(
+                "Postgres will not run as root, and this root cannot become another user. Run dagqa as another user."
+            ) from None
+
+    def close(self) -> None:
+        for descriptor in self.as_owner.get("pass_fds", ()):
+            os.close(descriptor)
+
+    def _leave_root(self) -> None:
+        """Postgres refuses to run as root. Its user may not enter the folders above, so it is given a descriptor."""
+        nobody = pwd.getpwnam("nobody")
+        opened = os.open(self.folder, os.O_RDONLY)
+        descriptor = inheritable(opened)
+        os.close(opened)
+        self.home = f"/proc/self/fd/{descriptor}"
+        self.as_owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "pass_fds": [descriptor]}
+
+    def _initdb(self) -> None:
+        (self.folder / "password").write_text(secrets.token_hex())
+        options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", "--auth=md5", f"--username={USER}"]
+        self._run([str(self._programs / "initdb"), *options, f"--pwfile={self.home}/password", f"{self.home}/data"])
+        (self.folder / "password").rename(self.folder / "data" / "password")
+
+    def _run(self, command: list[str], **options: Any) -> None:
+        self.hand_over()
+        alone = with_only({"TZ": "UTC", "PATH": os.defpath}, command)
+        if complaint := complaint_of(alone, cwd="/", **self.as_owner, **options):
+            raise UsageError(f"Its stand-in could not be made: {complaint}")
+
+    def _share(self) -> None:
+        with self._shared_file("postgres.part", "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(self.folder / "data", "data")
+        os.rename("postgres.part", "postgres.tar", src_dir_fd=self._shared, dst_dir_fd=self._shared)
+
+    def _shared_file(self, name: str, mode: str) -> Any:
+        return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o600, dir_fd=self._shared))
