@@ -39,7 +39,7 @@ def _collecting_rarely() -> Iterator[None]:
 @_collecting_rarely()
 def lint(project: Project, options: Options) -> Results:
     read, source = read_project(project) if options.files is None else read_around(project, options.files)
-    return judge(Facts(project, {path: merge(facts, None) for path, facts in read.items()}, source), options)
+    return judge(Facts(project, read, source), options)
 
 
 def check(project: Project, options: Options, progress: Progress | None = None) -> Results:

@@ -6,6 +6,11 @@ from msgspec import Struct
 
 from dagqa.findings import Place, Trace
 
+SCHEDULE_SPELLINGS = ("schedule", "schedule_interval", "timetable")
+"""Each is listed as `schedule` among a DAG's arguments."""
+WIRING = ("dag", "task_group")
+"""These say where a task belongs, and are not listed among its arguments."""
+
 EffectKind = Literal[
     "network",
     "database",
@@ -141,7 +146,7 @@ class DagFacts(Struct):
     complete: bool = True
     """False when the source alone may have missed tasks, edges or arguments."""
     arguments: dict[str, Argument] = {}
-    """`schedule_interval` and `timetable` are listed as `schedule`. A date's zone is in `timezone`."""
+    """A date's zone is in `timezone`."""
     default_args: dict[str, Argument] = {}
     timezone: str | None = None
     assets: tuple[tuple[str, ...], ...] = ()

@@ -102,7 +102,9 @@ class TaskSource(Struct):
     """The keys of its XComs, with holes."""
     actions: list[Action] = []
     complete: bool = True
-    """False when its code was not read to the end."""
+    """False when its code was not read to the end, or was left out since many other tasks share it."""
+    too_long: bool = False
+    """It was not read to the end for want of steps."""
 
 
 class UncalledDag(Struct, frozen=True):

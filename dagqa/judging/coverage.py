@@ -6,6 +6,7 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.findings import Finding
+from dagqa.phrases import some
 from dagqa.results import DagResult
 
 NEEDS_A_RUN = "`dagqa lint` only reads the source; `dagqa check` can tell."
@@ -28,6 +29,8 @@ class Coverage:
             return f"The rule {self._crashed[check]} crashed."
         if file is None:
             return "The file was not read."
+        if check == "variables" and (unread := self._unread_tasks(path)):
+            return f"The code of {some(unread, 2)} is too long to follow to its end."
         if self._facts.installed_airflow is None:
             stopped = self._facts.source[path].stopped if path in self._facts.source else None
             return f"The source was read only as far as {stopped}." if stopped else _gap_in_source(file, check)
@@ -61,6 +64,11 @@ class Coverage:
                 )
             )
         return results
+
+    def _unread_tasks(self, path: str) -> list[str]:
+        """Only the source shows how a task uses Variables."""
+        tasks = self._facts.source[path].tasks if path in self._facts.source else []
+        return list(dict.fromkeys(task.task_id or "a callback" for task in tasks if task.too_long))
 
     def _not_run(self) -> str:
         return "Its tasks did not run." if self._facts.installed_airflow else NEEDS_A_RUN

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dagqa.discovery import discover
 from dagqa.source import Reader
-from tests.support.projects import write_project
+from tests.support.projects import lint, write_project
 from tests.support.reading import in_dag, module, read
 
 BOMBS = {
@@ -40,6 +40,13 @@ def test_five_thousand_tasks(tmp_path):
     text = "@task\ndef f(x):\n    return x\nlast = None\nfor _ in range(5000):\n    last = f(last)"
     (dag,) = read(tmp_path, in_dag(text))[0].dags
     assert (len(dag.tasks), len(dag.edges), dag.tasks[-1].task_id, dag.complete) == (5000, 4999, "f__4999", True)
+
+
+@pytest.mark.parametrize(("lines", "status"), [(10, "passed"), (30_000, "not-verified")])
+def test_a_task_that_is_too_long_to_read_does_not_pass(tmp_path, lines, status):
+    text = "@task\ndef f():\n" + "    print(1)\n" * lines + "f()"
+    [file] = lint(tmp_path, {"dags/a.py": in_dag(text)}, select=("variables",)).files
+    assert file.checks["variables"].status == status
 
 
 VALUES = ["0", "1", "2", "a", "b", "c", "u", "len(xs)", "d.get('k', 3)", "f(a)", "f(u)", "(a or b)", "int('k' in d)"]

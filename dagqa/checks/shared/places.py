@@ -3,19 +3,18 @@
 import re
 
 from dagqa.facts import Facts
-from dagqa.facts.parsing import DagFacts, TaskFacts
+from dagqa.facts.parsing import SCHEDULE_SPELLINGS, DagFacts, TaskFacts
 from dagqa.findings import Place, Trace
 from dagqa.source.files import read_bytes
 from dagqa.source.locate import keyword_line, text_line
-
-_SPELLINGS = {"schedule": ("schedule", "schedule_interval", "timetable")}
 
 
 def at_argument(facts: Facts, owner: DagFacts | TaskFacts, name: str) -> Trace:
     argument = owner.arguments.get(name)
     if argument and argument.place:
         return extended(owner.trace, argument.place)
-    return max((at_keyword(facts, owner.trace, each) for each in _SPELLINGS.get(name, (name,))), key=lambda at: at[-1])
+    spellings = SCHEDULE_SPELLINGS if name == "schedule" else (name,)
+    return max((at_keyword(facts, owner.trace, each) for each in spellings), key=lambda at: at[-1])
 
 
 def at_keyword(facts: Facts, trace: Trace, name: str) -> Trace:

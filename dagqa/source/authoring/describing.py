@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
+from dagqa.facts.parsing import SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, TaskFacts
 from dagqa.findings import Place
 from dagqa.source.authoring.assets import Assets, all_of
 from dagqa.source.authoring.graph import Dag, Task
@@ -21,7 +21,6 @@ _DAG_ARGUMENTS = (
     *("params", "user_defined_macros", "user_defined_filters", "template_searchpath"),
 )
 _DEFAULT_ARGUMENTS = ("start_date", "end_date", "owner", "retries", "params")
-_RENAMED = {"schedule_interval": "schedule", "timetable": "schedule"}
 _PYTHON_FIELDS = ("templates_dict", "op_args", "op_kwargs")
 _TEMPLATE_FIELDS = {
     "BaseOperator": (),
@@ -77,7 +76,7 @@ def describe(dag: Dag, path: str) -> DagFacts:
     facts.arguments = dict.fromkeys(_DAG_ARGUMENTS if given.open else (), Argument(known=False))
     if given.args:
         facts.arguments["dag_id"] = _argument(given.args[0], facts.trace[-1])
-    facts.arguments |= {_RENAMED.get(name, name): value for name, value in stated.items()}
+    facts.arguments |= {"schedule" if name in SCHEDULE_SPELLINGS else name: value for name, value in stated.items()}
     defaults = given.get(None, "default_args")
     if is_vague(defaults) or not isinstance(defaults, dict | None):
         facts.default_args = dict.fromkeys(_DEFAULT_ARGUMENTS, Argument(known=False))
@@ -94,7 +93,7 @@ def describe(dag: Dag, path: str) -> DagFacts:
 
 def _describe_task(task: Task) -> TaskFacts:
     given = task.given
-    stated = {name: value for name, value in given.kwargs.items() if name not in ("dag", "task_group")}
+    stated = {name: value for name, value in given.kwargs.items() if name not in WIRING}
     arguments = dict.fromkeys(("**", "params") if given.open else (), Argument(known=False))
     outlets = [part for part in parts(stated["outlets"]) if isinstance(part, Assets)] if "outlets" in stated else []
     return TaskFacts(

@@ -95,7 +95,7 @@ class TaskReader:
         key = inner.node if isinstance(inner, Function) else inner
         self.runs[key] += 1
         if self.steps <= 0 or self.runs[key] > _RUNS_PER_FUNCTION:
-            source.complete = False
+            source.complete, source.too_long = False, self.runs[key] == 1
             return Unknown()
         machine.begin(source, _STEPS_PER_TASK)
         machine.frame = Frame(self.module.scope, trace[0].line)
@@ -107,7 +107,7 @@ class TaskReader:
             source.pushed.append(HOLE)
             return Unknown()
         except (Exhausted, RecursionError):
-            source.complete = False
+            source.complete, source.too_long = False, True
             return Unknown()
         finally:
             self.steps -= _STEPS_PER_TASK - machine.steps

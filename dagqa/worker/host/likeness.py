@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 from types import FunctionType
 from typing import Any
 
+from dagqa.facts.parsing import WIRING
 from dagqa.worker.host.definitions import PlainXComArg, is_mapped
 
-WIRING = ("dag", "task_group")
-"""The arguments that say where a task belongs, not what it does."""
 _SIMPLE = (str, int, float, datetime, timedelta, FunctionType, type(None), PlainXComArg)
 _DEEPEST = 20
 

@@ -4,18 +4,16 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from dagqa.facts.parsing import Argument, DagFacts, Edge, TaskFacts
+from dagqa.facts.parsing import SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, Edge, TaskFacts
 from dagqa.findings import Place, Trace
 from dagqa.project import Project
 from dagqa.worker.frames import project_paths
 from dagqa.worker.host import schedules
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.likeness import WIRING
 from dagqa.worker.host.recording import Made, Recording
 from dagqa.worker.parsing.bytecode import finished_texts, names_in, names_in_helpers, names_in_methods
 from dagqa.worker.parsing.values import argument, plain
 
-_SCHEDULE_NAMES = ("schedule_interval", "timetable")
 _RENDERING = {"render_template", "render_template_fields", "from_string", "get_template_env", "Template"}
 _SKIPPING = {"AirflowSkipException", "skip", "skip_all_except"}
 
@@ -46,7 +44,7 @@ def describe_dag(recording: Recording, dag: Any, path: str) -> DagFacts:
 
 def dag_arguments(made: Made) -> dict[str, Any]:
     given = made.final_arguments()
-    return {"schedule" if name in _SCHEDULE_NAMES else name: given[name] for name in given if name != "default_args"}
+    return {"schedule" if name in SCHEDULE_SPELLINGS else name: given[name] for name in given if name != "default_args"}
 
 
 def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:

@@ -5,9 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from dagqa.facts.parsing import Argument, DagFacts, FileFacts, Reshaping
+from dagqa.facts.parsing import WIRING, Argument, DagFacts, FileFacts, Reshaping
 from dagqa.findings import Place
-from dagqa.worker.host.likeness import WIRING
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.attempt import Attempt, attempt
 from dagqa.worker.parsing.describing import dag_arguments
