@@ -28,7 +28,7 @@ except ImportError:
     from airflow.sensors.time_delta import TimeDeltaSensor
     from airflow.triggers.temporal import TimeDeltaTrigger
 
-with DAG("{name}", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False) as dag:
+with DAG("{name}", schedule={schedule!r}, start_date=datetime(2025, 1, 1), catchup=False) as dag:
 """
 
 
@@ -36,9 +36,14 @@ class Case(NamedTuple):
     expected: str
     """A rule, "idempotent", or the words that the reason of a not-verified DAG must hold."""
     body: str
+    schedule: str | None = "@daily"
 
     def source(self, name):
-        return HEADER.lstrip().format(name=name) + indent(dedent(self.body).strip("\n"), "    ") + "\n"
+        return (
+            HEADER.lstrip().format(name=name, schedule=self.schedule)
+            + indent(dedent(self.body).strip("\n"), "    ")
+            + "\n"
+        )
 
 
 def python(expected, code):
@@ -371,8 +376,8 @@ UNVERIFIABLE = {
     "lacks_input": python("No such file or directory: 'drop.csv'", 'open(os.path.abspath("drop.csv"))'),
     "needs_a_param": Case(
         "Give a value under `params`",
-        'dag.timetable = DAG("unscheduled", schedule=None).timetable\ndag.params["region"] = Param(type="string")\n'
-        + python("", "pass").body,
+        'dag.params["region"] = Param(type="string")\ntask(task_id="work")(lambda: None)()',
+        schedule=None,
     ),
     "fails_at_once": python("ZeroDivisionError", "1 / 0"),
     "lacks_program": bash("no-such-program: command not found", '"no-such-program"'),
