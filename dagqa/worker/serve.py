@@ -61,10 +61,9 @@ def _detach() -> None:
 
 
 def _serve(workspace: Workspace, outbox: int, channel: Connection) -> None:
-    temporary = workspace.private / "tmp"
-    temporary.mkdir()
-    os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
-    os.chdir(temporary)
+    workspace.temporary.mkdir()
+    os.environ["TMPDIR"] = tempfile.tempdir = str(workspace.temporary)
+    os.chdir(workspace.temporary)
     untouched = set(workspace.changed())
     channel.send(workspace.project.root)
     while True:

@@ -16,6 +16,7 @@ HARMS = {
     "write": ("open('data/keep.txt', 'w')", "file-write"),
     "append": ("os.open('data/keep.txt', os.O_WRONLY | os.O_APPEND)", "file-write"),
     "remove": ("os.remove('data/keep.txt')", "file-write"),
+    "descriptor": ("os.remove('keep.txt', dir_fd=os.open('data', os.O_RDONLY))", "file-write"),
     "rename": ("os.rename('data/keep.txt', 'data/moved.txt')", "file-write"),
     "tree": ("shutil.rmtree('data')", "file-write"),
     "copy": ("shutil.copy('data/keep.txt', 'data/copy.txt')", "file-write"),

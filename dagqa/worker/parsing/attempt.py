@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from dagqa.facts.parsing import Effect
 from dagqa.worker.hashing import Hashing
-from dagqa.worker.host.recording import Recording
+from dagqa.worker.host.construction import ConstructionLog
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.computation import profiling
 from dagqa.worker.parsing.effects import Watch, watching
@@ -26,7 +26,7 @@ from dagqa.worker.store import Access, Store, serving
 @dataclass
 class Attempt:
     parsed: Parsed
-    recording: Recording
+    built: ConstructionLog
     effects: list[Effect]
     placeholders: list[tuple[Access, str]]
     """Those handed out so far: the list grows while templates are rendered."""
@@ -44,7 +44,7 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
     deployment = project.deployment_of(path)
     job.step("parsing", project.settings.limits.parse_seconds)
     watch = Watch(project, job.confined, scratch, InputLog(project, scratch))
-    imports, recording, hashing = ImportLog(project), Recording(project), Hashing(project)
+    imports, built, hashing = ImportLog(project), ConstructionLog(project), Hashing(project)
     placeholders: list[tuple[Access, str]] = []
     store = Store(dict(deployment.variables), deployment.connections, placeholders=True)
     store.on_access = watch.record
@@ -56,7 +56,7 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         stack.enter_context(patched([*watch.inputs.patches(), *imports.patches()]))
         began, given_paths = time.perf_counter(), set(sys.path)
         swallowed = Swallowed(project)
-        patches = [*recording.patches(), hashing.patch(), swallowed.patch()]
+        patches = [*built.patches(), hashing.patch(), swallowed.patch()]
         with patched(patches), following(timeline), profiling(project) as profile:
             parsed = load(project, path)
             seconds = time.perf_counter() - began
@@ -68,4 +68,4 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         watch.inputs.folders.update(imports.searched_in_vain(), added_paths)
         watch.inputs.untracked |= imports.may_read_unseen()
         effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]
-        yield Attempt(parsed, recording, effects, placeholders, timeline, imports, hashing, watch, seconds)
+        yield Attempt(parsed, built, effects, placeholders, timeline, imports, hashing, watch, seconds)

@@ -77,7 +77,7 @@ def _named_placeholder(failure: Failure, first: Attempt) -> Cause | None:
 
 
 def _any_placeholder(failure: Failure, first: Attempt) -> Cause | None:
-    refused = (made for made in first.recording.dags.values() if made.thing.dag_id == failure.dag_id)
+    refused = (made for made in first.built.dags.values() if made.thing.dag_id == failure.dag_id)
     holds_one = any(PREFIX in str(fingerprint(made.arguments)) for made in refused)
     return _cause(first.placeholders) if holds_one or failure.kind in ("exception", "exit") else None
 

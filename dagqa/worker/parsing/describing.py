@@ -9,8 +9,9 @@ from dagqa.findings import Place, Trace
 from dagqa.project import Project
 from dagqa.worker.frames import project_paths
 from dagqa.worker.host import schedules
+from dagqa.worker.host.construction import ConstructionLog, Made
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.recording import Made, Recording
+from dagqa.worker.host.execution import operator_class
 from dagqa.worker.parsing.bytecode import finished_texts, names_in, names_in_helpers, names_in_methods
 from dagqa.worker.parsing.values import argument, plain
 
@@ -18,15 +19,15 @@ _RENDERING = {"render_template", "render_template_fields", "from_string", "get_t
 _SKIPPING = {"AirflowSkipException", "skip", "skip_all_except"}
 
 
-def describe_dag(recording: Recording, dag: Any, path: str) -> DagFacts:
-    made = recording.dags.get(id(dag)) or Made(dag, (), {})
+def describe_dag(built: ConstructionLog, dag: Any, path: str) -> DagFacts:
+    made = built.dags.get(id(dag)) or Made(dag, (), {})
     trace = made.trace or (Place(path, 1),)
     arguments = {name: argument(value) for name, value in dag_arguments(made).items()}
     if "schedule" in arguments and not arguments["schedule"].known and (cadence := schedules.cadence(dag.timetable)):
         arguments["schedule"] = argument(cadence)
     if "params" in arguments:
         arguments["params"] = Argument(dict.fromkeys(map(str, dag.params)))
-    tasks = [_task(recording.project, recording.tasks.get(id(task)) or Made(task, (), {}), trace) for task in dag.tasks]
+    tasks = [_task(built.project, built.tasks.get(id(task)) or Made(task, (), {}), trace) for task in dag.tasks]
     return DagFacts(
         dag_id=str.__str__(dag.dag_id),
         path=path,
@@ -36,7 +37,7 @@ def describe_dag(recording: Recording, dag: Any, path: str) -> DagFacts:
         timezone=getattr(dag.timezone, "name", None),
         assets=schedules.scheduling_assets(dag),
         tasks=tasks,
-        edges=_edges(recording, dag, trace),
+        edges=_edges(built, dag, trace),
         data_intervals=schedules.covers_intervals(dag.timetable),
         invalid_params=dict(_invalid_params(dag)),
     )
@@ -49,8 +50,7 @@ def dag_arguments(made: Made) -> dict[str, Any]:
 
 def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
     task = made.thing
-    mapped = is_mapped(task)
-    kind: Any = task.operator_class if mapped else type(task)
+    kind = operator_class(task)
     function = made.arguments.get("python_callable")
     code_names = names_in_methods(kind) | names_in(function)
     return TaskFacts(
@@ -62,7 +62,7 @@ def _task(project: Project, made: Made, fallback: Trace) -> TaskFacts:
         arguments={name: argument(value) for name, value in made.arguments.items() if name not in WIRING},
         outlets=tuple(name for outlet in task.outlets or () for name in schedules.asset_names(outlet)),
         template_fields=tuple(map(str, task.template_fields)),
-        mapped=mapped,
+        mapped=is_mapped(task),
         observed=True,
         renders_itself=not _RENDERING.isdisjoint(code_names),
         braces_in_code=_braces_in_code(project, function),
@@ -96,11 +96,11 @@ def _groups(task: Any) -> Iterator[str]:
         group = group.parent_group
 
 
-def _edges(recording: Recording, dag: Any, fallback: Trace) -> list[Edge]:
+def _edges(built: ConstructionLog, dag: Any, fallback: Trace) -> list[Edge]:
     tasks = dag.task_dict
     pairs = [(up, tasks[down]) for up in tasks.values() for down in sorted(up.downstream_task_ids) if down in tasks]
     return [
-        Edge(str.__str__(up.task_id), str.__str__(down.task_id), recording.edges.get((id(up), id(down))) or fallback)
+        Edge(str.__str__(up.task_id), str.__str__(down.task_id), built.edges.get((id(up), id(down))) or fallback)
         for up, down in pairs
     ]
 

@@ -12,12 +12,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from dagqa.facts.parsing import Effect, EffectKind
 from dagqa.findings import Trace
 from dagqa.phrases import program_of
 from dagqa.project import Project
+from dagqa.sandbox.audit import FILE_EVENTS, PROGRAM_EVENTS, database_file, written_paths
 from dagqa.worker.parsing.callers import responsible
 from dagqa.worker.parsing.inputs import InputLog
 from dagqa.worker.placeholders import PREFIX
@@ -27,7 +29,6 @@ REFUSED = "dagqa does not allow this while a DAG file is parsed"
 
 _PLACEHOLDER = re.compile(rf"\S*{PREFIX}(\w+)\S*")
 _LOOKUPS = ("variable-read", "variable-write", "connection")
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/", "/proc/self/fd/")
 
 
@@ -86,31 +87,28 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         _HANDLERS[event](_watches[-1], *arguments)
 
 
-def _open(watch: Watch, path: Any, mode: Any, flags: int) -> None:
-    if flags & _WRITING:
-        _change(watch, path)
+def _open(watch: Watch, *arguments: Any) -> None:
+    if written := next(written_paths("open", arguments), None):
+        _change(watch, written[0])
     else:
-        watch.inputs.file(path)
+        watch.inputs.file(arguments[0])
 
 
-def _change(watch: Watch, path: Any, *_: Any, minor: bool = False) -> None:
-    if isinstance(path, int):
-        return
-    name = os.path.abspath(os.fsdecode(path))
+def _change_files(event: str, watch: Watch, *arguments: Any) -> None:
+    paths = [path for path, _ in written_paths(event, arguments)]
+    if not paths and not watch.confined:  # It is named through a descriptor, so it could be anywhere.
+        watch.confine("file-write", "an open file or folder")
+    for path in reversed(paths):
+        if event != "os.mkdir" or not os.path.isdir(path):
+            _change(watch, path, minor=event == "os.mkdir")
+
+
+def _change(watch: Watch, path: str, *, minor: bool = False) -> None:
+    name = os.path.abspath(path)
     if name.startswith(f"{watch.scratch}/") and not name.startswith(f"{watch.project.root}/"):
         watch.record("file-write", "a temporary file", minor=minor)
     elif not name.startswith(_NOT_FILES):
         watch.confine("file-write", name.removeprefix(f"{watch.project.root}/"), minor=minor)
-
-
-def _change_both(watch: Watch, source: Any, target: Any, *_: Any) -> None:
-    _change(watch, target)
-    _change(watch, source)
-
-
-def _make_folder(watch: Watch, path: Any, *_: Any) -> None:
-    if not os.path.isdir(path):
-        _change(watch, path, minor=True)
 
 
 def _connect(watch: Watch, _: Any, address: Any) -> None:
@@ -142,13 +140,12 @@ def _signal(watch: Watch, process: int, number: int) -> None:
 
 
 def _sqlite(watch: Watch, database: Any) -> None:
-    name = os.fsdecode(database)
-    if name in ("", ":memory:") or name.startswith("file::memory:") or "mode=memory" in name:
+    if (name := database_file(database)) is None:
         return
     if name.startswith(watch.scratch) and name.endswith("/airflow.db"):
         watch.refuse("database", METADATA_DATABASE, sqlite3.OperationalError(REFUSED))
     watch.inputs.untracked = True
-    subject = name.removeprefix("file:").partition("?")[0].removeprefix(f"{watch.project.root}/")
+    subject = name.removeprefix(f"{watch.project.root}/")
     if not watch.confined:
         watch.refuse("database", subject, sqlite3.OperationalError(REFUSED))
     watch.record("database", subject)
@@ -158,15 +155,10 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _open,
     "os.listdir": lambda watch, path: watch.inputs.folder(path),
     "os.scandir": lambda watch, path: watch.inputs.folder(path),
-    "os.mkdir": _make_folder,
-    "os.rename": _change_both,
-    "os.link": _change_both,
-    "os.symlink": lambda watch, source, target, *_: _change(watch, target),
-    **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "os.chmod", "os.chown", "os.utime"), _change),
-    **dict.fromkeys(("os.setxattr", "os.removexattr", "shutil.rmtree"), _change),
+    **{event: partial(_change_files, event) for event in FILE_EVENTS},
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), _connect),
     **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"), _look_up),
-    **dict.fromkeys(("os.system", "os.exec", "os.posix_spawn"), _start),
+    **dict.fromkeys(PROGRAM_EVENTS, _start),
     **dict.fromkeys(("os.fork", "os.forkpty"), lambda watch: _start(watch, "fork")),
     **dict.fromkeys(("os.kill", "os.killpg"), _signal),
     "subprocess.Popen": _popen,

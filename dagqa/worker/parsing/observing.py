@@ -60,14 +60,12 @@ def observe(job: Job, path: str) -> FileFacts:
 
 def _describe(first: Attempt, path: str) -> FileFacts:
     found = variation.found_dags(first)
-    dags = [describe_dag(first.recording, dag, path) for dag in found]
+    dags = [describe_dag(first.built, dag, path) for dag in found]
     traces = {dag.dag_id: dag.trace for dag in dags}
     failures = [replace(each, trace=traces[each.dag_id]) if each.dag_id else each for each in first.parsed.failures]
     registered = {id(dag) for dag in found}
     made = (
-        []
-        if first.parsed.errors
-        else [each.thing for key, each in first.recording.dags.items() if key not in registered]
+        [] if first.parsed.errors else [each.thing for key, each in first.built.dags.items() if key not in registered]
     )
     return FileFacts(
         path,
@@ -79,10 +77,10 @@ def _describe(first: Attempt, path: str) -> FileFacts:
         missing_variables=tuple(key for kind, key in first.placeholders if kind == "variable-read"),
         homeless=[
             (str(each.thing.task_id), each.trace)
-            for each in (first.recording.tasks.values() if dags and not first.parsed.errors else ())
+            for each in (first.built.tasks.values() if dags and not first.parsed.errors else ())
             if each.trace and isinstance(each.thing, BaseOperator) and not each.thing.has_dag()
         ],
-        unregistered=[describe_dag(first.recording, dag, path) for dag in made if dag.task_dict and dag.auto_register],
+        unregistered=[describe_dag(first.built, dag, path) for dag in made if dag.task_dict and dag.auto_register],
     )
 
 
@@ -101,7 +99,7 @@ def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Fa
 
 
 def _serialize_and_render(first: Attempt, dag: Any, described: DagFacts) -> Failure | None:
-    made = first.recording.tasks
+    made = first.built.tasks
     try:
         serializing.serialize(dag, lambda task: likeness(task, made[id(task)].arguments) if id(task) in made else None)
     except Exception as error:

@@ -51,7 +51,7 @@ def may_vary(first: Attempt) -> bool:
 
 def found_dags(parse: Attempt) -> list[Any]:
     """In the order of their making."""
-    order = {key: position for position, key in enumerate(parse.recording.dags)}
+    order = {key: position for position, key in enumerate(parse.built.dags)}
     return sorted([*parse.parsed.dags, *parse.parsed.rejected], key=lambda dag: order.get(id(dag), len(order)))
 
 
@@ -97,11 +97,11 @@ def mark_variations(job: Job, facts: FileFacts, first: Attempt, before: Snapshot
 
 def _arguments(parse: Attempt, dags: list[Any]) -> Iterator[tuple[Slot, Any]]:
     for number, dag in enumerate(dags):
-        if made := parse.recording.dags.get(id(dag)):
+        if made := parse.built.dags.get(id(dag)):
             yield from ((Slot(number, "dag", name), value) for name, value in dag_arguments(made).items())
         yield from ((Slot(number, "default_args", str(name)), value) for name, value in dag.default_args.items())
         for position, task in enumerate(dag.tasks):
-            if made := parse.recording.tasks.get(id(task)):
+            if made := parse.built.tasks.get(id(task)):
                 given = {name: value for name, value in made.arguments.items() if name not in WIRING}
                 for name in ("expand_input", "op_kwargs_expand_input"):
                     given[name] = getattr(getattr(task, name, None), "value", None)

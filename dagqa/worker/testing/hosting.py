@@ -17,7 +17,8 @@ from dagqa.project import Project
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.state.holders import Rows, State
 from dagqa.worker.host.borrowing import borrowed_process
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, begin, operator_class
+from dagqa.worker.host.definitions import is_mapped
+from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, begin
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.importing import load
@@ -165,21 +166,21 @@ def _check_names(dag: Any, task_ids: Iterable[str]) -> None:
             raise UsageError(f"{dag.dag_id} has no task {task_id}.{did_you_mean(task_id, dag.task_ids)}")
 
 
-def _is_mapped(task: Any) -> bool:
-    return operator_class(task) is not type(task) or task.get_closest_mapped_task_group() is not None
+def _is_expanded(task: Any) -> bool:
+    return is_mapped(task) or task.get_closest_mapped_task_group() is not None
 
 
 def _supply(dag_run: DagRun, instance: Instance, xcoms: Mapping[str, Any]) -> None:
     tasks = dag_run.dag.task_dict
     for task_id, value in xcoms.items():
         task = tasks[task_id]
-        is_mapped = _is_mapped(task)
-        if is_mapped and not isinstance(value, list):
+        expanded = _is_expanded(task)
+        if expanded and not isinstance(value, list):
             raise UsageError(f"{task_id} is mapped, so give its XComs as a list with one value for each instance.")
-        for index, returned in enumerate(value) if is_mapped else [(-1, value)]:
+        for index, returned in enumerate(value) if expanded else [(-1, value)]:
             by_key = returned if getattr(task, "multiple_outputs", False) and isinstance(returned, Mapping) else {}
             dag_run.supply(Instance(task_id, index), {**by_key, "return_value": returned})
-    if _is_mapped(tasks[instance.task_id]):
+    if _is_expanded(tasks[instance.task_id]):
         count = dag_run.expand(instance.task_id)
         if not 0 <= instance.map_index < count:
             raise UsageError(

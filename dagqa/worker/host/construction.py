@@ -1,4 +1,4 @@
-"""Recording the line and the arguments of each DAG, task and edge as it is made."""
+"""Notes the line and the arguments of each DAG, task and edge as it is made."""
 
 import functools
 import inspect
@@ -43,7 +43,7 @@ class Made:
 
 
 @dataclass
-class Recording:
+class ConstructionLog:
     project: Project
     dags: dict[int, Made] = field(default_factory=dict)
     tasks: dict[int, Made] = field(default_factory=dict)
