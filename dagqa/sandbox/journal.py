@@ -2,6 +2,8 @@
 
 import os
 
+from dagqa.sandbox import linux
+
 _CHUNK = 2**16
 
 
@@ -9,7 +11,7 @@ class Journal:
     """Each process keeps its own place in it, so a fork that reads takes nothing from its parent."""
 
     def __init__(self) -> None:
-        self._file = os.memfd_create("journal")
+        self._file = linux.memory_file("journal")
         self._position = 0
 
     def add(self, *texts: str) -> None:

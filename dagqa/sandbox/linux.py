@@ -37,15 +37,23 @@ _AT_RECURSIVE = 0x8000
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 0x1
 _IPC_RMID = 0
+_MFD_CLOEXEC = 0x1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _call(function: str, *arguments: int | bytes | None, subject: str | None = None) -> None:
+def _call(function: str, *arguments: int | bytes | None, subject: str | None = None) -> int:
     words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
-    if getattr(_libc, function)(*words) == -1:
+    result: int = getattr(_libc, function)(*words)
+    if result == -1:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}", subject)
+    return result
+
+
+def memory_file(name: str) -> int:
+    """conda's builds of Python, and others made for an old C library, have no `os.memfd_create`."""
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def unshare(flags: int) -> None:
