@@ -17,7 +17,8 @@ MAJOR = version("apache-airflow")[0]
 CHECKS = ("load", "cycles", "top-level", "catchup", "variables", "templates")
 STANDARD = "airflow.providers.standard" if MAJOR == "3" else "airflow"
 IMPORTS = {
-    "3": "from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Param, TaskGroup, Variable, chain, dag, task\n",
+    "3": "from airflow.sdk import DAG, Asset, BaseOperator, Param, TaskGroup, Variable, chain, dag, task; "
+    "from airflow.hooks.base import BaseHook\n",
     "2": "from airflow import DAG; from airflow.datasets import Dataset as Asset; from airflow.hooks.base import "
     "BaseHook; from airflow.models import BaseOperator, Param, Variable; from airflow.decorators import dag, task; "
     "from airflow.utils.task_group import TaskGroup; from airflow.models.baseoperator import chain\n",

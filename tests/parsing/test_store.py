@@ -101,6 +101,8 @@ def test_template_accessors(accessors):
 
 def test_async_lookups():
     sdk = pytest.importorskip("airflow.sdk")
+    if not hasattr(sdk.Connection, "async_get"):
+        pytest.skip("It came with Airflow 3.1.")
     with serving(Store({}, {"api": "http://127.0.0.1"})):
         assert asyncio.run(sdk.Connection.async_get("api")).host == "127.0.0.1"
 

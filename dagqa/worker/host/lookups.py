@@ -15,7 +15,7 @@ from airflow.models.connection import Connection
 from airflow.models.variable import Variable
 
 from dagqa.worker import placeholders
-from dagqa.worker.host.version import AIRFLOW_3
+from dagqa.worker.host.version import AIRFLOW_3, VERSION
 from dagqa.worker.patching import Patch
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def _sdk_functions(store: Current) -> Iterator[Patch]:
 
     def get_connection(conn_id: str) -> Any:
         found = store().connection(conn_id)
+        if found is None and VERSION < (3, 1):
+            raise AirflowRuntimeError(ErrorResponse(error=ErrorType.CONNECTION_NOT_FOUND, detail={"conn_id": conn_id}))
         if found is None:
             raise _undefined(conn_id)
         return _build(sdk.Connection, conn_id, found)
@@ -178,6 +180,8 @@ def _awaitable(function: Function) -> Function:
 
 
 def _build(kind: Any, conn_id: str, found: str | dict[str, Any]) -> Any:
+    if not hasattr(kind, "from_json"):  # The SDK's class lacks it before 3.1.
+        kind = Connection
     if isinstance(found, dict):
         fields = {name: value for name, value in found.items() if name != "conn_id"}
         connection = kind.from_json(json.dumps(fields), conn_id=conn_id)

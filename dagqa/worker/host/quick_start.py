@@ -10,7 +10,6 @@ from typing import Any
 
 from dagqa.worker.patching import Patch, patched
 
-_USES_LIBCST = "airflow.sdk.definitions._internal.decorators"
 # Airflow imports these if it can. The second is the user's code, which must not run outside a sandbox.
 _LEFT_OUT = ("pytest", "airflow_local_settings")
 
@@ -25,9 +24,13 @@ class _LaterLibcst(ModuleType):
             raise AttributeError(name)
         _withdraw()
         real = importlib.import_module("libcst")
-        if user := sys.modules.get(_USES_LIBCST):
+        users = [module for module in list(sys.modules.values()) if self._is_in(module)]
+        for user in users:
             importlib.reload(user)  # Its functions keep their globals, and so find the real subclass.
         return getattr(real, name)
+
+    def _is_in(self, module: ModuleType | None) -> bool:
+        return any(value is self for value in getattr(module, "__dict__", {}).values())
 
 
 @contextmanager
