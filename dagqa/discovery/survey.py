@@ -43,7 +43,7 @@ def survey(
     home = root if dags == root else dags.parent
     around = [folder for folder in (dags, *dags.parents) if folder.is_relative_to(root)] or [dags, home]
     compose = next((found for folder in around if (found := read_compose(folder, root)).images), Compose())
-    from_shell = {name: value for name, value in os.environ.items() if name.startswith("AIRFLOW")}
+    from_shell = {name: value for name, value in os.environ.items() if name.startswith("AIRFLOW_")}
     in_container = project_env(around, compose)
     env = portable(in_container | from_shell) | settings.env
     stated = settings.airflow_version

@@ -55,7 +55,7 @@ def by_airflow(job, request):
     states = {(row.task_id, row.map_index): row.state and str(row.state) for row in run.get_task_instances()}
     if AIRFLOW_3:
         query = xcom.XComModel.get_many(run_id=run.run_id, dag_ids=dag_id)
-        entity = xcom.xcom_entity(query)
+        entity = xcom.xcom_entity(query) if hasattr(xcom, "xcom_entity") else xcom.XComModel
         columns = (entity.task_id, entity.map_index, entity.key, entity.value)
         rows = settings.Session().execute(query.with_only_columns(*columns)).all()
     else:
