@@ -13,7 +13,6 @@ import sys
 import time
 from datetime import datetime
 from pathlib import Path
-from time import monotonic  # By name, since tasks are given a `time.monotonic` that jumps over their sleeps.
 
 _SYSTEM_LIBRARIES = ("/usr/lib*/*/faketime/libfaketimeMT.so.1", "/usr/lib*/faketime/libfaketimeMT.so.1")
 _SETTINGS = {
@@ -56,7 +55,7 @@ class Clock:
     """A clock that ticks, and can be set."""
 
     def __init__(self) -> None:
-        self._real_minus_monotonic = time.time() - monotonic()
+        self._real_minus_counter = time.time() - time.perf_counter()
         self._inherited = {key: os.environ[key] for key in preload_environment() if key in os.environ}
         self._travel = contextlib.ExitStack()
         self._offset = 0.0
@@ -66,7 +65,7 @@ class Clock:
         os.environ["FAKETIME"] = "+0"
 
     def real(self) -> float:
-        return self._real_minus_monotonic + monotonic()
+        return self._real_minus_counter + time.perf_counter()
 
     def set(self, moment: datetime) -> None:
         self._move(moment.timestamp() - self.real())

@@ -37,12 +37,12 @@ class Timeline:
     readers: dict[Place, Trace] = field(default_factory=dict)
     _passed: float = 0
     _sleeps: int = 0
-    _began: float = field(default_factory=time.monotonic)
+    _began: float = field(default_factory=time.perf_counter)  # Some releases of time-machine move `monotonic`.
 
     def now_ns(self) -> int:
         between = libraries_between(self.project, sys._getframe(1))
         if between is None or any(_keeps_own_time(frame) for frame in between):
-            return int((self.start + self._passed + time.monotonic() - self._began) * 1e9)
+            return int((self.start + self._passed + time.perf_counter() - self._began) * 1e9)
         trace = project_trace(self.project, sys._getframe(1))
         self.readers.setdefault(trace[-1], trace)
         self._passed += 0.001
