@@ -47,8 +47,8 @@ def keep(worker: int, control: socket.socket, stacks: int, workspace: Workspace)
     control.close()
 
 
-def end_descendants(spared: frozenset[int] = frozenset()) -> None:
-    while doomed := [child for child in psutil.Process().children() if child.pid not in spared]:
+def end_descendants() -> None:
+    while doomed := psutil.Process().children():
         for child in doomed:
             family = [child]
             with contextlib.suppress(psutil.Error):

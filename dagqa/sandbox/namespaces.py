@@ -135,7 +135,8 @@ def _yield_to_landlock_without_attributes(folder: Path) -> None:
 def _become_first_process() -> None:
     """Return as process 1 of the new namespace: when it ends, the kernel ends all the others."""
     if child := os.fork():
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        # Not up to the limit: a container may allow a billion, and some builds of Python would try each.
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         os.waitpid(child, 0)
         os._exit(0)
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
