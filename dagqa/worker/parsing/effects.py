@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from dagqa.facts.parsing import Effect, EffectKind
@@ -96,11 +97,17 @@ def _open(watch: Watch, *arguments: Any) -> None:
 
 def _change_files(event: str, watch: Watch, *arguments: Any) -> None:
     paths = [path for path, _ in written_paths(event, arguments)]
-    if not paths and not watch.confined:  # It is named through a descriptor, so it could be anywhere.
-        watch.confine("file-write", "an open file or folder")
+    # What is named through a descriptor could be anywhere, unless `rmtree` or `open` has named it already.
+    is_open = isinstance(arguments[0], int)
+    if not paths and not (watch.confined and (is_open or _is_shutil(sys._getframe(2)))):
+        watch.confine("file-write", "an open file" if is_open else os.fsdecode(arguments[0]), minor=event == "os.mkdir")
     for path in reversed(paths):
         if event != "os.mkdir" or not os.path.isdir(path):
             _change(watch, path, minor=event == "os.mkdir")
+
+
+def _is_shutil(caller: FrameType) -> bool:
+    return caller.f_globals.get("__name__") == "shutil"
 
 
 def _change(watch: Watch, path: str, *, minor: bool = False) -> None:
