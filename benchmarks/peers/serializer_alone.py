@@ -1,4 +1,4 @@
-"""The least that a checker can do and still know that Airflow will take each DAG: import and serialize, on every core.
+"""Only imports and serializes each DAG file, on every core.
 
 It is run by pytest, has no sandbox and no rule, and leaves without tidying up.
 """

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -47,8 +48,8 @@ def run_order(pool: Pool, job: str, request: object, path: str) -> Order:
 
 def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> list[Proof]:
     project = pool.project
-    sources = (read_bytes(str(project.root / request.path)) or b"" for request in requests)
-    uses = Counter(name.decode() for source in sources for name in set(_IMPORT.findall(source)))
+    imports = {path: _imported_by(project.root / path) for path in {request.path for request in requests}}
+    uses = Counter(name for request in requests for name in imports[request.path])
     uses["dagqa.worker.stand_ins.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
     prepare_to_run(pool, shareable(name for name, count in uses.items() if count > 1))
     crowded = _batches(pool, requests)
@@ -62,6 +63,10 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     while crowded:
         crowded = _prove_together(pool, crowded, proofs, on_done)
     return [proofs[request] for request in requests]
+
+
+def _imported_by(file: Path) -> set[str]:
+    return {name.decode() for name in _IMPORT.findall(read_bytes(str(file)) or b"")}
 
 
 def _batches(pool: Pool, requests: Sequence[ProofRequest]) -> list[list[ProofRequest]]:

@@ -5,7 +5,7 @@ import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from dagqa.checks.rerun.suspected.operators import Scripts, steps_of, texts_of
 from dagqa.checks.rerun.suspected.sql import MAY_BE_AT_FAULT
@@ -100,9 +100,6 @@ def _may_be_at_fault(dag: DagFacts, sources: dict[str, TaskSource], scripts: Scr
     return False
 
 
-_latest: list[tuple[Facts, list[Plan]]] = []
-
-
 def suspects(facts: Facts, chosen: Callable[[Plan], Iterator[Step]]) -> Iterator[tuple[Plan, Step]]:
     """The chosen steps of every DAG, but for those that a real run has settled."""
     proofs = {(proof.path, proof.dag_id): proof for proof in facts.proofs}
@@ -111,13 +108,11 @@ def suspects(facts: Facts, chosen: Callable[[Plan], Iterator[Step]]) -> Iterator
         yield from ((plan, step) for step in chosen(plan) if not (proof and proof.settles(step.task_id)))
 
 
+@lru_cache(maxsize=1)  # Four rules ask in turn.
 def _plans(facts: Facts) -> list[Plan]:
-    """Four rules ask, so the plans of the latest facts are kept."""
-    if not _latest or _latest[0][0] is not facts:
-        found = []
-        for dag, sources in dags_with_sources(facts):
-            scripts = facts.source[dag.path].scripts if dag.path in facts.source else {}
-            if _may_be_at_fault(dag, sources, scripts):
-                found.append(Plan(dag, sources, scripts))
-        _latest[:] = [(facts, found)]
-    return _latest[0][1]
+    found = []
+    for dag, sources in dags_with_sources(facts):
+        scripts = facts.source[dag.path].scripts if dag.path in facts.source else {}
+        if _may_be_at_fault(dag, sources, scripts):
+            found.append(Plan(dag, sources, scripts))
+    return found
