@@ -97,11 +97,6 @@ class CheckItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, heading(self.key)
 
-    @cached_property
-    def location(self) -> tuple[str, int, str]:
-        """pytest would work out the file's path again for each of its items."""
-        return self.file.nodeid, 0, heading(self.key)
-
 
 class Collecting(ABC):
     """The hooks that add the items. They hang from the session, so `testpaths` and `norecursedirs` cannot hide them."""
@@ -153,17 +148,6 @@ class Collecting(ABC):
         if isinstance(collector, pytest.Session) and report.passed:
             report.result[:0] = self._files(collector)
         return report
-
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        """Most items pass and have nothing to run. Setting up capture and logging for each would double the time."""
-        if not (isinstance(item, CheckItem) and isinstance(nextitem, CheckItem)) or item.name in NEED_TASKS:
-            return None
-        marked = any(marker.name != "dagqa" for marker in item.iter_markers())
-        if marked or self.answers_for(item.key).of(item.key)[0].status not in ("passed", "warned"):
-            return None
-        log_item(self.config, item.nodeid, item.location, None)
-        item.session._setupstate.teardown_exact(nextitem)
-        return True
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
