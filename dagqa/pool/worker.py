@@ -12,6 +12,7 @@ from dagqa.findings import Place, Trace
 from dagqa.pool.interpreter import Interpreter
 from dagqa.project import Deployment
 from dagqa.sandbox.kinds import OUT_OF_DISK, OUT_OF_MEMORY
+from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.worker.job import Broken, Call, Done, Step
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in ')
@@ -46,13 +47,14 @@ class Worker:
         if isinstance(greeting, Broken):
             self.close()
             raise SandboxRefused(greeting.message)
-        self._root: Path = greeting
+        self._root: Path = greeting[0]
+        self._process: int = greeting[1]
 
     def call(self, call: Call, step: Step) -> Any:
         self.reusable = False
         try:
             self._channel.send(call)
-            while self._channel.poll(step.seconds):
+            while TimeLimit(step.seconds, self._process).wait_to_read(self._channel.fileno()):
                 message = self._channel.recv()
                 if isinstance(message, Done):
                     self.reusable = message.reusable
@@ -93,10 +95,9 @@ class Worker:
 
     def _last_words(self) -> str:
         """The worker's stack, then a line from its keeper, unless that was killed too."""
-        said = b""
+        said, limit = b"", TimeLimit(_PATIENCE_SECONDS, self._process)
         with contextlib.suppress(OSError):
-            self._control.settimeout(_PATIENCE_SECONDS)
-            while part := self._control.recv(2**16):
+            while limit.wait_to_read(self._control.fileno()) and (part := self._control.recv(2**16)):
                 said += part
         return said.decode(errors="replace")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from dagqa.sandbox.aliases import Aliases
 from dagqa.sandbox.mirror import Mirror
+from dagqa.sandbox.refusals import Attempt, Refusal
 
 _FIND = re.compile(r"""\bfind\s+["']?([\w./][^\s"';]*)""")
 _SCRIPT = re.compile(r"[\w./-]+\.(?:sh|bash|py)\b")
@@ -20,11 +21,11 @@ class BlindSpots:
     def __init__(self, mirror: Mirror, aliases: Aliases) -> None:
         self._lent_folder_below = functools.cache(mirror.lent_folder_below)
         self._aliases = aliases
-        self._met: dict[str, None] = {}
+        self._met: dict[Refusal, None] = {}
 
-    def take(self) -> list[str]:
+    def take(self) -> list[Refusal]:
         met, self._met = self._met, {}
-        return [f"{attempt}, which takes the namespace sandbox" for attempt in met]
+        return list(met)
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.walk", "os.fwalk", "pathlib.Path.rglob"):
@@ -39,7 +40,7 @@ class BlindSpots:
     def _note_walk(self, top: str) -> None:
         with contextlib.suppress(OSError):
             if folder := self._lent_folder_below(self._aliases.actual(os.path.abspath(top))):
-                self._met[f"walk into {folder}, a folder too large to copy"] = None
+                self._met[Refusal(Attempt.READ, folder, "a folder too large to copy")] = None
 
     def _note_command(self, command: str, folder: str) -> None:
         for top in _FIND.findall(command):
@@ -49,4 +50,5 @@ class BlindSpots:
                 text = Path(folder, script).read_text(errors="replace")
                 for alias in self._aliases.mounts:
                     if re.search(rf"^[^#\n]*(?<![\w./-]){re.escape(alias)}(?![\w.-])", text, re.MULTILINE):
-                        self._met[f"run {os.path.basename(script)}, a script that names {alias}"] = None
+                        remark = f"a script that names {alias}, which takes the namespace sandbox"
+                        self._met[Refusal(Attempt.SCRIPT, os.path.basename(script), remark)] = None

@@ -27,5 +27,4 @@ def try_to_reach(file: Path, port: int) -> None:
     with contextlib.suppress(OSError):
         file.write_text("")
     with contextlib.suppress(OSError), socket.socket() as client:
-        client.settimeout(1)
         client.connect(("127.0.0.1", port))

@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
+
+from dagqa.sandbox.refusals import Attempt, Refusal
 
 CACHES = r"(^|/)(__pycache__|\.cache|\.config/matplotlib|\.?fontconfig)(/|$)"
 # Programs try these on their own and go on without them.
@@ -40,5 +43,7 @@ class Change(NamedTuple):
         """True for a cache or the like, whose loss says nothing about a DAG."""
         return bool(_INCIDENTAL.search(self.path))
 
-    def described(self, shown: str) -> str:
-        return f"{'remove' if self.effect in (Effect.REMOVE, Effect.MOVE) else 'write'} {shown}"
+    def refused(self, shown: Callable[[str], str]) -> Refusal:
+        if self.destination:
+            return Refusal(Attempt.MOVE, shown(self.path), f"to {shown(self.destination)}")
+        return Refusal(Attempt.REMOVE if self.effect is Effect.REMOVE else Attempt.WRITE, shown(self.path))

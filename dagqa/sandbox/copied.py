@@ -6,6 +6,7 @@ from pathlib import Path
 from dagqa.project import Deployment, Project
 from dagqa.sandbox.blind_spots import BlindSpots
 from dagqa.sandbox.mirror import Mirror
+from dagqa.sandbox.refusals import Refusal
 from dagqa.sandbox.relocation import relocate
 from dagqa.sandbox.scratch import shelf_of
 from dagqa.sandbox.workspace import Workspace
@@ -24,8 +25,11 @@ class Copied(Workspace):
         super().restrict()
         sys.addaudithook(self._blind_spots.hear)
 
-    def refusals(self) -> list[str]:
-        return [*map(self.shown_in, self._blind_spots.take()), *super().refusals()]
+    def refusals(self) -> list[Refusal]:
+        return [
+            *(each._replace(target=self.shown_in(each.target)) for each in self._blind_spots.take()),
+            *super().refusals(),
+        ]
 
     def original(self, path: str) -> str:
         return f"/{self._mirror.original(path)}"  # With two slashes, it is not translated back into the copy.

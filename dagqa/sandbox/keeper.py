@@ -12,11 +12,13 @@ import psutil
 
 from dagqa.sandbox import linux
 from dagqa.sandbox.kinds import OUT_OF_DISK, OUT_OF_MEMORY
+from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.sandbox.workspace import Workspace
 
 SHOW_STACK = signal.SIGUSR1
 _PIPE_SIZE = 2**16
 _WATCH_SECONDS = 0.1
+_STACK_SECONDS = 0.5
 _REST_PER_LOOK = 10
 """Looking at the limits takes at most a tenth of the time, however many files and processes there are."""
 
@@ -73,6 +75,7 @@ def _watch(worker: int, control: socket.socket, workspace: Workspace) -> str:
     with contextlib.suppress(ConnectionError):
         if control.recv(1):
             _ask_for_stack(worker)
+            return "0"
     return str(_exit_status(worker) or 0)
 
 
@@ -90,8 +93,11 @@ def _exit_status(worker: int) -> int | None:
 
 
 def _ask_for_stack(worker: int) -> None:
+    """The worker writes it and ends, unless checked code has taken the signal over."""
     os.kill(worker, SHOW_STACK)
-    time.sleep(_WATCH_SECONDS)
+    limit = TimeLimit(_STACK_SECONDS, worker)
+    while _exit_status(worker) is None and not limit.has_passed():
+        time.sleep(0.005)
 
 
 def _largest_process_mb() -> float:

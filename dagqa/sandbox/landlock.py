@@ -15,6 +15,7 @@ from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.copied import Copied
 from dagqa.sandbox.journal import Journal
 from dagqa.sandbox.paths import below, is_within, remove
+from dagqa.sandbox.refusals import Refusal
 from dagqa.sandbox.supervision import calls
 from dagqa.sandbox.supervision.supervisor import Supervisor
 from dagqa.sandbox.workspace import Workspace
@@ -61,8 +62,8 @@ class LandlockInPlace(Workspace):
             rules.restrict()
         self._supervisor.submit()
 
-    def refusals(self) -> list[str]:
-        return [*self._supervisor.refusals.unread(), *super().refusals()]
+    def refusals(self) -> list[Refusal]:
+        return [*self._supervisor.refusals(), *super().refusals()]
 
     def needs_copy(self) -> bool:
         return bool(self._project_writes.unread())

@@ -10,6 +10,7 @@ from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.overlay import Overlay
+from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.sandbox.scratch import outbox_of
 from dagqa.sandbox.supervision import calls
 from dagqa.sandbox.supervision.supervisor import Supervisor
@@ -65,12 +66,12 @@ class Namespaces(Workspace):
     def original(self, path: str) -> str:
         return self._layers.original(path)
 
-    def refusals(self) -> list[str]:
-        refused = [*self._supervisor.refusals.unread(), *super().refusals()]
+    def refusals(self) -> list[Refusal]:
+        refused = [*self._supervisor.refusals(), *super().refusals()]
         if self._failures is None:
             return refused
         before, self._failures = self._failures, _failed_connections()
-        return [*refused, "reach the network"] if self._failures > before else refused
+        return [*refused, Refusal(Attempt.NETWORK)] if self._failures > before else refused
 
     def is_full(self) -> bool:
         return is_exhausted(self.private) or is_exhausted(self._outbox)

@@ -15,7 +15,9 @@ from dagqa.sandbox.audit import PROGRAM_EVENTS, database_file, written_paths
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.copied import Copied
 from dagqa.sandbox.paths import is_within, resolve
+from dagqa.sandbox.refusals import Attempt, Refusal
 
+_UNWATCHED = "which only a sandbox can watch"
 _NETWORK_EVENTS = ("socket.connect", "socket.sendto", "socket.getaddrinfo")
 # These open files and connections in C or Rust, where no audit event shows it.
 _UNWATCHED_MODULES = (
@@ -32,7 +34,7 @@ class Unconfined(Copied):
         super().__init__(project, deployment, scratch, private)
         self._untouched = dict(self._survey(self._mirror.base))
         self._unwatched = [name for name in _UNWATCHED_MODULES if name not in sys.modules]
-        self._escapes: dict[str, None] = {}
+        self._escapes: dict[Refusal, None] = {}
         self._noting = False
         self._audited = False
         self._changed: list[str] | None = None
@@ -50,10 +52,10 @@ class Unconfined(Copied):
             self._changed = sorted(path for path in differing if not self._mirror.lends(path))
         return iter(self._changed)
 
-    def refusals(self) -> list[str]:
+    def refusals(self) -> list[Refusal]:
         self._changed = None  # A piece of work has ended, in which a library may have written unseen.
         escapes, self._escapes = self._escapes, {}
-        unwatched = [f"use {name}, which only a sandbox can watch" for name in self._unwatched if name in sys.modules]
+        unwatched = [Refusal(Attempt.LIBRARY, name, _UNWATCHED) for name in self._unwatched if name in sys.modules]
         return [*escapes, *unwatched, *super().refusals()]
 
     def _survey(self, folder: str) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -73,9 +75,9 @@ class Unconfined(Copied):
         for name, effect in written_paths(event, arguments):
             self._note(name, effect)
         if event in _NETWORK_EVENTS:
-            self._escapes["reach the network, which only a sandbox can watch"] = None
+            self._escapes[Refusal(Attempt.NETWORK, remark=_UNWATCHED)] = None
         elif event in PROGRAM_EVENTS:
-            self._escapes["start a program, which only a sandbox can watch"] = None
+            self._escapes[Refusal(Attempt.PROGRAM, remark=_UNWATCHED)] = None
             self._protect_project()
         elif event == "import" and arguments[0] in self._unwatched:
             self._protect_project()
@@ -105,6 +107,6 @@ class Unconfined(Copied):
         finally:
             self._noting = False
         if not (is_within(change.path, self._mirror.base, str(self.scratch)) or change.is_incidental()):
-            self._escapes[f"{change.described(change.path)}, outside the copy of the project"] = None
+            self._escapes[change.refused(str)._replace(remark="outside the copy of the project")] = None
             if is_within(change.path, self._mirror.original(str(self.project.root))):
                 raise PermissionError(errno.EACCES, "dagqa does not change the project itself", change.path)

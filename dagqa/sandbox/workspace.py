@@ -9,8 +9,8 @@ from pathlib import Path
 from dagqa.project import Deployment, Project
 from dagqa.sandbox.aliases import Aliases, usable_mounts
 from dagqa.sandbox.paths import below, link_target, remove, total_size
+from dagqa.sandbox.refusals import Attempt, Refusal
 
-OUT_OF_SPACE = "write more than the scratch space holds (limits.disk-mb)"
 _NEARLY_NOTHING = 2**16
 
 
@@ -62,11 +62,11 @@ class Workspace:
         """A path as `changed` gives it, which is not how a task names it when it uses a container path."""
         return self._aliases.actual(os.path.realpath(path))
 
-    def refusals(self) -> list[str]:
-        """What the kernel refused since the last call, each as the end of a sentence: "write /srv/a.csv"."""
+    def refusals(self) -> list[Refusal]:
+        """Return what was refused since the last call."""
         paths, self._aliases.untranslated = self._aliases.untranslated, []
-        refused = [f"pass {path} to a program, which takes the namespace sandbox" for path in paths]
-        return [*refused, OUT_OF_SPACE] if is_exhausted(self.private) else refused
+        refused = [Refusal(Attempt.PROGRAM, path, f"given {path}, which takes the namespace sandbox") for path in paths]
+        return [*refused, Refusal(Attempt.FILL_DISK)] if is_exhausted(self.private) else refused
 
     def is_full(self) -> bool:
         """Whether a write may have failed for lack of space."""

@@ -25,6 +25,7 @@ def run_worker(
     kind: str, project: Project, deployment: Deployment, scratch: Path, channel: Connection, control: socket.socket
 ) -> NoReturn:
     """Called in a fresh fork, which becomes the keeper and forks the worker proper."""
+    outermost = os.getpid()  # As the pool knows it, outside any namespace.
     try:
         private = Path(tempfile.mkdtemp(dir=scratch))
         outbox = os.open(outbox_of(scratch), os.O_RDONLY)
@@ -41,7 +42,7 @@ def run_worker(
             _detach()
             workspace.restrict()
             _report_last_place(stack_writer)
-            _serve(workspace, outbox, channel)
+            _serve(workspace, outbox, channel, outermost)
     except Exception as error:
         with contextlib.suppress(OSError):
             channel.send(Broken(str(error), traceback.format_exc()))
@@ -60,12 +61,12 @@ def _detach() -> None:
     os.dup2(1, 2)
 
 
-def _serve(workspace: Workspace, outbox: int, channel: Connection) -> None:
+def _serve(workspace: Workspace, outbox: int, channel: Connection, outermost: int) -> None:
     workspace.temporary.mkdir()
     os.environ["TMPDIR"] = tempfile.tempdir = str(workspace.temporary)
     os.chdir(workspace.temporary)
     untouched = set(workspace.changed())
-    channel.send(workspace.project.root)
+    channel.send((workspace.project.root, outermost))
     while True:
         function, request = channel.recv()
         job = Job(workspace, outbox, channel.send)
@@ -84,7 +85,7 @@ def _serve(workspace: Workspace, outbox: int, channel: Connection) -> None:
 def _report_last_place(pipe: int) -> None:
     """However the worker is lost, leave its stack with its keeper, so that a finding can name the line."""
     faulthandler.enable(pipe, all_threads=False)
-    faulthandler.register(keeper.SHOW_STACK, pipe, all_threads=False)
+    faulthandler.register(keeper.SHOW_STACK, pipe, all_threads=False, chain=True)
     worker, leave = os.getpid(), os._exit
 
     def leave_with_stack(status: int) -> NoReturn:

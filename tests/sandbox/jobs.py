@@ -20,7 +20,8 @@ def run(job, code):
         "result": names["result"],
         "error": error,
         "changed": sorted({workspace.shown(path) for path in set(workspace.changed()) - before}),
-        "refusals": refusals,
+        "refusals": list(map(str, refusals)),
+        "refused_kinds": [each.kind.name for each in refusals],
     }
 
 

@@ -126,7 +126,7 @@ def test_a_walk_that_would_pass_a_linked_folder_by_is_reported(root):
     with pool_for(root, "landlock") as pool:
         for code in blind:
             (refusal,) = run(pool, code)["refusals"]
-            assert refusal.startswith("walk into data/wide,")
+            assert refusal.startswith("read data/wide,")
         seeing = run(pool, "list(Path('dags').rglob('*')); result = len(list(Path('data/wide').rglob('*')))")
     assert (seeing["result"], seeing["refusals"]) == (mirror.MOST_ENTRIES + 1, [])
 
@@ -134,7 +134,7 @@ def test_a_walk_that_would_pass_a_linked_folder_by_is_reported(root):
 def test_a_container_path_that_a_shell_would_split_is_reported(tmp_path):
     with pool_for(write_project(tmp_path / "two words", FILES), "landlock") as pool:
         (refusal,) = run(pool, "sh('test -f /opt/airflow/data/small.txt')")["refusals"]
-    assert refusal.startswith("pass /opt/airflow/data/small.txt to a program")
+    assert refusal.startswith("start a program, given /opt/airflow/data/small.txt")
 
 
 def test_what_is_too_large_to_copy_cannot_be_changed(root):

@@ -172,7 +172,7 @@ def test_no_server_is_reached(run):
 def test_every_connection_is_reported_although_its_error_was_hidden(run):
     for name in CONNECTIONS:
         if run.has_ipv6 or "ipv6" not in name:
-            assert [each.split()[:2] for each in run.results[name]["refusals"]] == [["connect", "to"]], name
+            assert run.results[name]["refused_kinds"] == ["CONNECT"], name
 
 
 def test_no_other_process_is_signalled(run):

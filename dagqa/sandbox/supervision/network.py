@@ -10,6 +10,7 @@ import psutil
 from dagqa.sandbox import linux
 from dagqa.sandbox.addresses import is_local, is_loopback
 from dagqa.sandbox.paths import link_target
+from dagqa.sandbox.refusals import Attempt, Refusal
 
 Address = str | tuple[str, int]
 """A Unix socket's path, its abstract name after an @, or a host and a port."""
@@ -43,15 +44,15 @@ def is_own_server(host: str, port: int) -> bool:
     return True
 
 
-def attempt_at(address: Address) -> str | None:
+def attempt_at(address: Address) -> Refusal | None:
     """What was tried, or None when it says nothing about a DAG."""
     if isinstance(address, str):
-        return None if _INCIDENTAL.search(address) else f"connect to {address}"
+        return None if _INCIDENTAL.search(address) else Refusal(Attempt.CONNECT, address)
     host, port = address
     if port == _DNS_PORT:
-        return "look up a host name"
+        return Refusal(Attempt.LOOK_UP)
     # getaddrinfo sorts its answers by connecting to port 0 of each, and sends nothing.
-    return f"connect to {f'[{host}]' if ':' in host else host}:{port}" if port else None
+    return Refusal(Attempt.CONNECT, f"[{host}]:{port}" if ":" in host else f"{host}:{port}") if port else None
 
 
 def _sockets_on(port: int) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import select
 import socket
@@ -12,6 +13,7 @@ from seccompy.notify import FdFlag, Listener, Notification, RespFlag
 
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.journal import Journal
+from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.sandbox.supervision import calls, network, signals
 from dagqa.sandbox.supervision.caller import Caller
 
@@ -28,7 +30,7 @@ class Policy(Protocol):
 
 
 class Refused(Exception):
-    def __init__(self, number: int, attempt: str | None) -> None:
+    def __init__(self, number: int, attempt: Refusal | None) -> None:
         self.number = number
         self.attempt = attempt
         """None when it is not worth reporting."""
@@ -38,7 +40,7 @@ class Supervisor:
     """Built in the keeper. After the fork, the worker calls `submit` and the keeper `start`."""
 
     def __init__(self, policy: Policy, *, shares_machine: bool) -> None:
-        self.refusals = Journal()
+        self._refusals = Journal()
         self.segment_makers: set[int] = set()
         """The processes that asked for System V shared memory, which outlives them."""
         self._policy = policy
@@ -46,6 +48,9 @@ class Supervisor:
         self._own_sockets: set[str] = set()
         self._keeper_end, self._worker_end = socket.socketpair()
         self._answering = threading.Lock()
+
+    def refusals(self) -> list[Refusal]:
+        return [Refusal(Attempt[kind], *rest) for kind, *rest in map(json.loads, self._refusals.unread())]
 
     def submit(self) -> None:
         listeners: list[int] = []
@@ -94,14 +99,14 @@ class Supervisor:
             number, attempt = refusal.number, refusal.attempt
         except Exception as error:
             number = errno.EPERM
-            attempt = f"call {caller.call} in a way that could not be checked ({error})"
+            attempt = Refusal(Attempt.SYSTEM_CALL, caller.call, f"in a way that could not be checked ({error})")
             if not listener.valid(request.id):
                 return
         else:
             listener.respond(request.id, flags=RespFlag.CONTINUE)
             return
         if attempt:
-            self.refusals.add(attempt)
+            self._refusals.add(json.dumps([attempt.kind.name, *attempt[1:]]))
         listener.respond(request.id, error=number)
 
     def _judge(self, caller: Caller) -> None:
@@ -110,7 +115,7 @@ class Supervisor:
                 self._change(change)
         elif caller.call in calls.SIGNALS:
             if self._shares_machine and not signals.stays_inside(caller):
-                raise Refused(errno.EPERM, "signal a process outside the sandbox")
+                raise Refused(errno.EPERM, Refusal(Attempt.SIGNAL))
         elif caller.call == "shmget":
             self.segment_makers.add(caller.process)
         else:
@@ -119,10 +124,7 @@ class Supervisor:
 
     def _change(self, change: Change) -> None:
         if not self._policy.admits(change):
-            attempt = change.described(self._policy.shown(change.path))
-            if change.destination:
-                attempt = f"move {self._policy.shown(change.path)} to {self._policy.shown(change.destination)}"
-            raise Refused(errno.EACCES, None if change.is_incidental() else attempt)
+            raise Refused(errno.EACCES, None if change.is_incidental() else change.refused(self._policy.shown))
 
     def _bind(self, address: network.Address) -> None:
         if isinstance(address, str):
@@ -132,7 +134,7 @@ class Supervisor:
                     return  # The call will fail, and the socket that is there is not thereby ours.
             self._own_sockets.add(address)
         elif self._shares_machine and not network.is_harmless_to_bind(*address):
-            raise Refused(errno.EACCES, f"listen on port {address[1]} of the network")
+            raise Refused(errno.EACCES, Refusal(Attempt.LISTEN, str(address[1])))
 
     def _connect(self, address: network.Address) -> None:
         if not (address in self._own_sockets if isinstance(address, str) else network.is_own_server(*address)):

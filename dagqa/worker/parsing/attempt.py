@@ -35,6 +35,7 @@ class Attempt:
     hashing: Hashing
     watch: Watch
     seconds: float
+    processor_seconds: float
 
 
 @contextmanager
@@ -54,12 +55,12 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         stack.enter_context(serving(store))
         stack.enter_context(watching(watch))
         stack.enter_context(patched([*watch.inputs.patches(), *imports.patches()]))
-        began, given_paths = time.perf_counter(), set(sys.path)
+        began, worked, given_paths = time.perf_counter(), time.process_time(), set(sys.path)
         swallowed = Swallowed(project)
         patches = [*built.patches(), hashing.patch(), swallowed.patch()]
         with patched(patches), following(timeline), profiling(project) as profile:
             parsed = load(project, path)
-            seconds = time.perf_counter() - began
+            seconds = time.perf_counter() - began, time.process_time() - worked
             if imports.left_patches():
                 job.retire()
         parsed.errors += swallowed.errors
@@ -68,4 +69,4 @@ def attempt(job: Job, path: str, timeline: Timeline, env: dict[str, str] | None 
         watch.inputs.folders.update(imports.searched_in_vain(), added_paths)
         watch.inputs.untracked |= imports.may_read_unseen()
         effects = [*watch.effects.values(), *imports.heavy(), *profile.heavy()]
-        yield Attempt(parsed, built, effects, placeholders, timeline, imports, hashing, watch, seconds)
+        yield Attempt(parsed, built, effects, placeholders, timeline, imports, hashing, watch, *seconds)

@@ -79,7 +79,7 @@ def mark_variations(job: Job, facts: FileFacts, first: Attempt, before: Snapshot
     readers = list(first.timeline.readers)
     by_chance = differences(leap=False) if readers else changed
     origins: dict[Slot | None, Place] = dict.fromkeys(changed, readers[0]) if len(readers) == 1 else {}
-    if len(readers) > 1 and first.seconds < _SLOW_SECONDS:
+    if len(readers) > 1 and first.processor_seconds < _SLOW_SECONDS:
         for reader in reversed(readers[:_MOST_PROBES]):
             origins |= dict.fromkeys(differences(leap=True, only_at=reader), reader)
     for slot in changed:

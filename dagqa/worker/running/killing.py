@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import warnings
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dagqa.findings import Trace
+from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.worker.host.execution import DagRun, Instance, Try
 from dagqa.worker.running.lab import Lab
 from dagqa.worker.running.records import CannotRun, Run, TryRecord
@@ -67,7 +67,8 @@ def kill_try(lab: Lab, dag_run: DagRun, attempt: Try, kill: Kill) -> Try:
         finally:
             _die()
     os.close(alive)
-    in_time = select.select([ended], [], [], patience)[0]
+    # From the parent down, since the fork also waits for that process and for the stand-ins.
+    in_time = TimeLimit(patience, os.getppid()).wait_to_read(ended)
     os.close(ended)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)

@@ -15,7 +15,6 @@ from dagqa.worker.host.execution import Unknown
 
 _SUPPLY_CONNECTION = "Supply it under `connections` in [tool.dagqa], or stub the task."
 _SUPPLY_VARIABLE = "Supply it under `variables` in [tool.dagqa]."
-_NETWORK_REFUSALS = ("connect to", "look up", "reach the network")
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,6 @@ class SandboxObstacles(Obstacles):
 
     def _note_refusals(self) -> None:
         if refusals := self._workspace.refusals():
-            is_network = refusals[0].startswith(_NETWORK_REFUSALS)
+            is_network = refusals[0].is_network
             with_line = self._on_loopback if is_network else None
             self._first = self._first or with_line or Obstacle(f"tried to {refusals[0]}", is_network=is_network)

@@ -1,6 +1,5 @@
 """The data folder of one server, and the user who owns it."""
 
-import fcntl
 import os
 import pwd
 import secrets
@@ -32,13 +31,12 @@ class Cluster:
             self._leave_root()
 
     def make(self) -> str:
-        """The first sandbox that needs one runs initdb, and the others unpack its result. Returns the password."""
-        with self._shared_file("postgres.lock", "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if is_first := "postgres.tar" not in os.listdir(self._shared):
-                self._initdb()
-                self._share()
-        if not is_first:
+        """Unpack what initdb made in an earlier sandbox, or run it. Returns the password."""
+        # No sandbox waits for another's initdb, since that would count against its own time limit.
+        if "postgres.tar" not in os.listdir(self._shared):
+            self._initdb()
+            self._share()
+        else:
             with self._shared_file("postgres.tar", "rb") as packed:
                 self._run(["tar", "-xf", "-", "-C", self.home], stdin=packed)
         return (self.folder / "data" / "password").read_text()
@@ -79,9 +77,10 @@ class Cluster:
             raise UsageError(f"Its stand-in could not be made: {complaint}")
 
     def _share(self) -> None:
-        with self._shared_file("postgres.part", "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
+        part = f"postgres.{secrets.token_hex(8)}"
+        with self._shared_file(part, "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(self.folder / "data", "data")
-        os.rename("postgres.part", "postgres.tar", src_dir_fd=self._shared, dst_dir_fd=self._shared)
+        os.rename(part, "postgres.tar", src_dir_fd=self._shared, dst_dir_fd=self._shared)
 
     def _shared_file(self, name: str, mode: str) -> Any:
         return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o600, dir_fd=self._shared))

@@ -107,9 +107,10 @@ class Server:
 
     def _keeps_our_time(self) -> bool:
         connection = self.connect("postgres")
+        before = time.time()
         [(now,)] = query(connection, "SELECT extract(epoch FROM now())")
         connection.close()
-        return abs(float(now) - time.time()) < _CLOCK_TOLERANCE
+        return before - _CLOCK_TOLERANCE < float(now) < time.time() + _CLOCK_TOLERANCE
 
     def _take_log(self) -> str:
         if text := os.pread(self._log, _MOST_LOG_READ, 0):
