@@ -81,6 +81,8 @@ def host_path(path: str, mounts: dict[str, Path]) -> Path | None:
     return mounts[holder] / path[len(holder) :].lstrip("/") if holder else None
 
 
+EXECUTORS = "AIRFLOW__CORE__EXECUTOR"
+"""Kept in a deployment's `env` to check the executors that tasks name, but never given to Airflow."""
 _INSTALLATION = re.compile(
     r"AIRFLOW_(HOME|CONFIG)$|_?AIRFLOW__("
     r"(DATABASE|SECRETS|WORKERS|LOGGING|METRICS|TRACES|SENTRY|LINEAGE|OPENLINEAGE|CELERY|STATE_STORE)__"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dagqa.discovery.compose import Compose
 from dagqa.discovery.documents import read_dotenv
-from dagqa.project import is_safe_airflow_setting
+from dagqa.project import EXECUTORS, is_safe_airflow_setting
 from dagqa.source.files import read_text
 
 # Airflow's own sections say where its database, logs and secrets are. Only what shapes a DAG is taken from them.
@@ -37,9 +37,12 @@ def portable(env: dict[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in env.items()
-        if is_safe_airflow_setting(name)
-        and not _OF_THE_MACHINE.match(name)
-        and (not _OWN_SECTIONS.match(name) or _SHAPES_A_DAG.search(name))
+        if name == EXECUTORS
+        or (
+            is_safe_airflow_setting(name)
+            and not _OF_THE_MACHINE.match(name)
+            and (not _OWN_SECTIONS.match(name) or _SHAPES_A_DAG.search(name))
+        )
     }
 
 

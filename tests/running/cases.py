@@ -4,13 +4,15 @@ from textwrap import dedent, indent
 from typing import NamedTuple
 
 HEADER = """
-import json, logging, os, random, socket, sqlite3, subprocess, tarfile, tempfile, time, uuid, zipfile
+import json, logging, math, multiprocessing, os, random, socket, sqlite3, subprocess
+import tarfile, tempfile, time, uuid, zipfile
 from contextlib import closing
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
 try:
     from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
     from airflow.providers.standard.sensors.filesystem import FileSensor
     from airflow.providers.standard.sensors.python import PythonSensor
@@ -22,6 +24,7 @@ except ImportError:
     from airflow.decorators import task
     from airflow.models import BaseOperator, Param, Variable
     from airflow.operators.bash import BashOperator
+    from airflow.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.sensors.external_task import ExternalTaskSensor
     from airflow.sensors.filesystem import FileSensor
     from airflow.sensors.python import PythonSensor
@@ -59,6 +62,11 @@ def sql(expected, schema, *statements):
 
 def bash(expected, command):
     return Case(expected, f'BashOperator(\n    task_id="work",\n    cwd=".",\n    bash_command={command},  # here\n)')
+
+
+def trigger(expected, options=""):
+    start = f'TriggerDagRunOperator(task_id="work", trigger_dag_id="overwrites", {options})  # here'
+    return Case(expected, f'task(task_id="write")(lambda ds: Path(ds).write_text(ds))() >> {start}')
 
 
 SAME = "idempotent"
@@ -183,6 +191,7 @@ FAULTY = {
         BACKFILL, "day", '"DELETE FROM t WHERE day <= ?", (ds,))  # here', '"INSERT INTO t VALUES (?)", (ds,))'
     ),
     "makes_folder": python(FAILS, "os.mkdir(ds)  # here"),
+    "triggers_a_fixed_run": trigger(FAILS, 'trigger_run_id="{{ ds }}"'),
     "moves_input": python(FAILS, 'os.rename("input.csv", f"{ds}.csv")  # here'),
     "stamps_rows": python(
         FIELD, 'Path(f"{ds}.json").write_text(json.dumps([{"id": 1, "loaded_at": str(datetime.now())}]))  # here'
@@ -195,6 +204,23 @@ FAULTY = {
 
 CLEAN = {
     "overwrites": python(SAME, 'Path(f"{ds}.txt").write_text(f"{ds} {run_id}")'),
+    "triggers": trigger(SAME),
+    "triggers_and_resets": trigger(SAME, 'trigger_run_id="{{ run_id }}", reset_dag_run=True'),
+    "triggers_or_skips": trigger(SAME, 'trigger_run_id="{{ ds }}", skip_when_already_exists=True'),
+    "triggers_and_waits": trigger(SAME, "wait_for_completion=True"),
+    "triggers_and_defers": trigger(SAME, "wait_for_completion=True, deferrable=True"),
+    "uses_a_process_pool": python(
+        SAME, "with multiprocessing.Pool(2) as pool:\n    Path(ds).write_text(str(pool.map(math.sqrt, range(5))))"
+    ),
+    "polls_a_child": python(
+        SAME,
+        """
+        child, deadline = subprocess.Popen(f"seq 50000 | sort | tail -1 > {ds}", shell=True), time.time() + 100
+        while child.poll() is None:
+            assert time.time() < deadline
+            time.sleep(60)
+        """,
+    ),
     "declared_volatile": FAULTY["stamps_rows"]._replace(expected=SAME),
     "renumbers": sql(
         SAME, "id INTEGER PRIMARY KEY AUTOINCREMENT, day", DELETE_DAY, '"INSERT INTO t (day) VALUES (?)", (ds,))'

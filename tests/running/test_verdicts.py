@@ -182,3 +182,17 @@ def test_only_exploration_catches_a_fault_of_some_dates_or_params(tmp_path):
     assert found["month_end"].detail[0] == "Found by: run 2025-01-31, then clear 2025-01-31 and run it again."
     assert '{"mode": "a"}' in found["by_param"].detail[0]
     assert "explore 25" in found["by_param"].again
+
+
+@pytest.mark.skipif(not (2, 10) <= VERSION < (3,), reason="only these pickle XComs and check executors as they load")
+def test_pickled_xcoms_and_the_projects_executors(tmp_path):
+    passing = 'task(task_id="make")(lambda: {"n": 1j})()'
+    cases = {
+        "pickles": Case("", f'task(task_id="work")(lambda value: print(value, file=open("all", "a")))({passing})'),
+        "local": Case("", 'BashOperator(task_id="work", bash_command="true", executor="LocalExecutor")'),
+        "celery": Case("", 'BashOperator(task_id="work", bash_command="true", executor="CeleryExecutor")'),
+    }
+    env = "AIRFLOW__CORE__ENABLE_XCOM_PICKLING=true\nAIRFLOW__CORE__EXECUTOR=SequentialExecutor,LocalExecutor"
+    results = check(tmp_path, {**dag_files(cases), ".env": env}, select=("load", "rerun"))
+    assert (verdict(results, "pickles").rerun, verdict(results, "local").rerun) == ("not-idempotent", "idempotent")
+    assert "CeleryExecutor" in findings_in(results, "dags/celery.py")[0].message

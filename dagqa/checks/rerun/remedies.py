@@ -22,6 +22,7 @@ _REMEDIES = {
     "overwrites-others": "give each date its own output, or never let an older date overwrite a newer one.",
     "first-fails": "make the task handle this date and these Params, or narrow the schedule or the Params' schema.",
     "retry-fails": "let a try start from what a killed one left: take over its lock, and remove input last.",
+    "triggers-again": "pass `reset_dag_run=True` or `skip_when_already_exists=True`, since the run exists by then.",
     "fails": "make the step safe to repeat: `exist_ok=True`, `IF NOT EXISTS`, an upsert, or input that stays put.",
 }
 
@@ -37,7 +38,13 @@ def remedy_for(divergence: Divergence, dag_id: str, code: str) -> str:
 
 def cause_of(divergence: Divergence, code: str) -> str:
     if divergence.error:
+        if divergence.error.startswith("DagRunAlreadyExists"):
+            return "triggers-again"
         return {"first": "first-fails", "retry": "retry-fails"}.get(divergence.scenario, "fails")
+    return _cause_of_difference(divergence, code)
+
+
+def _cause_of_difference(divergence: Divergence, code: str) -> str:
     first, *others = divergence.differences
     match divergence.scenario:
         case "retry" if first.kind == "grew":

@@ -1,5 +1,6 @@
 """How each Airflow defines, collects and validates DAGs."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +10,9 @@ from typing import Any
 
 from airflow import configuration, settings
 
-from dagqa.project import Deployment
-from dagqa.worker.host.version import AIRFLOW_3
-from dagqa.worker.patching import Patch
+from dagqa.project import EXECUTORS, Deployment
+from dagqa.worker.host.version import AIRFLOW_3, VERSION
+from dagqa.worker.patching import Patch, patched
 
 if AIRFLOW_3:
     from airflow.sdk import DAG, BaseOperator
@@ -91,9 +92,10 @@ def place(dag: Any, file: Path, deployment: Deployment) -> None:
         dag.relative_fileloc = str(file.relative_to(deployment.dags)) if deployment.dags in file.parents else file.name
 
 
-def validate(dag: Any) -> None:
+def validate(dag: Any, deployment: Deployment) -> None:
     """Raise what would keep the DAG out of Airflow's bag."""
-    dag.validate()
+    with patched(_executors(deployment)):
+        dag.validate()
     if hasattr(dag, "check_cycle"):
         with warnings.catch_warnings(action="ignore"):
             dag.check_cycle()
@@ -101,3 +103,19 @@ def validate(dag: Any) -> None:
         from airflow.utils.dag_cycle_tester import check_cycle
 
         check_cycle(dag)
+
+
+def _executors(deployment: Deployment) -> Iterator[Patch]:
+    """Have Airflow 2.10 and 2.11 look for a task's executor among the project's. If it lists none, any will do."""
+    if not (2, 10) <= VERSION < (3,):
+        return
+    from airflow.exceptions import UnknownExecutorException
+    from airflow.executors.executor_loader import ExecutorLoader
+
+    listed = [name.strip() for name in re.split("[,:]", deployment.env.get(EXECUTORS, "")) if name.strip()]
+
+    def look_up(name: str) -> None:
+        if listed and name.rpartition(".")[2] not in {each.rpartition(".")[2] for each in listed}:
+            raise UnknownExecutorException(name)
+
+    yield ExecutorLoader, "lookup_executor_name_by_str", staticmethod(look_up)

@@ -35,6 +35,16 @@ class Ending(NamedTuple):
     resume_at: datetime | None = None
     """When a sensor that rescheduled itself wants its next poke."""
 
+    def with_error(self) -> "Ending":
+        """Return this ending, with an error if it is a failure that has none."""
+        if self.error or self.state not in ("failed", "up_for_retry"):
+            return self
+        return self._replace(error=TaskFailed("Airflow marked the task as failed."))
+
+
+class TaskFailed(Exception):
+    """Stands for the error of a task that Airflow failed without raising one."""
+
 
 class Unknown(BaseException):
     """A task needs what only a real deployment has. Not an `Exception`, so that the task cannot carry on."""
@@ -69,6 +79,18 @@ def begin(history: History, spec: RunSpec, now: datetime) -> StoredRun:
         stored = replace(stored, clears=before.clears + 1, tries=dict(before.tries), triggered=dict(before.triggered))
     history[spec.run_id] = stored
     return stored
+
+
+def was_triggered(history: History, dag_id: str, identity: object) -> bool:
+    """Whether any run has triggered this DAG with this run id or logical date."""
+    return any((dag_id, identity) in run.triggered for run in history.values())
+
+
+def note_trigger(history: History, stored: StoredRun, by: Instance, dag_id: str, *identities: object) -> bool:
+    """Note a triggered run by its id and its logical date, and return whether it is a new one."""
+    is_new = not any(was_triggered(history, dag_id, identity) for identity in identities if identity)
+    stored.triggered.update({(dag_id, identity): by for identity in identities if identity})
+    return is_new
 
 
 class DagRun(ABC):

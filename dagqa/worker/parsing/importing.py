@@ -65,7 +65,7 @@ def load(project: Project, path: str) -> Parsed:
         found = [*(value for value in vars(module).values() if isinstance(value, definitions.DAG)), *registered]
         for dag in sorted({id(dag): dag for dag in found}.values(), key=lambda dag: dag.dag_id):
             definitions.place(dag, Path(module.__file__ or file), project.deployment_of(path))
-            _validate(path, dag, result)
+            _validate(project, path, dag, result)
     return result
 
 
@@ -84,9 +84,9 @@ def failure_of(project: Project, error: BaseException, fallback: Trace) -> Failu
     return Failure(kind, type(error).__name__, message, trace or fallback, subject)
 
 
-def _validate(path: str, dag: Any, result: Parsed) -> None:
+def _validate(project: Project, path: str, dag: Any, result: Parsed) -> None:
     try:
-        definitions.validate(dag)
+        definitions.validate(dag, project.deployment_of(path))
     except Exception as error:
         result.rejected.append(dag)
         result.failures.append(

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import random
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -68,12 +69,14 @@ class Lab:
         )
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.shells = Shells(private / "shells", self.clock)
-        self.waiting = Waiting(self.clock)
+        self.waiting = Waiting(self.clock, self.shells.running)
         self.shares_parses = False
         """For a file with many DAGs that are all proved here."""
         self.used_server = False
         self._looked_for_macros = False
         self._process = os.getpid()
+        # The Task SDK's handler ignores SIGTERM in a task's forks, so a process pool could never be ended.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         self.turn_to(dag_id)
 
     def turn_to(self, dag_id: str) -> None:
@@ -179,10 +182,12 @@ class Lab:
             self.job.step(f"task {attempt.instance}", self.project.settings.limits.task_seconds)
         self.waiting.begin(polls=is_sensor)
         self.log.clear()
+        self.shells.processes.clear()
         started = time.perf_counter()
         # A task that changes folder does so for itself alone.
         with self.listener.listening(watch), contextlib.chdir("."):
             ending = self._poke_until_ended(dag_run, attempt)
+        self.shells.processes.clear()
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
         record.posts = self.listener.take_posts()

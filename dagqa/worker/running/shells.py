@@ -1,5 +1,6 @@
 """What a task's child processes are given: the moved clock, a `sleep` that returns, and a way to be killed partway."""
 
+import multiprocessing
 import os
 import subprocess
 from collections import Counter
@@ -40,6 +41,8 @@ class Shells:
         self._commands.touch()
         self._stepping: dict[str, str] = {}
         self.started = False
+        self.processes: list[subprocess.Popen[Any]] = []
+        """Those that the current try has started."""
 
     def patches(self) -> Iterator[Patch]:
         start: Any = subprocess.Popen.__init__
@@ -47,8 +50,14 @@ class Shells:
         def start_with_environment(process: Any, *arguments: Any, env: Any = None, **options: Any) -> None:
             self.started = True
             start(process, *arguments, env=self._environment(env), **options)
+            self.processes.append(process)
 
         yield subprocess.Popen, "__init__", start_with_environment
+
+    def running(self) -> list[int]:
+        """Return the ids of the current try's child processes that have not ended."""
+        self.processes = [process for process in self.processes if process.poll() is None]
+        return [child.pid for child in (*self.processes, *multiprocessing.active_children()) if child.pid]
 
     def note_commands(self) -> None:
         self._stepping = {"BASH_ENV": str(self._script), "DAGQA_COMMANDS": str(self._commands)}

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from dagqa.errors import UsageError
+from dagqa.worker.patching import patched
 from dagqa.worker.running.records import CannotRun
 from dagqa.worker.stand_ins.services import Site, open_services
 from dagqa.worker.stand_ins.stubs import choose_stubs, stubbing
@@ -33,7 +34,8 @@ def _serve(lab: "Lab", stack: ExitStack) -> None:
     @contextmanager
     def starting() -> Iterator[None]:
         lab.used_server = True
-        with lab.obstacles.starting_stand_in():
+        # A server is no child of the task's.
+        with lab.obstacles.starting_stand_in(), patched([(lab.shells, "processes", [])]):
             yield
 
     site = Site(lab.project, lab.job.workspace.private, lab.job.outbox, lab.clock, starting)

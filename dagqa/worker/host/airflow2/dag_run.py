@@ -1,6 +1,7 @@
 """One DAG run as `dag.test()` does it on Airflow 2: its own scheduler logic and task runner, try by try."""
 
 import json
+import pickle
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +21,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 from dagqa.worker.host.airflow2 import shortcuts
 from dagqa.worker.host.airflow2.context import run_arguments
 from dagqa.worker.host.airflow2.database import forget_runs, open_session, save
+from dagqa.worker.host.airflow2.triggering import triggering
 from dagqa.worker.host.execution import (
     ANOTHER_DAG,
     DagRun,
@@ -33,6 +35,7 @@ from dagqa.worker.host.execution import (
     derives_from,
     is_stubbed,
 )
+from dagqa.worker.host.xcoms import as_stored
 from dagqa.worker.patching import patched
 
 
@@ -41,7 +44,7 @@ class DatabaseRun(DagRun):
         super().__init__(dag, stored, history)
         self._session = session = open_session()
         # That clears this run, and brings the database in step with a history that was rolled back.
-        forget_runs(session, kept=set(history) - {stored.spec.run_id})
+        forget_runs(session, dag.dag_id, kept=set(history) - {stored.spec.run_id})
         if any(task.outlets for task in dag.tasks):
             DAG.bulk_write_to_db([dag], session=session)
         with patched([(dag, "params", ParamsDict())]):  # Params that lack a value fail the first task, as on Airflow 3.
@@ -71,8 +74,11 @@ class DatabaseRun(DagRun):
         row.state, row.start_date = State.RUNNING, datetime.now(UTC)
         row.try_number, row.max_tries = attempt.number, attempt.max_tries
         row.next_method = row.next_kwargs = None
-        with patched(shortcuts.while_running(row, self._session, self._previous_runs)):
-            ending = self._run(row, task)
+        with (
+            patched(shortcuts.while_running(row, self._session, self._previous_runs)),
+            patched(triggering(self, attempt.instance, self._session)),
+        ):
+            ending = self._run(row, task).with_error()
         if ending.state == "up_for_reschedule":
             pokes = self._of(TaskReschedule, attempt.instance)
             ending = ending._replace(resume_at=pokes.with_entities(func.max(TaskReschedule.reschedule_date)).scalar())
@@ -105,7 +111,7 @@ class DatabaseRun(DagRun):
 
     def xcoms(self, instance: Instance) -> dict[str, Any]:
         rows = self._of(XCom, instance).with_entities(XCom.key, XCom.value)
-        return {key: json.loads(value) for key, value in rows}
+        return {key: _as_json(value) for key, value in rows}
 
     def finish(self) -> None:
         run_row = self._fresh_run_row()
@@ -158,3 +164,14 @@ class DatabaseRun(DagRun):
         return self._session.query(model).filter_by(
             dag_id=self.dag.dag_id, run_id=self.stored.spec.run_id, **instance._asdict()
         )
+
+
+def _as_json(stored: bytes) -> Any:
+    """Return a stored XCom as JSON values. Under `enable_xcom_pickling`, one that has no such form becomes text."""
+    if not stored.startswith(pickle.PROTO):
+        return json.loads(stored)
+    value = pickle.loads(stored)
+    try:
+        return json.loads(as_stored(value))
+    except Exception:  # Each type's serializer has its own errors.
+        return repr(value)

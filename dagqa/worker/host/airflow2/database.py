@@ -28,7 +28,9 @@ def save(row: Any, session: Any) -> None:
     session.commit()
 
 
-def forget_runs(session: Any, kept: Collection[str]) -> None:
+def forget_runs(session: Any, dag_id: str, kept: Collection[str]) -> None:
+    """Delete every run but these of this DAG."""
+    session.query(DagRun).filter(DagRun.dag_id != dag_id).delete()
     tables = [table.name for table in Base.metadata.tables.values() if "run_id" in table.columns]
     for (run_id,) in session.query(DagRun.run_id).all():
         for table in tables if run_id not in kept else ():

@@ -47,14 +47,15 @@ class SupervisedRun(DagRun):
         instance, supervisor = attempt.instance, self._supervisor
         task_runner.SUPERVISOR_COMMS = supervisor
         supervisor.current, supervisor.poked_since = instance, next(iter(attempt.reschedules), None)
-        supervisor.unknown = None
+        supervisor.unknown = supervisor.refusal = None
         supervisor.skipped.clear()
         self.stored.xcoms.get(instance.task_id, {}).pop(instance.map_index, None)
         ending, message = self._run(attempt)
         while ending.state == "deferred":
             ending, message = self._resume(attempt, message)
         self._endings[instance] = ending.state
-        return ending._replace(error=supervisor.unknown or ending.error)
+        refusal = supervisor.refusal if ending.state == "failed" else None
+        return ending._replace(error=supervisor.unknown or ending.error or refusal).with_error()
 
     def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
         task_id, index = instance

@@ -8,7 +8,7 @@ from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms
 
-from dagqa.worker.host.execution import ANOTHER_DAG, History, Instance, StoredRun, Unknown
+from dagqa.worker.host.execution import ANOTHER_DAG, History, Instance, StoredRun, Unknown, note_trigger, was_triggered
 
 _ONLY_NOTED = frozenset(
     {
@@ -27,11 +27,14 @@ _ONLY_NOTED = frozenset(
 _UNKNOWN = {
     "GetAssetEventByAsset": "reads the events of an Asset, which other DAGs make",
     "GetAssetEventByAssetAlias": "reads the events of an Asset, which other DAGs make",
-    "GetDagRunState": ANOTHER_DAG,
     "GetTaskStates": ANOTHER_DAG,
     "CreateHITLDetailPayload": "waits for a person's answer",
     "AwaitInputTask": "waits for a person's answer",
 }
+
+
+class DagRunAlreadyExists(Exception):
+    """What Airflow 2 raises. The Task SDK fails the task with no error."""
 
 
 def describe_run(dag: Any, stored: StoredRun) -> Any:
@@ -73,6 +76,8 @@ class Supervisor:
         """How long each returned value that a task is mapped over was."""
         self.skipped: list[tuple[str, int | None]] = []
         self.unknown: Unknown | None = None
+        self.refusal: Exception | None = None
+        """Why the server refused a request of the current try."""
 
     def send(self, msg: Any) -> Any:
         name = type(msg).__name__
@@ -141,10 +146,17 @@ class Supervisor:
         return comms.AssetsByAliasResult(assets=[])
 
     def GetDRCount(self, msg: Any) -> Any:
-        """Known only for a run that this DAG would itself trigger."""
-        if msg.states or not msg.run_ids:
+        """Known only for runs that this DAG triggers, which count as successes."""
+        identities = msg.run_ids or msg.logical_dates or ()
+        count = sum(was_triggered(self.history, msg.dag_id, identity) for identity in identities)
+        if not identities or (msg.states and not count):
             raise self._unknown(ANOTHER_DAG)
-        return comms.DRCount(count=sum(self._was_triggered(msg.dag_id, run_id) for run_id in msg.run_ids))
+        return comms.DRCount(count=count if not msg.states or "success" in msg.states else 0)
+
+    def GetDagRunState(self, msg: Any) -> Any:
+        if not was_triggered(self.history, msg.dag_id, msg.run_id):
+            raise self._unknown(ANOTHER_DAG)
+        return comms.DagRunStateResult(state=models.DagRunState.SUCCESS)
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
         run = next((run for run in self._earlier(self.stored.spec.logical_date) if run.state == "success"), None)
@@ -160,14 +172,11 @@ class Supervisor:
         return comms.PreviousDagRunResult.model_construct(dag_run=run and describe_run(self.dag, run))
 
     def TriggerDagRun(self, msg: Any) -> Any:
-        keys = [(msg.dag_id, identity) for identity in (msg.run_id, msg.logical_date) if identity]
-        if any(self._was_triggered(*key) for key in keys) and not msg.reset_dag_run:
-            return comms.ErrorResponse(error=ErrorType.DAGRUN_ALREADY_EXISTS)
-        self.stored.triggered.update(dict.fromkeys(keys, self.current))
-        return comms.OKResponse(ok=True)
-
-    def _was_triggered(self, dag_id: str, identity: object) -> bool:
-        return any((dag_id, identity) in run.triggered for run in self.history.values())
+        is_new = note_trigger(self.history, self.stored, self.current, msg.dag_id, msg.run_id, msg.logical_date)
+        if is_new or msg.reset_dag_run:
+            return comms.OKResponse(ok=True)
+        self.refusal = DagRunAlreadyExists(f"A run of {msg.dag_id} with this id or logical date already exists.")
+        return comms.ErrorResponse(error=ErrorType.DAGRUN_ALREADY_EXISTS)
 
     def _state_store(self, name: str, msg: Any) -> Any:
         if "Task" in name:  # Clearing a run discards what its tasks stored.
