@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from dagqa.errors import UsageError
 from dagqa.findings import Finding, file_holding
-from dagqa.judging.masking import mask_code
 from dagqa.results import KnownFinding, Mode
+from dagqa.secrets import mask_code
 
 VERSION = 1
 

@@ -1,94 +1,98 @@
-"""Keeps secrets out of the results."""
+"""Replaces secrets in the results with `***`."""
 
 import json
+import os
 import re
+from base64 import b64encode, urlsafe_b64encode
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dagqa.judging.secrets import is_secret_name, secrets_of
+from dagqa.phrases import one_line
 from dagqa.project import Project
+from dagqa.secrets import MASK, mask_code, mask_text, secrets_in
 
 T = TypeVar("T")
 
-MASK = "***"
 # Fields that other results refer to, or that hold one of dagqa's own words.
 _IDENTIFIERS = {"path", "rule", "check", "severity", "status", "rerun", "mode", "fail_on", "via", "edges", "tasks"}
 _IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace", "stubbed", "skipped"}
-
-# How a secret that nobody supplied is told by where it stands. It is one when `name` suggests that, or there is none.
-_NAME = r"(?<![\w-])(?P<name>[\w-]+)"
-_WORD = r"(?P<value>(?![{$%<])[^\s&#'\"`\\]{5,})"
-_LITERAL = r"b?(?P<quote>['\"])(?P<value>[^'\"{}\s]{5,})(?P=quote)"
-_IN_ANY_TEXT = (
-    r"://[^\s/:@'\"]*:(?P<value>(?![{$%<])[^\s/@'\"]+)@",  # ftp://me:secret@host
-    rf"[?&]{_NAME}={_WORD}",  # ?api_key=secret
-    r"\b(?:Bearer|Basic) (?P<value>(?=[\w.+/~-]*\d)[\w.+/~=-]{8,})",
-)
-_IN_CODE = (
-    rf"{_NAME}(?:['\"]]?|: *str)? *[=:] *{_LITERAL}",  # token = "secret", "token": "secret"
-    rf"(?:get|getenv|setdefault)\( *['\"]{_NAME}['\"], *(?:\w+ *= *)?{_LITERAL}",  # get("token", "secret")
-    rf"{_NAME} *= *[\w.]+\( *['\"][^'\"]*['\"], *(?:default\w* *= *)?{_LITERAL}",  # token = get("t", "secret")
-    rf"\b(?P<name>[A-Z][A-Z_]*)={_WORD}(?<![,)]) +[\w./&]",  # PGPASSWORD=secret psql
-    rf" --(?P<name>[\w-]+)[= ](?!-){_WORD}",  # --password secret
-)
+_BASE64_WORD = re.compile(r"[\w+/-]+=*")
+_SHORTEST_START = 6
 
 
 def mask_secrets(value: T, project: Project) -> T:
-    """A copy in which no text holds a secret."""
+    """Return a copy in which no text holds a secret."""
     return Masker(project).mask(value)
 
 
-def mask_code(line: str) -> str:
-    """Without the secrets that the line itself spells out."""
-    return _mask_by_place(line, (*_IN_ANY_TEXT, *_IN_CODE))
-
-
 class Masker:
-    def __init__(self, project: Project) -> None:
-        spelt = {spelling for secret in secrets_of(project) for spelling in _spellings(secret)}
-        self._secrets = sorted(spelt, key=lambda secret: (-len(secret), secret))
+    """Knows the secrets that the project and the shell supply, and `others`, in each of their spellings."""
+
+    def __init__(self, project: Project, others: Iterable[str] = ()) -> None:
+        secrets = {*_supplied_secrets(project), *others}
+        spelt = {spelling for secret in secrets for spelling in _spellings(secret)}
+        self._plain = sorted(spelt, key=lambda secret: (-len(secret), secret))
+        self._base64 = sorted({part for secret in secrets for part in _in_base64(secret)})
 
     def mask(self, value: T) -> T:
         masked: T = self._mask(value)
         return masked
 
-    def _mask(self, value: Any) -> Any:
+    def _mask(self, value: Any, field: str = "") -> Any:
         if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, MASK)
-            return _mask_by_place(value, _IN_ANY_TEXT)
+            return (mask_code if field == "code" else mask_text)(self._without_known(value))
         if isinstance(value, Struct):
             names = [name for name in value.__struct_fields__ if name not in _IDENTIFIERS]
-            fields = {name: self._mask(getattr(value, name)) for name in names}
-            if isinstance(fields.get("code"), str):
-                fields["code"] = mask_code(fields["code"])
-            return replace(value, **fields)
+            return replace(value, **{name: self._mask(getattr(value, name), name) for name in names})
         if isinstance(value, dict):
             return {self._mask(key): self._mask(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(self._mask(item) for item in value)
         return value
 
+    def _without_known(self, text: str) -> str:
+        for secret in self._plain:
+            text = text.replace(secret, MASK)
+        if parts := [part for part in self._base64 if part in text]:
+            text = _BASE64_WORD.sub(lambda word: MASK if any(part in word[0] for part in parts) else word[0], text)
+        *shortened, rest = text.split("…")
+        return "…".join([*map(self._without_cut_secret, shortened), rest])
 
-def _mask_by_place(text: str, patterns: tuple[str, ...]) -> str:
-    for pattern in patterns:
-        text = re.sub(pattern, _mask_value, text)
-    return text
+    def _without_cut_secret(self, text: str) -> str:
+        """A long text is shortened before it is masked, so it may end in the start of a secret."""
+        for secret in (*self._plain, *self._base64):
+            start = text.rfind(secret[:_SHORTEST_START])
+            if start >= 0 and secret.startswith(text[start:]):
+                return text[:start] + MASK
+        return text
 
 
-def _mask_value(match: re.Match[str]) -> str:
-    name, text = match.groupdict().get("name"), match.string
-    if name and not is_secret_name(name):
-        return match[0]
-    return text[match.start() : match.start("value")] + MASK + text[match.end("value") : match.end()]
+def _supplied_secrets(project: Project) -> Iterator[str]:
+    for env in (os.environ, *(deployment.env for deployment in project.deployments)):
+        for name, value in env.items():
+            # Airflow's settings have names such as AIRFLOW__SECRETS__BACKEND: only the key says what the value is.
+            yield from secrets_in(value, name.rpartition("__")[2]) if name != "PWD" else ()
+    for deployment in project.deployments:
+        yield from secrets_in([deployment.variables, *deployment.connections.values()])
+    yield from secrets_in([dag.params for dag in project.settings.dag.values()])
 
 
 def _spellings(secret: str) -> set[str]:
-    """The ways in which a message may show it: as it is, escaped, in a URL, or a long one line by line."""
-    raw = secret.encode(errors="surrogateescape")
-    in_json = {json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    """The ways in which a message may show it: as it is, escaped, in a URL, in hex, or a long one line by line."""
+    raw = secret.encode(errors="backslashreplace")
+    quoted = (repr(secret), json.dumps(secret), json.dumps(secret, ensure_ascii=False))
+    escaped = {one_line(secret), *(text[1:-1] for text in quoted)}
     lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= 16}
-    return {secret, repr(secret)[1:-1], *in_json, quote(raw, safe=""), quote_plus(raw), *lines}
+    return {secret, *escaped, quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), *lines}
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """The characters that it becomes within a longer text, such as `user:secret`, at each of the three offsets."""
+    raw = secret.encode(errors="backslashreplace")
+    for offset in range(3):
+        for encode in (b64encode, urlsafe_b64encode):
+            yield encode(b" " * offset + raw).decode()[(offset * 8 + 5) // 6 : (offset + len(raw)) * 8 // 6]

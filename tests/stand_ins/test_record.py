@@ -9,12 +9,13 @@ import pytest
 
 from dagqa.commands.record.cassette import Scrubber
 from dagqa.discovery import discover
+from dagqa.worker.stand_ins.http.relay import Request, Response
 from tests.support.projects import check, run_module, write_project
 from tests.support.services import listening, outcome, task_file
 
 KEY, TOKEN, COOKIE = "real-key-123", "issued/token+456", "session-cookie-7890123"
 TASK = """
-    api, key = Variable.get("api"), Variable.get("api_key")
+    api, key = Variable.get("api"), Variable.get("exchange_key")
     token = requests.post(f"{api}/login", data={"user": "etl", "password": "hard-coded"}).json()["access_token"]
     page = requests.get(f"{api}/{key}/rates", {"day": ds, "pageToken": "two"}, headers={"Authorization": token})
     Path(f"{ds}.json").write_text(page.text)
@@ -42,13 +43,13 @@ class Api(BaseHTTPRequestHandler):
 def recorded(tmp_path_factory):
     with listening(Api) as server:
         server.seen = []
-        settings = f'variables = {{ api = "http://127.0.0.1:{server.server_port}", api_key = "dummy" }}\n'
+        settings = f'variables = {{ api = "http://127.0.0.1:{server.server_port}", exchange_key = "dummy" }}\n'
         files = {"dags/rates.py": task_file("rates", TASK, "import requests"), "dagqa.toml": settings}
         root = write_project(tmp_path_factory.mktemp("record"), files)
         command = [sys.executable, "-m", "dagqa", "record", "rates"]
         declined = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         before = list(server.seen)
-        env = {"AIRFLOW_VAR_API_KEY": KEY, "no_proxy": "127.0.0.1"}
+        env = {"AIRFLOW_VAR_EXCHANGE_KEY": KEY, "no_proxy": "127.0.0.1"}
         done = run_module(root, "dagqa", "record", "rates", "--yes", env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     return SimpleNamespace(root=root, declined=declined, before=before, done=done, seen=server.seen)
@@ -90,6 +91,7 @@ def test_the_printed_setting_verifies_the_dag_without_the_server_or_the_key(reco
         ("<s:Password>abc</s:Password><Id>1</Id>", "<s:Password>***</s:Password><Id>1</Id>"),
         ("https://a.invalid/api/webhooks/123456789/abcdefghij", "https://a.invalid/api/webhooks/***"),
         ('{"next_page_token": "abc", "tokens": "12"}', '{"next_page_token": "abc", "tokens": "12"}'),
+        ('{"order_key": "0f3a9c1e77b2d4", "pin": "560001"}', '{"order_key": "0f3a9c1e77b2d4", "pin": "560001"}'),
     ],
 )
 def test_credentials_are_known_by_their_names(tmp_path, text, kept):
@@ -102,3 +104,11 @@ def test_an_address_that_is_a_secret_keeps_only_its_host(tmp_path):
     scrubber = Scrubber(discover(write_project(tmp_path, files)))
     assert scrubber.url("https://a.invalid/T1/B2") == "https://a.invalid/***"
     assert scrubber.url("https://me:pw@a.invalid/x") == "https://a.invalid/x"
+
+
+def test_a_key_that_a_request_carries_is_hidden_where_it_shows_again(tmp_path):
+    project = discover(write_project(tmp_path, {"dags/a.py": task_file("a", "pass")}))
+    url = "https://a.invalid/x?shop_key=0f3a9c1e77&sort_key=created_at"
+    request = Request("POST", url, {"X-Shop-Key": "7b2d40f3a9"}, b'{"feed_key": "9c1e77b2d4"}')
+    scrubber = Scrubber(project, [(request, Response(200, "OK"))])
+    assert scrubber.text("0f3a9c1e77 7b2d40f3a9 9c1e77b2d4 created_at") == "*** *** *** created_at"

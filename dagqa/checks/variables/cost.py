@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from dagqa.checks.shared.tasks import task_sources
-from dagqa.checks.variables.secrets import is_masked, looks_secret
+from dagqa.checks.variables.secrets import is_masked
 from dagqa.facts import Facts
 from dagqa.facts.source import GAP, HOLE, VariableUse, with_gaps
 from dagqa.findings import Fault, Place, Trace
 from dagqa.rules import rule
+from dagqa.secrets import is_secret
 from dagqa.source.versions import Traits
 
 _MANY = 6
@@ -182,7 +183,7 @@ def _at_callers(uses: list[VariableUse]) -> Iterator[VariableUse]:
 
 
 def _too_many(keys: list[str]) -> list[str]:
-    plain = [key for key in keys if not (looks_secret(key) or is_masked(key, Traits()))]
+    plain = [key for key in keys if not (is_secret(key) or is_masked(key, Traits()))]
     if len(plain) >= _MANY:
         return plain
     alike = max(([key for key in keys if key[:2] == each[:2]] for each in plain), key=len, default=[])

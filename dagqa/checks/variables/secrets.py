@@ -1,5 +1,6 @@
 """Secrets from Variables that reach a task's log."""
 
+import json
 import re
 from collections.abc import Iterator
 
@@ -9,35 +10,19 @@ from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.secrets import as_words, is_bookmark, is_secret, secrets_in
 from dagqa.source.versions import Traits
 
-_SECRET = re.compile(
-    r"(?:^|_)(?:pwd?|pass|passw(?:or)?d|passcode|passphrase|pin|pat|secret|token|jwt|bearer|auth|creds?|credentials?|dsn"
-    r"|webhook(?:_url)?|connection_string|conn_str(?:ing)?|apikey"
-    r"|(?:api|app|access|account|auth|client|encryption|license|master|private|secret|service|signing|ssh"
-    r"|sa|gpg|pgp|hmac|fernet|subscription|developer|consumer|admin|licence|decryption|sftp|deploy"
-    r"|stripe|sendgrid|mailgun|mailchimp|twilio|openai|anthropic|datadog|pagerduty|hubspot|adyen|maps|gateway)_key)"
-    r"(?:_(?:prod|production|live|staging|stage|dev|test|eu|us|v?\d+))?$"
-)
-_BOOKMARK = re.compile(r"page|next|sync|cursor|continuation|resume|public")
 _IN_TEMPLATE = re.compile(
     r"""\{\{\s*var\.(?:value|json)((?:\.\w+|\[['"][^'"]+['"]\])+|\.get\(['"][^'"]+['"][^()]*\))\s*\}\}"""
 )
 _FIX = 'do not log it, and put "secret" or "password" in its key so that Airflow masks it everywhere.'
 
 
-def _words(name: str) -> str:
-    return re.sub(r"\W+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name.strip())).lower()
-
-
-def looks_secret(name: str) -> bool:
-    return bool(_SECRET.search(_words(name)))
-
-
 def is_masked(name: str, airflow: Traits, added: str = "") -> bool:
     """`added` is the setting `sensitive_var_conn_names`."""
     words = [*airflow.masked_words, *filter(None, (word.strip().lower() for word in added.split(",")))]
-    spellings = (name.lower(), _words(name)) if airflow.masks_any_spelling else (name.lower(),)
+    spellings = (name.lower(), as_words(name)) if airflow.masks_any_spelling else (name.lower(),)
     return any(each in airflow.masked_keys or any(word in each for word in words) for each in spellings)
 
 
@@ -48,6 +33,9 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
     Airflow hides a Variable in logs only when its key holds a word such as `password`, `secret` or `token`. The list
     differs between versions, and `pwd` is in none. Anyone who can read task logs then has the secret. Airflow also
     logs what a Python task returns, and a rendered shell command or SQL statement.
+
+    A Variable is a secret by its key, or by the value that the project gives it, such as a token or a connection string
+    with a password.
 
     Bad:
     ```python
@@ -93,9 +81,21 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
 
 def _is_exposed(facts: Facts, path: str, names: tuple[str, ...], held_as: str = "", by_hand: bool = False) -> bool:
     added = setting(facts, path, "CORE__SENSITIVE_VAR_CONN_NAMES") or ""
-    secret = looks_secret(names[-1]) or (looks_secret(held_as) and not _BOOKMARK.search(_words(held_as + names[-1])))
+    by_name = is_secret(names[-1]) or (is_secret(held_as) and not is_bookmark(names[-1]))
+    secret = by_name or bool(secrets_in(_supplied_text(facts, path, names), names[-1], doubtful=False))
     seen_by_airflow = names[:1] if by_hand else names
     return secret and not any(is_masked(name, traits(facts, path), added) for name in seen_by_airflow)
+
+
+def _supplied_text(facts: Facts, path: str, names: tuple[str, ...]) -> str:
+    """What the project gives for the Variable or its field. Nothing for JSON, whose fields Airflow may mask."""
+    value = facts.project.deployment_of(path).variables.get(names[0], "")
+    try:
+        for name in names[1:]:
+            value = (json.loads(value) if isinstance(value, str) else value)[name]
+    except (ValueError, LookupError, TypeError):
+        return ""
+    return value if isinstance(value, str) and not value.lstrip().startswith(("{", "[")) else ""
 
 
 def _message(names: tuple[str, ...], how: str) -> str:

@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import parse_qsl, quote, quote_plus, unquote_plus, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 import yaml
 
 from dagqa.judging.masking import Masker
 from dagqa.project import Project
-from dagqa.worker.stand_ins.http.matching import HIDDEN, is_credential
+from dagqa.secrets import MASK, is_credential, is_secret, secrets_in
 from dagqa.worker.stand_ins.http.relay import Request, Response
 
 Exchange = tuple[Request, Response]
@@ -20,8 +20,6 @@ _PARAMETER = re.compile(r"(?<![^?&\s\"'<])([\w.%-]+)=([^&#\s\"'>\\]+)")
 _JSON_MEMBER = re.compile(r'"([^"\\]+)"(\s*:\s*)"((?:[^"\\]|\\.)+)"')
 _XML_ELEMENT = re.compile(r"<((?:\w+:)?(\w+))>([^<]+)</\1>")
 _FORM_PART = re.compile(r'(name="([^"]+)"\r\n\r\n)([^\r]+)')
-# Whoever knows such an address may post to it.
-_WEBHOOK = re.compile(r"(hooks\.slack\.com/\w+/|/webhooks?(?:b2)?/|/bot(?=\d+:))[^\s\"'?]{16,}")
 _UNKEPT_HEADERS = {"date", "content-length", "set-cookie", "www-authenticate"}
 
 
@@ -29,19 +27,15 @@ class Scrubber:
     """A value that was seen as a credential once is hidden wherever else it shows."""
 
     def __init__(self, project: Project, exchanges: Sequence[Exchange] = ()) -> None:
-        self._masker = Masker(project)
         seen = {value for exchange in exchanges for value in _credentials(*exchange) if len(value) >= _SHORTEST_SECRET}
-        spelt = {spelling for value in seen for spelling in (value, quote(value, safe=""), quote_plus(value))}
-        self._seen = sorted(spelt, key=len, reverse=True)
+        self._masker = Masker(project, seen)
 
     def text(self, text: str) -> str:
-        for value in self._seen:
-            text = text.replace(value, HIDDEN)
-        text = _PARAMETER.sub(lambda m: f"{m[1]}={HIDDEN}" if is_credential(m[1], in_query=True) else m[0], text)
-        text = _JSON_MEMBER.sub(lambda m: f'"{m[1]}"{m[2]}"{HIDDEN}"' if is_credential(m[1]) else m[0], text)
-        text = _XML_ELEMENT.sub(lambda m: f"<{m[1]}>{HIDDEN}</{m[1]}>" if is_credential(m[2]) else m[0], text)
-        text = _FORM_PART.sub(lambda m: m[1] + HIDDEN if is_credential(m[2]) else m[0], text)
-        return self._masker.mask(_WEBHOOK.sub(rf"\1{HIDDEN}", text))
+        text = _PARAMETER.sub(lambda m: f"{m[1]}={MASK}" if is_credential(m[1], in_query=True) else m[0], text)
+        text = _JSON_MEMBER.sub(lambda m: f'"{m[1]}"{m[2]}"{MASK}"' if is_credential(m[1]) else m[0], text)
+        text = _XML_ELEMENT.sub(lambda m: f"<{m[1]}>{MASK}</{m[1]}>" if is_credential(m[2]) else m[0], text)
+        text = _FORM_PART.sub(lambda m: m[1] + MASK if is_credential(m[2]) else m[0], text)
+        return self._masker.mask(text)
 
     def url(self, url: str) -> str:
         """The host stays, even when the whole address is a secret."""
@@ -92,12 +86,17 @@ def _credentials(request: Request, response: Response) -> Iterator[str]:
         if name.lower().endswith("cookie"):
             pairs = parse_qsl(value.partition(";")[0] if name.lower() == "set-cookie" else value, separator=";")
             yield from (content for _, content in pairs if len(content) >= 2 * _SHORTEST_SECRET)
-        elif is_credential(name):
-            yield value.rpartition(" ")[2]
+        elif is_credential(name) or is_secret(name, value):
+            yield from (value.rpartition(" ")[2], *secrets_in(value))
     for text in (request.url, *(body.decode(errors="replace") for body in (request.body, response.body))):
         yield from (unquote_plus(value) for name, value in _PARAMETER.findall(text) if is_credential(name))
         yield from (_unescaped(value) for name, _, value in _JSON_MEMBER.findall(text) if is_credential(name))
-    yield from (value for name, value in _PARAMETER.findall(request.url) if is_credential(name, in_query=True))
+    # In an answer `customer_key` is data, whatever its value. In a request it may be what lets the task in.
+    sent = request.body.decode(errors="replace")
+    for name, value in _PARAMETER.findall(f"{request.url} {sent}"):
+        if is_secret(name, unquote_plus(value)) or is_credential(name, in_query=f"{name}={value}" in request.url):
+            yield from (value, unquote_plus(value))
+    yield from (_unescaped(value) for name, _, value in _JSON_MEMBER.findall(sent) if is_secret(name, value))
 
 
 def _unescaped(text: str) -> str:

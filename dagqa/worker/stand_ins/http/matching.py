@@ -1,4 +1,7 @@
-"""Whether a request is one that was recorded, and how it differs from the nearest if not."""
+"""Whether a request is one that was recorded, and how it differs from the nearest if not.
+
+`***` stands for a secret in a recording, and matches whatever is sent in its place.
+"""
 
 import difflib
 import json
@@ -9,25 +12,10 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dagqa.phrases import shortened
+from dagqa.secrets import MASK, is_credential
 
-HIDDEN = "***"
-"""Stands for a secret in a recording, and matches whatever is sent in its place."""
-
-_CREDENTIAL = re.compile(
-    r"(secret|token|passw(or)?d|passphrase|credentials?|signature|authorization|assertion|session[_-]?id|cookie)$"
-    r"|(api|access|private|secret|subscription|app|auth|consumer|account)[_-]?key([_-]?id)?$|^(pwd|jwt)$",
-    re.IGNORECASE,
-)
-_CREDENTIAL_IN_QUERY = {"key", "sig", "auth", "appid", "pass"}
-_BOOKMARK = re.compile(r"page|next|prev|cursor|continuation|sync|pagination", re.IGNORECASE)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _SHOWN = 60
-
-
-def is_credential(name: str, *, in_query: bool = False) -> bool:
-    """A `pageToken` is none, and `key` is one only in a URL."""
-    named = _CREDENTIAL.search(name) or (in_query and name.lower() in _CREDENTIAL_IN_QUERY)
-    return bool(named) and not _BOOKMARK.search(name)
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,7 @@ class Asked:
 
     @property
     def is_pattern(self) -> bool:
-        return any(HIDDEN in text for text in (str(self), *self.fields.values()))
+        return any(MASK in text for text in (str(self), *self.fields.values()))
 
     def answers(self, asked: "Asked") -> bool:
         return _fits(str(self), str(asked)) and not self._differing(asked)
@@ -74,7 +62,7 @@ class Asked:
         return f"The nearest has {name.removeprefix('?')} = {recorded}, not {sent}."
 
     def _differing(self, asked: "Asked") -> list[str]:
-        any_body = self.fields.get("body") == HIDDEN
+        any_body = self.fields.get("body") == MASK
         names = [name for name in self.fields | asked.fields if name.startswith("?") or not any_body]
         return [name for name in names if not _fits(self.fields.get(name), asked.fields.get(name))]
 
@@ -101,7 +89,7 @@ def _body_fields(request: Any) -> Iterator[tuple[str, str]]:
     text, kind = body_of(request).decode(errors="backslashreplace"), str(request.headers.get("Content-Type", ""))
     if boundary := re.search(r'boundary="?([^";]+)', kind):
         text = text.replace(boundary[1], "boundary")  # Drawn at random for each request.
-    if text == HIDDEN:
+    if text == MASK:
         yield "body", text
     elif text.lstrip().startswith(("{", "[")):
         try:
@@ -123,9 +111,9 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def _fits(recorded: str | None, sent: str | None) -> bool:
-    if recorded is None or sent is None or HIDDEN not in recorded:
+    if recorded is None or sent is None or MASK not in recorded:
         return recorded == sent
-    return bool(re.fullmatch(".*".join(map(re.escape, recorded.split(HIDDEN))), sent, re.DOTALL))
+    return bool(re.fullmatch(".*".join(map(re.escape, recorded.split(MASK))), sent, re.DOTALL))
 
 
 def _shown(value: str | None) -> str:
