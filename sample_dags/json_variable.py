@@ -1,8 +1,13 @@
 """Related settings share one JSON Variable, and templates read it when the task runs."""
 
 import pendulum
-from airflow.providers.standard.operators.bash import BashOperator
-from airflow.sdk import DAG
+
+try:
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+except ImportError:  # Airflow 2
+    from airflow.models import DAG
+    from airflow.operators.bash import BashOperator
 
 with DAG("json_variable", schedule="0 7 * * *", start_date=pendulum.datetime(2025, 1, 1, tz="UTC"), catchup=False):
     BashOperator(

@@ -1,7 +1,11 @@
 """The least that a DAG needs: it runs once."""
 
 import pendulum
-from airflow.sdk import dag, task
+
+try:
+    from airflow.sdk import dag, task
+except ImportError:  # Airflow 2
+    from airflow.decorators import dag, task
 
 
 @dag(schedule="@once", start_date=pendulum.datetime(2025, 1, 1, tz="UTC"))

@@ -5,7 +5,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pendulum
-from airflow.sdk import dag, task, task_group
+
+try:
+    from airflow.sdk import dag, task, task_group
+except ImportError:  # Airflow 2
+    from airflow.decorators import dag, task, task_group
 
 DATABASE = Path("data/orders.db")
 PRICES_IN_CENTS = {"tea": 350, "coffee": 420, "cake": 510}

@@ -3,8 +3,12 @@
 from datetime import timedelta
 
 import pendulum
-from airflow.sdk import dag
 from api.video_stats import extract_video_data, get_playlist_id, get_video_ids, save_to_json
+
+try:
+    from airflow.sdk import dag
+except ImportError:  # Airflow 2
+    from airflow.decorators import dag
 
 
 @dag(

@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pendulum
 import yaml
-from airflow.sdk import DAG, task
+
+try:
+    from airflow.sdk import DAG, task
+except ImportError:  # Airflow 2
+    from airflow.decorators import task
+    from airflow.models import DAG
 
 REGIONS = yaml.safe_load((Path(__file__).parent / "config/regions.yaml").read_text(encoding="utf-8"))
 

@@ -3,9 +3,13 @@
 import json
 from pathlib import Path
 
-from airflow.sdk import Variable, task
-
 from api.client import VideoApi
+
+try:
+    from airflow.sdk import Variable, task
+except ImportError:  # Airflow 2
+    from airflow.decorators import task
+    from airflow.models import Variable
 
 
 def connect() -> VideoApi:

@@ -43,6 +43,7 @@ def results(tmp_path_factory):
     return check(tmp_path_factory.mktemp("s3"), files | FILES, select=("rerun", "data"))
 
 
+@pytest.mark.smoke
 def test_a_client_without_a_connection_reaches_the_stand_in(results):
     assert (outcome(results, "copies").rerun, outcome(results, "copies").reason) == ("idempotent", None)
 
