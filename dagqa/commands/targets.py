@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from dagqa.commands.changes import affected_by, is_within, name_in, users_of
+from dagqa.commands.changes import SHARED_FILES, affected_by, is_within, name_in, users_of
 from dagqa.config.loading import load_settings
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
@@ -42,7 +42,8 @@ def choose_for_hook(start: Path, changed: Sequence[Path]) -> tuple[Project | Non
     try:
         project = discover(start)
     except UsageError:
-        if any(path.suffix in (".py", ".toml") and path.is_relative_to(root) for path in changed):
+        ours = (path for path in changed if path.is_relative_to(root))
+        if any(path.suffix in (".py", ".toml") or SHARED_FILES.fullmatch(path.name) for path in ours):
             raise
         return None, frozenset()
     return project, affected_by(project, [*changed, *staged_removals(root)])

@@ -28,7 +28,8 @@ def project_env(folders: list[Path], compose: Compose) -> dict[str, str]:
     for folder in reversed(folders):
         env |= _read_config(folder / "config" / "airflow.cfg") | _read_config(folder / "airflow.cfg")
     for folder in reversed(folders):
-        env |= _read_dockerfile(folder / "Dockerfile") | read_dotenv(folder / ".env")
+        env |= _read_dockerfile(folder / "dockerfile") | _read_dockerfile(folder / "Dockerfile")
+        env |= read_dotenv(folder / ".env")
     return env | compose.env
 
 
@@ -66,7 +67,7 @@ def _read_config(path: Path) -> dict[str, str]:
 
 def _read_dockerfile(path: Path) -> dict[str, str]:
     env: dict[str, str] = {}
-    for line in re.findall(r"(?m)^ENV\s+(.*)", read_text(path).replace("\\\n", " ")):
+    for line in re.findall(r"(?mi)^ENV\s+(.*)", read_text(path).replace("\\\n", " ")):
         pairs = re.findall(r"""(\w+)=("[^"]*"|'[^']*'|\S*)""", line) or re.findall(r"^(\w+)\s+(.*\S)", line)
         env |= {name: value.strip("\"'") for name, value in pairs if "$" not in value or name == "PYTHONPATH"}
     return env

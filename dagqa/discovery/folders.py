@@ -7,7 +7,8 @@ from dagqa.discovery import contents
 from dagqa.discovery.compose import COMPOSE_FILES, read_compose
 from dagqa.discovery.walking import python_files
 
-_PROJECT_MARKS = ("airflow.cfg", ".airflowignore", ".astro", "Dockerfile", "requirements.txt", "pyproject.toml")
+_PROJECT_MARKS = ("airflow.cfg", ".airflowignore", ".astro", "requirements.txt", "pyproject.toml")
+_PROJECT_MARKS_OF_DOCKER = ("Dockerfile", "dockerfile", *COMPOSE_FILES)
 _NOT_DAGS = {"plugins", "include"}
 
 
@@ -53,7 +54,7 @@ def _is_dag_file(path: str, relative: str) -> bool:
 
 
 def _is_project(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in (*_PROJECT_MARKS, *COMPOSE_FILES))
+    return any((folder / mark).exists() for mark in (*_PROJECT_MARKS, *_PROJECT_MARKS_OF_DOCKER))
 
 
 def _stray_folders(root: Path, named: set[Path], strays: list[Path]) -> list[Path]:

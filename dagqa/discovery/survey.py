@@ -71,9 +71,9 @@ def survey(
         import_paths=import_paths_of(around, home, further, python_path, sources.values()),
         mounts=mounts,
         airflow_version=version,
-        variables=VARIABLES.gather(settings.variables, root, around, env),
+        variables=VARIABLES.gather(settings, root, around, env),
         variables_file=settings.variables if isinstance(settings.variables, str) else None,
-        connections=CONNECTIONS.gather(settings.connections, root, around, env),
+        connections=CONNECTIONS.gather(settings, root, around, env),
         env=env,
     )
     return Survey(

@@ -5,10 +5,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, time
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from dagqa.config.settings import Settings
 from dagqa.discovery.documents import read_document
+from dagqa.discovery.ignoring import excluder
 from dagqa.errors import UsageError
 
 Value = TypeVar("Value")
@@ -26,20 +29,19 @@ class Kind(Generic[Value]):
     env_prefix: str
     convert: Callable[[Any], dict[str, Value]]
 
-    def gather(
-        self, setting: str | dict[str, Any] | None, root: Path, homes: list[Path], env: dict[str, str]
-    ) -> dict[str, Value]:
+    def gather(self, settings: Settings, root: Path, homes: list[Path], env: dict[str, str]) -> dict[str, Value]:
         """Settings win over the environment, and that over files found by name.
 
         What the settings replace is taken out of `env`, since Airflow would look there first.
         """
-        exports = {} if isinstance(setting, str) else self.exports_in(homes)
+        setting = getattr(settings, self.name)
+        exports = {} if isinstance(setting, str) else self.exports_in(settings, root, homes)
         prefix = self.env_prefix
         in_env = {name.removeprefix(prefix).lower(): value for name, value in env.items() if name.startswith(prefix)}
         found = {key: value for each in exports.values() for key, value in each.items() if key.lower() not in in_env}
         found |= self.convert(in_env)
         try:
-            given = self._read(root / setting) if isinstance(setting, str) else self.convert(setting or {})
+            given = self.convert(self._read(root / setting) if isinstance(setting, str) else setting or {})
         except ValueError as error:
             where = setting if isinstance(setting, str) else "the settings"
             raise UsageError(f"The {self.name} in {where}: {error}.") from None
@@ -48,22 +50,32 @@ class Kind(Generic[Value]):
             found.pop(key.lower(), None)
         return found | given
 
-    def exports_in(self, homes: list[Path]) -> dict[Path, dict[str, Value]]:
+    def exports_in(self, settings: Settings, root: Path, homes: list[Path]) -> dict[Path, dict[str, Value]]:
         """The files that are found by name, and what each holds. The one that wins comes last."""
         names = [f"{start}{self.name}.{end}" for start in ("", "airflow_") for end in ("json", "yaml", "yml")]
         relative = [_ASTRO_SETTINGS, *(os.path.join(folder, name) for folder in _USUAL_FOLDERS for name in names)]
         paths = dict.fromkeys(os.path.join(home, name) for home in reversed(homes) for name in relative)
         exports = {}
-        for path in map(Path, filter(os.path.isfile, paths)):
-            with suppress(ValueError):  # Nobody asked for this file to be read, and it may be something else.
-                exports[path] = self._read(path)
+        excluded = excluder(root, settings.exclude)
+        for path in (Path(name) for name in paths if os.path.isfile(name) and not excluded(name, False)):
+            try:
+                document = self._read(path)
+            except ValueError as error:
+                name = os.path.relpath(path, root)
+                raise UsageError(f"The {self.name} in {name}: {error}. Mend it, or list it under `exclude`.") from None
+            with suppress(ValueError):  # A well-formed file of another shape only shares the name.
+                exports[path] = self.convert(document)
         return exports
 
-    def _read(self, path: Path) -> dict[str, Value]:
+    def _read(self, path: Path) -> Any:
         document = read_document(path)
-        if path.name == _ASTRO_SETTINGS and isinstance(document, dict) and isinstance(document.get("airflow"), dict):
-            document = document["airflow"].get(self.name) or []
-        return self.convert(document)
+        if path.name == _ASTRO_SETTINGS and isinstance(document, dict) and "airflow" in document:
+            section = document["airflow"]
+            document = section.get(self.name) if isinstance(section, dict) else section
+        # `airflow variables export` decodes each value that is JSON, so there `null` stands for that text.
+        elif self.name == "variables" and path.suffix == ".json" and isinstance(document, dict):
+            document = {key: "null" if value is None else value for key, value in document.items()}
+        return {} if document is None else document
 
 
 def _keyed(document: Any, *id_fields: str) -> dict[str, Any]:
@@ -82,8 +94,17 @@ def _as_variables(document: Any) -> dict[str, str]:
             value = value.get("value", value.get("variable_value", value.get("val", "")))
         elif isinstance(value, dict) and value.keys() == {"value", "description"}:
             value = value["value"]
-        found[key] = value if isinstance(value, str) else json.dumps(value, default=str)
+        found[key] = _as_text(value)
     return found
+
+
+def _as_text(value: Any) -> str:
+    """The text that Airflow would hold for a value of a JSON, YAML or TOML file."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, default=_as_text)
+    return "" if value is None else str(value)
 
 
 def _as_connections(document: Any) -> dict[str, Connection]:
@@ -92,7 +113,9 @@ def _as_connections(document: Any) -> dict[str, Connection]:
         if isinstance(value, dict):
             fields = {name if name == "conn_type" else name.removeprefix("conn_"): item for name, item in value.items()}
             found[conn_id] = {
-                name: item for name, item in fields.items() if name not in ("id", "connection_id") and item is not None
+                name: json.loads(json.dumps(item, default=_as_text)) if name in ("port", "extra") else _as_text(item)
+                for name, item in fields.items()
+                if name not in ("id", "connection_id") and item is not None
             }
         elif isinstance(value, str):
             found[conn_id] = value

@@ -26,8 +26,13 @@ _RANGES = (
     rf"""{_PACKAGE}(?:=\s*["'])?\(?>=?\s*(2)[\d.]*\s*,\s*<=?\s*(?:2|3(?:\.0)*(?![\d.]))""",
 )
 _ASTRO_RUNTIME = {11: (2, 9), 12: (2, 10), 13: (2, 11)}
-_FILES = ("Dockerfile*", "requirements*.txt", "requirements/*.txt", "pyproject.toml", "Pipfile", "setup.*", "*.lock")
-_FILES_ELSEWHERE = ("constraints*.txt", "docker/Dockerfile*", "docker/*/Dockerfile", ".env")
+_DOCKERFILES = ("[Dd]ockerfile*", "*.[Dd]ockerfile", "Containerfile")
+_FILES = (
+    *_DOCKERFILES,
+    *("requirements*.txt", "requirements/*.txt", "pyproject.toml", "Pipfile", "setup.*", "*.lock", "constraints*.txt"),
+    *(f"{folder}/{name}" for folder in ("docker", "docker/*") for name in _DOCKERFILES),
+    ".env",
+)
 
 _ONLY_IN_3 = re.compile(rb"\nfrom airflow\.sdk\b|\nimport airflow\.sdk\b")
 _ONLY_IN_2 = re.compile(
@@ -46,7 +51,7 @@ def parse_version(text: str) -> Version:
 def declared_version(folders: Iterable[Path], images: list[str]) -> Version | None:
     """What the nearest requirements file, lock file or image tag says."""
     for folder in folders:
-        texts = [read_text(path) for name in _FILES + _FILES_ELSEWHERE for path in sorted(folder.glob(name))]
+        texts = [read_text(path) for name in _FILES for path in sorted(folder.glob(name))]
         text = re.sub(r"(?m)(?:^|\s)#.*", "", "\n".join([*texts, *images]))
         if "airflow" not in text.lower() and "runtime:" not in text:
             continue

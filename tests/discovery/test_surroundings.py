@@ -29,6 +29,8 @@ def deployment(root, files):
         ({"Dockerfile": "FROM apache/airflow:slim-2.11.0-python3.11"}, (2, 11, 0)),
         ({"Dockerfile": "ARG AIRFLOW_VERSION=3.1.2\nFROM apache/airflow:${AIRFLOW_VERSION}"}, (3, 1, 2)),
         ({"Dockerfile": "FROM registry.invalid/astronomer/astro-runtime:12.6.0"}, (2, 10)),
+        ({"dockerfile": "from apache/airflow:2.9.2"}, (2, 9, 2)),
+        ({"docker/airflow.Dockerfile": "FROM apache/airflow:2.9.2"}, (2, 9, 2)),
         ({"Dockerfile": "FROM registry.invalid/runtime:3.0-4"}, (3, 0)),
         ({"compose.yaml": "services: {web: {image: '${IMAGE:-apache/airflow:2.9.1}'}}"}, (2, 9, 1)),
         ({"dags/b.py": NEW, "dags/c.py": NEW, "dags/d.py": OLD}, (3,)),
@@ -75,7 +77,7 @@ def test_environment_keeps_what_shapes_a_dag_and_drops_the_installation(tmp_path
     assert tmp_path / "lib" in found.import_paths
 
 
-@pytest.mark.parametrize("name", ["compose.yaml", "airflow.cfg", "variables.json", "airflow_settings.yaml"])
+@pytest.mark.parametrize("name", ["compose.yaml", "airflow.cfg"])
 def test_a_broken_file_that_nobody_named_is_passed_over(tmp_path, name):
     found = deployment(tmp_path, {name: b"[: {\xff"})
     assert (found.env, found.variables) == ({}, {})
@@ -111,6 +113,9 @@ def test_values_found_by_name_are_not_taken_to_be_all(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
+        ({"config/variables.json": '{\n"a": 1,\n}'}, "config/variables.json: .* line [23] "),
+        ({"variables.json": b'{\n"a": "\xe9"}'}, "variables.json: line 2 is not UTF-8"),
+        ({"airflow_settings.yaml": "a: b\nc: d: e"}, "airflow_settings.yaml: it is not valid YAML at line 2"),
         ({"dagqa.toml": 'variables = "v.json"'}, "v.json: No such file"),
         ({"dagqa.toml": 'variables = "v.json"', "v.json": '{"a": }'}, "v.json: Expecting value: line 1"),
         ({"dagqa.toml": 'variables = "v.json"', "v.json": "[1]"}, "expected an object"),
@@ -122,3 +127,39 @@ def test_values_found_by_name_are_not_taken_to_be_all(tmp_path):
 def test_bad_values_name_their_cause(tmp_path, files, message):
     with pytest.raises(UsageError, match=message):
         deployment(tmp_path, files)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"variables.json": ""},
+        {"variables.json": "[1]"},
+        {"variables.json": "{{ x", "dagqa.toml": 'exclude = ["*.json"]'},
+    ],
+)
+def test_a_file_that_only_shares_the_name_is_passed_over(tmp_path, files):
+    assert deployment(tmp_path, files).variables == {}
+
+
+@pytest.mark.parametrize("written", ["2025-03-01", "2025-03-01T06:00:00Z", "", "01234", "1.10", "12:30", "NO", "true"])
+def test_a_yaml_value_is_the_text_that_was_written(tmp_path, written):
+    astro = f"airflow:\n  variables:\n  - variable_name: a\n    variable_value: {written}\n"
+    found = deployment(tmp_path, {"airflow_settings.yaml": astro, "variables.yaml": f"b: {written}"})
+    assert found.variables == {"a": written, "b": written}
+
+
+def test_dates_and_numbers_within_values(tmp_path):
+    files = {
+        "dagqa.toml": "variables = {day = 2025-03-01, at = 2025-03-01T06:00:00, span = {from = 2025-03-01}}",
+        "variables.yaml": "limits: {since: 2025-03-01, share: 0.50, cap: }",
+        "connections.yaml": "db: {password: 012345, login: 42, port: 5432, extra: {since: 2025-03-01}}",
+    }
+    found = deployment(tmp_path, files)
+    assert found.variables == {
+        "day": "2025-03-01",
+        "at": "2025-03-01T06:00:00",
+        "span": '{"from": "2025-03-01"}',
+        "limits": '{"since": "2025-03-01", "share": 0.5, "cap": null}',
+    }
+    extra = {"since": "2025-03-01"}
+    assert found.connections == {"db": {"password": "012345", "login": "42", "port": 5432, "extra": extra}}

@@ -27,7 +27,8 @@ def _found(project: Project) -> dict[str, object]:
     if len(versions) == 1 and (version := versions.pop()):
         found["airflow-version"] = ".".join(map(str, version))
     for kind in (VARIABLES, CONNECTIONS) if len(deployments) == 1 else ():
-        exports = kind.exports_in([deployments[0].dags, deployments[0].home, project.root])
+        homes = [deployments[0].dags, deployments[0].home, project.root]
+        exports = kind.exports_in(project.settings, project.root, homes)
         # Astro's template lists nothing, and naming it would make every Variable an unknown one.
         files = [path for path, entries in exports.items() if entries]
         # A file that git ignores would be missing in CI. Unnamed, it is still used where it exists.
