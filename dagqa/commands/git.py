@@ -1,6 +1,7 @@
 """Asks git what has changed."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -41,6 +42,18 @@ def is_ignored(path: Path) -> bool:
         return bool(_git(path.parent, "check-ignore", "--", path.name))
     except (FileNotFoundError, subprocess.CalledProcessError):
         return False
+
+
+def origin_of(clone: Path) -> tuple[str, str] | None:
+    """The URL of a clone's remote, if that is on another machine, and the commit that is checked out."""
+    if not (clone / ".git").exists():
+        return None
+    try:
+        url, commit = _git(clone, "config", "remote.origin.url").strip(), _git(clone, "rev-parse", "HEAD").strip()
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return None
+    url = re.sub(r"^([^/:]+):(?!//)/?", r"ssh://\1/", url)  # git@host:path, which pip does not take.
+    return (url, commit) if re.match(r"(https?|ssh|git)://", url) else None
 
 
 def _git(folder: Path, *arguments: str) -> str:

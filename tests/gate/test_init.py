@@ -1,10 +1,13 @@
+import json
 import re
 import tomllib
+from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 from pre_commit.clientlib import load_config
 
-from tests.support.gate import ci_job_errors, commit_all, dag
+from tests.support.gate import ci_job_errors, commit_all, dag, git
 from tests.support.projects import write_project
 
 OTHER = "- repo: meta\n{0}  hooks:\n{0}  - id: identity  # Keep me.\n"
@@ -97,3 +100,44 @@ def test_an_export_that_lists_nothing_is_not_named(project, cli):
     assert cli("init") == 0
     written = tomllib.loads((project / "dagqa.toml").read_text())
     assert (written["variables"], "connections" in written) == ("airflow/variables.json", False)
+
+
+def test_the_ci_job_installs_the_projects_airflow_and_else_the_one_in_use(project, cli):
+    write_project(project, {"requirements.txt": "", "dagqa.toml": ""})
+    cli("init")
+    assert f"apache-airflow=={version('apache-airflow')}\n" in cli.out
+    write_project(project, {"dockerfile": "FROM apache/airflow:2.9.1"})
+    cli("init")
+    assert "apache-airflow==2.9.1\n" in cli.out
+
+
+@pytest.fixture
+def installed_from(project, cli, monkeypatch):
+    def source_in_job(**origin):
+        found = SimpleNamespace(version="0.1.0", read_text=lambda _: json.dumps(origin))
+        monkeypatch.setattr("dagqa.commands.init.ci_jobs.distribution", lambda _: found)
+        assert cli("init") == 0
+        return re.search(r"pip install (\S+) -r", cli.out)[1]
+
+    return source_in_job
+
+
+def test_the_ci_job_names_where_dagqa_came_from_without_credentials(project, installed_from):
+    at = {"commit_id": "abc"}
+    assert installed_from(url="https://me:pw@a.invalid/d.git", vcs_info=at) == "git+https://a.invalid/d.git@abc"
+    assert installed_from(url="ssh://git:pw@a.invalid/d.git", vcs_info=at) == "git+ssh://git@a.invalid/d.git@abc"
+    assert installed_from(url="https://a.invalid/d.whl?token=pw") == "https://a.invalid/d.whl"
+    assert installed_from(url=(project / "vendor/d.whl").as_uri()) == "./vendor/d.whl"
+    assert installed_from() == "dagqa==0.1.0"
+
+
+@pytest.mark.parametrize(
+    ("remote", "url"),
+    [("git@a.invalid:us/d.git", "ssh://git@a.invalid/us/d.git"), ("https://pw@a.invalid/d", "https://a.invalid/d")],
+)
+def test_a_clone_of_dagqa_stands_for_its_remote(tmp_path_factory, installed_from, remote, url):
+    clone = write_project(tmp_path_factory.mktemp("clone"), {"a": ""})
+    commit_all(clone)
+    assert installed_from(url=clone.as_uri()) == str(clone)
+    git(clone, "remote", "add", "origin", remote)
+    assert installed_from(url=clone.as_uri()) == f"git+{url}@{git(clone, 'rev-parse', 'HEAD').stdout.strip()}"

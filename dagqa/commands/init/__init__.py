@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
     print(printable(add_settings(project)))
     print(add_hook(top, folder))
     host = arguments.ci or ("gitlab" if (top / ".gitlab-ci.yml").exists() else "github")
-    print(f"\n{ci_job(host, project, folder)}")
+    print(f"\n{ci_job(host, project, top)}")
     print("Next:")
     print("  dagqa check          see what it finds")
     print("  dagqa baseline       accept today's findings, so that only new ones fail")
