@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 
+from dagqa.checks.practices.ruff_rules import unchecked_by_ruff
 from dagqa.facts import Facts
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.findings import Finding
-from dagqa.phrases import some
+from dagqa.phrases import listed, one_line, some
 from dagqa.results import DagResult
+from dagqa.rules import Rule
 
 NEEDS_A_RUN = "`dagqa lint` only reads the source; `dagqa check` can tell."
 BEYOND_LINT = ("load", "templates", "rerun", "data")
 
 
 class Coverage:
-    def __init__(self, facts: Facts, crashes: list[Finding]) -> None:
+    def __init__(self, facts: Facts, rules: list[Rule], crashes: list[Finding]) -> None:
+        self.unchecked_by_ruff = unchecked_by_ruff(facts, rules)
         self._facts = facts
         self._crashed = {crash.check: crash.rule for crash in crashes}
         self._validated = {dataset.path for dataset in facts.datasets}
@@ -23,7 +26,10 @@ class Coverage:
             self._proofs[proof.path][proof.dag_id] = proof
 
     def gap(self, path: str, check: str) -> str | None:
-        """Why this check of this file proves nothing, if so."""
+        """Why this check of this file proves nothing, if so. Each line is one reason."""
+        return self._gap(path, check) or (self.unchecked_by_ruff.get(path) if check == "practices" else None)
+
+    def _gap(self, path: str, check: str) -> str | None:
         file = self._facts.files.get(path)
         if check in self._crashed:
             return f"The rule {self._crashed[check]} crashed."
@@ -41,7 +47,8 @@ class Coverage:
         if not file.dags:
             return "The file yields no DAG."
         if check == "load" and file.failures:
-            return f"{file.failures[0].dag_id} does not load."
+            broken = {str(failure.dag_id) for failure in file.failures}
+            return f"{listed(sorted(broken))} {'do' if len(broken) > 1 else 'does'} not load."
         if check in ("rerun", "data"):
             gaps = {dag.dag_id: gap for dag in file.dags if (gap := self._gap_in_run(path, dag.dag_id, check))}
             return _joined(gaps, named=len(file.dags) > 1)
@@ -95,8 +102,8 @@ def _gap_in_source(file: FileFacts, check: str) -> str | None:
 
 
 def _joined(gaps: dict[str, str], named: bool) -> str | None:
-    if not gaps:
-        return None
-    dag_id, reason = next(iter(gaps.items()))
-    others = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
-    return f"{dag_id}{others}: {reason}" if named else reason
+    """A line for each reason, with the DAGs that it holds for if the file has several."""
+    dags = defaultdict(list)
+    for dag_id, reason in gaps.items():
+        dags[one_line(reason)].append(dag_id)
+    return "\n".join(f"{some(ids)}: {reason}" if named else reason for reason, ids in dags.items()) or None

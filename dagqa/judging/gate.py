@@ -33,8 +33,11 @@ def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Coll
     collector = Collector(project)
     collector.run([rule for rule in rules if rule not in IGNORE_RULES], facts)
     _add_unexplained_failures(collector, rules, facts)
-    scope = Scope(facts, Coverage(facts, collector.crashes), options.files, items)
+    scope = Scope(facts, Coverage(facts, rules, collector.crashes), options.files, items)
     review_ignores(collector, rules, facts, scope)
+
+    if mode == "lint":  # It lists no files as not verified.
+        notes = [*notes, *dict.fromkeys(scope.coverage.unchecked_by_ruff.values())]
 
     masker = Masker(project)
     found = sorted(masker.mask(collector.findings), key=_in_reading_order)

@@ -17,6 +17,7 @@ from dagqa.judging.scope import Item
 from dagqa.phrases import one_line
 from dagqa.plugin.request import Request, as_pytest_errors
 from dagqa.reports.terminal import Style, format_findings
+from dagqa.reports.wording import skip_message
 from dagqa.results import Outcome, Results
 
 NEED_TASKS = ("rerun", "data")
@@ -89,7 +90,7 @@ class CheckItem(pytest.Item):
         if outcome.status == "failed":
             raise CheckFailed(format_findings(findings, Style(), in_full=True))
         if outcome.status == "not-verified":
-            pytest.skip(f"not verified: {one_line(outcome.reason or '')}")
+            pytest.skip(skip_message(outcome))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if isinstance(excinfo.value, CheckFailed) else super().repr_failure(excinfo, style)

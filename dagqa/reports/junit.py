@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 from dagqa.findings import Finding
 from dagqa.phrases import one_line
 from dagqa.reports.terminal import Style, format_findings
+from dagqa.reports.wording import skip_message
 from dagqa.results import Outcome, Results
 
 
@@ -37,7 +38,7 @@ def _case(results: Results, path: str, check: str, outcome: Outcome, findings: l
         ElementTree.SubElement(case, "failure", message=one_line(failing[0].message), type=failing[0].rule).text = text
         return case
     if outcome.status == "not-verified":
-        ElementTree.SubElement(case, "skipped", message=one_line(f"not verified: {outcome.reason}"))
+        ElementTree.SubElement(case, "skipped", message=skip_message(outcome))
     if findings:
         ElementTree.SubElement(case, "system-out").text = text
     return case

@@ -1,10 +1,10 @@
 """Phrases that several formats share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from dagqa.findings import Finding
 from dagqa.phrases import count, one_line, printable, some
-from dagqa.results import Results
+from dagqa.results import Outcome, Results
 
 
 def subject(finding: Finding) -> str:
@@ -64,13 +64,27 @@ def tallies(results: Results) -> list[str]:
     return lines
 
 
+def skip_message(outcome: Outcome) -> str:
+    return one_line(f"not verified: {outcome.reason}".replace("\n", " "))
+
+
 def unverified(results: Results) -> dict[str, list[str]]:
     """The files with checks that proved nothing, by reason. Under lint the verdict says so for all of them."""
     reasons: dict[str, list[str]] = {}
+    of_dags: dict[str, dict[str, str]] = defaultdict(dict)
+    for dag in results.dags:
+        if dag.rerun == "not-verified" and dag.reason:
+            of_dags[dag.path][dag.dag_id] = one_line(dag.reason)
     for file in results.files if results.mode == "check" else ():
-        gaps = [outcome.reason or "" for outcome in file.checks.values() if outcome.status == "not-verified"]
+        statuses = {check: outcome.status for check, outcome in file.checks.items()}
         # A file that does not load has its finding to explain why the rest could not be checked.
-        loads = "load" not in file.checks or file.checks["load"].status in ("passed", "warned")
-        if gaps and (loads or not any(outcome.status == "failed" for outcome in file.checks.values())):
-            reasons.setdefault(gaps[0], []).append(file.path)
+        if statuses.get("load") in ("failed", "not-verified") and "failed" in statuses.values():
+            continue
+        skipped = (outcome for outcome in file.checks.values() if outcome.status == "not-verified")
+        gaps = [line for outcome in skipped for line in (outcome.reason or "").split("\n")]
+        if statuses.get("rerun") == "failed":  # By one DAG. Another may still be unverified.
+            own = of_dags[file.path]
+            gaps += [f"{dag_id}: {why}" for dag_id, why in own.items() if not any(why in gap for gap in gaps)]
+        for gap in dict.fromkeys(gaps):
+            reasons.setdefault(gap, []).append(file.path)
     return reasons

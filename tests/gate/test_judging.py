@@ -13,6 +13,9 @@ from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
 from dagqa.judging import judge, selected_rules
 from dagqa.options import Options
+from dagqa.reports.terminal import Style, format_summary
+from dagqa.reports.wording import skip_message
+from dagqa.results import Outcome
 from tests.support.gate import RULES, dag, places, team_project
 from tests.support.projects import lint, write_project
 
@@ -230,3 +233,27 @@ def test_a_finding_in_an_archive_belongs_to_that_archive_alone(tmp_path):
     assert [(finding.path, finding.code) for finding in results.findings] == [("dags/all.zip/z.py", read)]
     assert statuses(results, "variables") == {"dags/a.py": "passed", "dags/all.zip": "failed"}
     assert engine.lint(discover(tmp_path), Options(files=frozenset(["dags/a.py"]))).passed
+
+
+def test_each_dag_of_a_file_shows_its_own_reason(tmp_path):
+    project = discover(write_project(tmp_path, {"dags/a.py": dag("a")}))
+    reasons = {"one": "It needs S3.", "two": "It needs\na pod.", "three": "It needs S3."}
+    dags = [DagFacts(dag_id, "dags/a.py", (Place("dags/a.py", 2),)) for dag_id in reasons]
+    proofs = [Proof(dag_id, "dags/a.py", "not-verified", reason) for dag_id, reason in reasons.items()]
+    facts = Facts(project, {"dags/a.py": FileFacts("dags/a.py", True, dags)}, {}, (3, 0), proofs)
+    results = judge(facts, Options(select=("rerun", "data")))
+    expected = ["one, three: It needs S3.", "two: It needs\\na pod."]
+    assert format_summary(results, Style()).split("\n")[:-2] == [
+        f"Not verified: dags/a.py: {each}" for each in expected
+    ]
+    assert skip_message(results.files[0].checks["rerun"]) == f"not verified: {' '.join(expected)}"
+    results.files[0].checks = {"rerun": Outcome("failed")}
+    assert "Not verified: dags/a.py: two: It needs" in format_summary(results, Style())
+
+
+@pytest.mark.parametrize(("version", "status"), [("3", "not-verified"), ("2", "passed")])
+def test_what_an_old_ruff_cannot_check_is_not_passed(tmp_path, monkeypatch, version, status):
+    monkeypatch.setattr("dagqa.checks.practices.ruff_rules.airflow_codes", lambda: {"AIR001", "AIR301"})
+    results = lint(tmp_path, {"dags/a.py": dag("a"), "dagqa.toml": f'airflow-version = "{version}"'})
+    assert statuses(results, "practices") == {"dags/a.py": status}
+    assert any("too old to check AIR302 and AIR303" in note for note in results.notes) == (version == "3")

@@ -1,17 +1,42 @@
 """ruff's `AIR` rules, grouped by what a team would do about them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from dagqa.checks.shared.airflow import traits
 from dagqa.facts import Facts
 from dagqa.findings import Fault
-from dagqa.rules import rule
+from dagqa.phrases import listed
+from dagqa.rules import Rule, rule
+from dagqa.source.ruff import airflow_codes
 
 _BREAKS_ON_3 = ("AIR301", "AIR302", "AIR303")
+_DOCUMENTED = ("AIR001", "AIR002", "AIR004", "AIR201", "AIR202", *_BREAKS_ON_3, "AIR311", "AIR312", "AIR321")
+# Whether a rule reports one of ruff's codes, given whether the project is on Airflow 3.
+_REPORTS: dict[str, Callable[[str, bool], bool]] = {
+    "removed-in-airflow-3": lambda code, on_3: on_3 and code in _BREAKS_ON_3,
+    "airflow-migration": lambda code, on_3: code.startswith("AIR3") and not (on_3 and code in _BREAKS_ON_3),
+    "airflow-style": lambda code, on_3: not code.startswith("AIR3"),
+}
 
 
-def _faults(facts: Facts, wanted: Callable[[str, bool], bool]) -> Iterator[Fault]:
-    """`wanted` is given ruff's code, and whether the project is on Airflow 3."""
+def unchecked_by_ruff(facts: Facts, rules: Iterable[Rule]) -> dict[str, str]:
+    """For each file, say what the selected rules could not check because the installed ruff is too old."""
+    names = [rule.name for rule in rules if rule.name in _REPORTS]
+    gaps = {}
+    for path in facts.source:
+        on_3 = traits(facts, path).has_removals_of_3
+        needed = [(name, code) for name in names for code in _DOCUMENTED if _REPORTS[name](code, on_3)]
+        if missing := [(name, code) for name, code in needed if code not in airflow_codes()]:
+            affected, codes = (listed(column, most=len(_DOCUMENTED)) for column in zip(*missing, strict=True))
+            gaps[path] = (
+                f"The installed ruff is too old to check {codes}, for {affected}. "
+                "dagqa's pre-commit hook has a newer one, in its own environment."
+            )
+    return gaps
+
+
+def _faults(facts: Facts, rule_name: str) -> Iterator[Fault]:
+    wanted = _REPORTS[rule_name]
     for path, source in facts.source.items():
         file = facts.files.get(path)
         # What keeps the file from loading is reported once, as that.
@@ -76,7 +101,7 @@ def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    return _faults(facts, lambda code, on_3: on_3 and code in _BREAKS_ON_3)
+    return _faults(facts, "removed-in-airflow-3")
 
 
 @rule("practices", "warning", default=False)
@@ -118,7 +143,7 @@ def airflow_migration(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    return _faults(facts, lambda code, on_3: code.startswith("AIR3") and not (on_3 and code in _BREAKS_ON_3))
+    return _faults(facts, "airflow-migration")
 
 
 @rule("practices", "warning", default=False)
@@ -162,4 +187,4 @@ def airflow_style(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    return _faults(facts, lambda code, on_3: not code.startswith("AIR3"))
+    return _faults(facts, "airflow-style")
