@@ -13,8 +13,8 @@ _CALLS: dict[Nondeterminism, str] = {
         | airflow\.(?:\w+\.)*(?:timezone\.utcnow|timezone\.datetime\.(?:utc)?now|days_ago)""",
     "random": r"""
         uuid\.uuid[1467] | secrets\.(?:token_\w+|choice|rand\w+|SystemRandom) | os\.urandom | builtins\.hash
-        | (?:numpy\.)?random\.(?:random|rand|randn|randint|randrange|randbytes|choices?|sample|shuffle|permutation|getrandbits
-            |uniform|triangular|gauss|normal|\w+variate)""",
+        | (?:numpy\.)?random\.(?:random|rand|randn|randint|randrange|randbytes|choices?|sample|shuffle
+            |permutation|getrandbits|uniform|triangular|gauss|normal|\w+variate)""",
 }
 # One more argument gives these the moment or the seed.
 _BY_DEFAULT: dict[tuple[str, int], Nondeterminism] = {

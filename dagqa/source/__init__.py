@@ -8,8 +8,8 @@ from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
 from dagqa.project import Project
 from dagqa.source.codebase import Codebase
+from dagqa.source.neighbours import Pair, read_with_neighbours
 
-Pair = tuple[FileFacts, SourceFacts]
 Read = tuple[dict[str, FileFacts], dict[str, SourceFacts]]
 
 
@@ -69,7 +69,5 @@ def read_project(project: Project, paths: Iterable[str] | None = None) -> Read:
 
 def read_around(project: Project, paths: Iterable[str]) -> Read:
     """The files in `paths`, and the others that a finding in them could involve."""
-    from dagqa.source.neighbours import read_with_neighbours
-
     reader = Reader(project)
     return reader.collect(read_with_neighbours(project, paths, reader.interpret))

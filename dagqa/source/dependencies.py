@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from dagqa.source.codebase import Codebase, Location
 from dagqa.source.files import read_bytes
-from dagqa.source.python.modules import Importer, absolute_name
+from dagqa.source.python.machine import Imports
+from dagqa.source.python.modules import absolute_name
 
 _EXTENSIONS = r"sql|hql|sh|bash|ya?ml|json|toml|ini|cfg|j2|jinja2?|html|md|txt|csv|py|ipynb"
 _QUOTED = re.compile(rf"""\.(?:{_EXTENSIONS}) ?["']""".encode())
@@ -17,13 +18,12 @@ _MAX_NAME = 300
 _MAX_FILES = 5_000
 
 
-def dependencies(importer: Importer, file: str, texts: Iterable[str], search: list[str]) -> set[str]:
+def dependencies(codebase: Codebase, imports: Imports, file: str, texts: Iterable[str], search: list[str]) -> set[str]:
     """`texts` are values that may name a file, and `search` is where Airflow looks for templates."""
-    codebase = importer.codebase
-    import_paths = tuple(importer.search)
-    named = [path for path in importer.named if os.path.isfile(path)]
+    import_paths = tuple(imports.search)
+    named = [path for path in imports.named if os.path.isfile(path)]
     named += [path for text in texts if (path := find_named(codebase, text, search))]
-    modules = [module for module in importer.modules.values() if module.location.file]
+    modules = [module for module in imports.modules.values() if module.location.file]
     pending = [(file, ""), *((module.location.file or "", module.package) for module in modules)]
     pending += [(path, "") for path in named]
     found = set()
@@ -38,7 +38,7 @@ def dependencies(importer: Importer, file: str, texts: Iterable[str], search: li
             names = codebase.once(_quoted_names, codebase, path)
             folders = [os.path.dirname(path), *search]
             pending += [(each, "") for name in names for each in _find_anywhere(codebase, name, folders)]
-    if any(name.startswith(("dagfactory", "gusty")) for name in importer.foreign):
+    if any(name.startswith(("dagfactory", "gusty")) for name in imports.foreign):
         found |= {
             path
             for paths in codebase.once(_index, codebase).values()

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 
 from dagqa.facts.parsing import FileFacts
+from dagqa.facts.source import SourceFacts
 from dagqa.project import Project
-from dagqa.source import Pair
 from dagqa.source.files import read_bytes
+
+Pair = tuple[FileFacts, SourceFacts]
 
 _LINKS = ("trigger_dag_id", "external_dag_id")
 _MAKES_A_DAG = re.compile(rb"DAG\(|@dag\b")

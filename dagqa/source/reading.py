@@ -10,22 +10,18 @@ from msgspec.structs import replace
 from dagqa.facts.parsing import DagFacts, Effect, Failure, FileFacts, Reshaping
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
-from dagqa.source.authoring.builder import Builder
-from dagqa.source.authoring.describing import describe
+from dagqa.source.authoring.describing import describe, uncalled_dags
 from dagqa.source.authoring.graph import Dag
+from dagqa.source.calls import AirflowMachine
 from dagqa.source.codebase import Codebase, Location
 from dagqa.source.dependencies import dependencies, find_named, has_extension
 from dagqa.source.files import read_text
-from dagqa.source.python import expressions, generators, statements
 from dagqa.source.python.classes import unwrapped
-from dagqa.source.python.machine import Exhausted, Machine
-from dagqa.source.python.modules import Importer, Module
+from dagqa.source.python.machine import Exhausted, Machine, Module
+from dagqa.source.python.modules import run_module
 from dagqa.source.python.values import parts
 from dagqa.source.ruff import is_newer_python
 from dagqa.source.tasks.running import TaskReader
-from dagqa.source.uncalled import uncalled
-
-__all__ = ["expressions", "generators", "read_module", "statements"]  # Importing them registers their handlers.
 
 # Each takes a noticeable part of a second to import, and Airflow does not import it itself.
 _HEAVY = {
@@ -41,7 +37,7 @@ def read_module(codebase: Codebase, file: str, facts: FileFacts, source: SourceF
     machine, module = _parse(codebase, file, search)
     if machine.gave_up_at:
         source.stopped = Place(module.path, machine.gave_up_at)
-    notes, dags = machine.notes, _found_dags(machine.builder, module)
+    notes, dags = machine.notes, _found_dags(machine, module)
     for dag in dags:
         dag.facts.complete &= module.finished
     described = [describe(dag, facts.path) for dag in dags]
@@ -51,33 +47,33 @@ def read_module(codebase: Codebase, file: str, facts: FileFacts, source: SourceF
     facts.reshaping, facts.chance = facts.reshaping or notes.reshaping, notes.chance
     if module.finished:
         facts.effects += _heavy_imports(machine)
-        source.uncalled += uncalled(machine.builder, module, codebase.source(file).tree)
+        source.uncalled += uncalled_dags(notes.built, module, codebase.source(file).tree)
         if notes.set_walk and _follows_set_order(codebase, file, search, described):
             facts.reshaping = Reshaping("set-order", notes.set_walk)
     reader = TaskReader(machine, module)
     source.tasks += [task for dag in dags for task in reader.read(dag)]
-    _add_needed_files(machine.importer, file, dags, source)
+    _add_needed_files(machine, file, dags, source)
 
 
 def _parse(codebase: Codebase, file: str, search: list[str], sets_backwards: bool = False) -> tuple[Machine, Module]:
     """Run the file as Airflow's parser would, which also gives it a name that no import can mean."""
-    machine = Machine(Importer(codebase, list(search)), Builder(), sets_backwards)
+    machine = AirflowMachine(codebase, search, sets_backwards)
     module = Module("unusual_prefix", Location(file), codebase.relative(file))
     try:
-        machine.importer.execute(machine, module)
+        run_module(machine, module)
     except (Exhausted, RecursionError):
         machine.gave_up_at = machine.frame.line
     return machine, module
 
 
-def _add_needed_files(importer: Importer, file: str, dags: list[Dag], source: SourceFacts) -> None:
-    codebase = importer.codebase
+def _add_needed_files(machine: Machine, file: str, dags: list[Dag], source: SourceFacts) -> None:
+    codebase = machine.codebase
     folders = [os.path.dirname(file), str(codebase.deployment.dags), *_template_folders(dags)]
     texts = {text for dag in dags for task in dag.tasks for text in _texts(task.given.kwargs) if has_extension(text)}
     for text in sorted(text for text in texts if text.endswith(_SCRIPTS)):
         if script := find_named(codebase, text, folders):
             source.scripts[text] = (codebase.relative(script), codebase.once(read_text, script))
-    needed = map(codebase.relative, dependencies(importer, file, texts, folders))
+    needed = map(codebase.relative, dependencies(codebase, machine.imports, file, texts, folders))
     source.depends_on = tuple(sorted({*source.depends_on, *needed}))
 
 
@@ -86,7 +82,7 @@ def _follows_set_order(codebase: Codebase, file: str, search: list[str], dags: l
     if "PYTHONHASHSEED" in codebase.deployment.env:
         return False
     machine, module = _parse(codebase, file, search, sets_backwards=True)
-    again = {dag.facts.dag_id: describe(dag, module.path) for dag in _found_dags(machine.builder, module)}
+    again = {dag.facts.dag_id: describe(dag, module.path) for dag in _found_dags(machine, module)}
     sure = (dag for dag in dags if dag.id_known and dag.complete and dag.dag_id in again)
     return module.finished and any(_content(dag) != _content(again[dag.dag_id]) for dag in sure)
 
@@ -106,15 +102,16 @@ def _explained(codebase: Codebase, failure: Failure) -> Failure:
     return failure
 
 
-def _found_dags(builder: Builder, module: Module) -> list[Dag]:
+def _found_dags(machine: Machine, module: Module) -> list[Dag]:
     """Airflow takes the DAGs that were used in a `with` block, and those that the module's names hold."""
     held = {id(unwrapped(value)) for value in module.scope.names.values()}
-    return [dag for dag in builder.dags if not dag.nested and (dag.registered or id(dag) in held or dag.region)]
+    dags = (dag for dag in machine.notes.built if isinstance(dag, Dag))
+    return [dag for dag in dags if not dag.nested and (dag.registered or id(dag) in held or dag.region)]
 
 
 def _heavy_imports(machine: Machine) -> Iterator[Effect]:
     used = {name.partition(".")[0] for name in machine.notes.used_names}
-    for name, trace in machine.importer.foreign.items():
+    for name, trace in machine.imports.foreign.items():
         if name in _HEAVY and name not in used:
             yield Effect("heavy-import", name, trace)
 

@@ -11,7 +11,7 @@ from dagqa.discovery import discover
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
 from dagqa.source import read_around, read_project
-from dagqa.source.library.registry import MODELS
+from dagqa.source.library import MODELS
 from dagqa.source.locate import keyword_line, text_line
 from tests.support.projects import lint, write_project
 from tests.support.reading import in_dag, in_task, module, read

@@ -10,7 +10,7 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import Template
 from dagqa.findings import Fault
 from dagqa.rules import rule
-from dagqa.source.holes import with_holes
+from dagqa.templates import mask_expressions
 
 _INTERVAL_END = re.compile(r"\{\{\s*data_interval_(start|end)\b([^{}]*)\}\}")
 _ECHO = re.compile(r"(?:echo|printf)\s(?:'[^']*'|\"[^\"`$]*\"|[^'\"|>;&`$\n])*")
@@ -63,4 +63,4 @@ def empty_data_interval(facts: Facts) -> Iterator[Fault]:
 
 
 def _only_prints(template: Template) -> bool:
-    return template.field == "bash_command" and bool(_ECHO.fullmatch(with_holes(template.text).strip()))
+    return template.field == "bash_command" and bool(_ECHO.fullmatch(mask_expressions(template.text).strip()))

@@ -1,140 +1,222 @@
-"""Makes DAGs, groups and tasks, and knows which DAG and group are open."""
+"""Recognises calls of Airflow's classes and functions, and builds the DAGs, groups and tasks that they would."""
 
 import re
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any
 
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.source import GAP, with_gaps
-from dagqa.source.authoring.decorators import (
-    DagDecorator,
-    Expansion,
-    decorator_named,
-    expanded,
+from dagqa.source.authoring.graph import (
+    Dag,
+    Group,
+    Label,
+    Output,
+    Task,
+    all_of,
+    any_of,
+    innermost,
+    link,
+    lose_track,
+    make_asset,
 )
-from dagqa.source.authoring.graph import Dag, Group, Output, Task, link
 from dagqa.source.python.classes import Class, Instance, unwrapped
-from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import Call, Modelled, Native, Unknown, escape, is_vague, parts, text_of
+from dagqa.source.python.functions import Native
+from dagqa.source.python.machine import Machine, Modelled
+from dagqa.source.python.values import MISSING, Call, Unknown, escape, is_vague, parts, text_of
 
+_AUTHORING = re.compile(
+    r"airflow\.(?:(?:decorators|sdk|models|utils|datasets|providers\.common\.compat)\.(?:\w+\.)*)?(\w+)"
+)
+# These cannot add a task or an edge.
+_HARMLESS = re.compile(
+    r"(?:builtins|datetime|pendulum|os|logging|json|re|pathlib|kubernetes|docker|math|textwrap|time|uuid|random|sys"
+    r"|airflow\.(?:configuration|timetables|macros|sdk\.(?:Param|literal)|models\.(?:param|Param)))\b|.*\(\)\.[a-z_]+$"
+)
 OPERATOR_NAME = re.compile(r"(?:Operator|Sensor)(?:Async|V?\d)?$")
 
-Open = TypeVar("Open", Dag, Group)
 
-
-class Builder:
-    def __init__(self) -> None:
-        self.dags: list[Dag] = []
-        self.dag_stack: list[Dag] = []
-        self.group_stack: list[Group] = []
-        self.factories: list[DagDecorator] = []
-        """The `@dag` functions."""
-
-    @property
-    def size(self) -> int:
-        return sum(1 + len(dag.tasks) for dag in self.dags)
-
-    def lose_track(self, machine: Machine, everywhere: bool = False) -> None:
-        """Code that cannot be followed may add to the open DAG. `everywhere`, it may add to one that is not open."""
-        if machine.task:
-            return
-        for dag in self.dag_stack[-1:] or (self.dags[-1:] if everywhere else ()):
-            dag.escape()
-
-    def decorator(self, name: str) -> Modelled | None:
-        return decorator_named(name)
-
-    def make_dag(self, machine: Machine, call: Call) -> Dag:
-        dag_id = call.get(0, "dag_id", default=Unknown())
-        sure = isinstance(dag_id, str) and machine.region == 0
-        call.open |= len(call.args) > 2
-        for keyword in machine.codebase.airflow.refused_dag_keywords:
-            if keyword in call.kwargs:
-                _fail_at_keyword(machine, call, keyword)
-        _check_id(machine, dag_id)
-        dag = Dag(machine, DagFacts(_shown(dag_id), "", machine.trace, id_known=sure, complete=not call.open), call)
-        if not machine.muted:
-            self.dags.append(dag)
+def build(machine: Machine, name: str, call: Call) -> Any:
+    """The result of a call at parse time, or MISSING when it builds nothing."""
+    owner, _, last = name.rpartition(".")
+    if (match := _AUTHORING.fullmatch(name)) and (result := _of_airflow(machine, match[1], call)) is not MISSING:
+        return result
+    if last == "partial" and OPERATOR_NAME.search(owner):
+        return PartialOperator((owner.rpartition(".")[2],), call)
+    if last[:1].isupper() and (OPERATOR_NAME.search(last) or ("task_id" in call.kwargs and name.startswith("airflow"))):
+        return make_task(machine, (last,), call)
+    if name == "airflow.sdk.Asset.ref":
+        return make_asset(call)
+    if last == "DbtDag":
+        dag = make_dag(machine, call)
+        dag.escape()  # Cosmos adds the tasks.
         return dag
+    if not _HARMLESS.match(name):
+        lose_track(machine)
+    return MISSING
 
-    def _surroundings(self, call: Call, group_keyword: str) -> tuple[Dag | None, Group | None, bool]:
-        """The DAG and the group that something new belongs to, and whether those are sure."""
-        dag, group = unwrapped(call.kwargs.get("dag")), unwrapped(call.kwargs.get(group_keyword))
-        sure = not isinstance(dag, Unknown) and not isinstance(group, Unknown)
-        if not isinstance(dag, Dag):
-            dag = group.dag if isinstance(group, Group) else _top(self.dag_stack)
-        if not isinstance(group, Group):
-            group = _top(self.group_stack)
-            group = group if group and (group.dag is dag or dag is None) else None
-        return dag, group, sure
 
-    def make_group(self, machine: Machine, call: Call, numbered: bool = False) -> Group:
-        dag, parent, sure = self._surroundings(call, "parent_group")
-        prefixes = call.get(1, "prefix_group_id", default=True)
-        name = _shown(call.get(0, "group_id")) + ("" if sure and isinstance(prefixes, bool) else GAP)
-        name = (parent.prefix if parent else "") + name
-        if dag:
-            name = dag.unique(name) if numbered or call.kwargs.get("add_suffix_on_collision") else name
-            dag.taken[name] += 0
-        return Group(name, parent, dag, prefixes is not False)
+def _of_airflow(machine: Machine, name: str, call: Call) -> Any:
+    match name:
+        case "DAG":
+            return make_dag(machine, call)
+        case "TaskGroup":
+            return make_group(machine, call)
+        case "Label":
+            return Label()
+        case "Param":
+            return call.get(0, "default", default=Unknown())
+        case "XComArg" if isinstance(task := unwrapped(call.get(0)), Task):
+            return Output(task, whole=False)
+        case "chain" | "chain_linear":
+            return _chain(machine, call, linear=name == "chain_linear")
+        case "cross_downstream":
+            return link(machine, call.get(0, "from_tasks"), call.get(1, "to_tasks"))
+        case "Asset" | "Dataset":
+            return make_asset(call)
+        case "AssetAny" | "DatasetAny":
+            return any_of(call.args) or MISSING
+        case "AssetAll" | "DatasetAll":
+            return all_of(call.args) or MISSING
+    return MISSING
 
-    def make_task(self, machine: Machine, classes: tuple[str, ...], call: Call, numbered: bool = False) -> Task:
-        """`numbered` is for TaskFlow, which gives a suffix to an id that is taken."""
-        dag, group, sure = self._surroundings(call, "task_group")
-        name = (group.prefix if group else "") + _shown(call.get(None, "task_id", default=Unknown()))
-        _check_id(machine, call.kwargs.get("task_id") if not numbered else None)
-        known = sure and GAP not in name
-        task = Task(machine, dag.unique(name) if dag and numbered and known else name, classes, call)
-        task.id_known = known
-        if isinstance(subdag := call.kwargs.get("subdag"), Dag):
-            subdag.nested = True
-        if machine.muted:
-            self.lose_track(machine)
-            return task
-        if group:
-            group.add(task)
-        if dag:
-            task.join(dag)
+
+def _chain(machine: Machine, call: Call, linear: bool) -> None:
+    if call.open:
+        lose_track(machine, everywhere=True)
+    for before, after in pairwise(call.args):
+        if linear or not (isinstance(before, list | tuple) and isinstance(after, list | tuple)):
+            link(machine, before, after)
+        elif is_vague(before) or is_vague(after):
+            escape([before, after])
+        elif len(before) != len(after):
+            machine.fail(
+                "ValueError", f"Chain not supported for different length Iterable. Got {len(before)} and {len(after)}."
+            )
         else:
-            self.lose_track(machine, everywhere=True)
-        _link_inputs(machine, task)
+            for first, second in zip(before, after, strict=True):
+                link(machine, first, second)
+
+
+def make_dag(machine: Machine, call: Call) -> Dag:
+    dag_id = call.get(0, "dag_id", default=Unknown())
+    sure = isinstance(dag_id, str) and machine.region == 0
+    call.open |= len(call.args) > 2
+    for keyword in machine.codebase.airflow.refused_dag_keywords:
+        if keyword in call.kwargs:
+            _fail_at_keyword(machine, call, keyword)
+    _check_id(machine, dag_id)
+    dag = Dag(machine, DagFacts(_shown(dag_id), "", machine.trace, id_known=sure, complete=not call.open), call)
+    if not machine.muted:
+        machine.notes.built.append(dag)
+        machine.notes.nodes += 1
+    return dag
+
+
+def _surroundings(machine: Machine, call: Call, group_keyword: str) -> tuple[Dag | None, Group | None, bool]:
+    """The DAG and the group that something new belongs to, and whether those are sure."""
+    dag, group = unwrapped(call.kwargs.get("dag")), unwrapped(call.kwargs.get(group_keyword))
+    sure = not isinstance(dag, Unknown) and not isinstance(group, Unknown)
+    if not isinstance(dag, Dag):
+        dag = group.dag if isinstance(group, Group) else innermost(machine, Dag)
+    if not isinstance(group, Group):
+        group = innermost(machine, Group)
+        group = group if group and (group.dag is dag or dag is None) else None
+    return dag, group, sure
+
+
+def make_group(machine: Machine, call: Call, numbered: bool = False) -> Group:
+    dag, parent, sure = _surroundings(machine, call, "parent_group")
+    prefixes = call.get(1, "prefix_group_id", default=True)
+    name = _shown(call.get(0, "group_id")) + ("" if sure and isinstance(prefixes, bool) else GAP)
+    name = (parent.prefix if parent else "") + name
+    if dag:
+        name = dag.unique(name) if numbered or call.kwargs.get("add_suffix_on_collision") else name
+        dag.taken[name] += 0
+    return Group(name, parent, dag, prefixes is not False)
+
+
+def make_task(machine: Machine, classes: tuple[str, ...], call: Call, numbered: bool = False) -> Task:
+    """`numbered` is for TaskFlow, which gives a suffix to an id that is taken."""
+    dag, group, sure = _surroundings(machine, call, "task_group")
+    name = (group.prefix if group else "") + _shown(call.get(None, "task_id", default=Unknown()))
+    _check_id(machine, call.kwargs.get("task_id") if not numbered else None)
+    known = sure and GAP not in name
+    task = Task(machine, dag.unique(name) if dag and numbered and known else name, classes, call)
+    task.id_known = known
+    if isinstance(subdag := call.kwargs.get("subdag"), Dag):
+        subdag.nested = True
+    if machine.muted:
+        lose_track(machine)
         return task
+    if group:
+        group.add(task)
+    if dag:
+        task.join(machine, dag)
+    else:
+        lose_track(machine, everywhere=True)
+    _link_inputs(machine, task)
+    return task
 
-    def shift(self, machine: Machine, operator: str, left: Any, right: Any) -> Any:
-        """`>>` or `<<` with no task on either side."""
-        if all(isinstance(side, list) and not is_vague(side) for side in (left, right)):
-            sign = ">>" if operator == "RShift" else "<<"
-            machine.fail("TypeError", f"unsupported operand type(s) for {sign}: 'list' and 'list'")
-        self.lose_track(machine, everywhere=True)
-        return right if isinstance(right, list) else Unknown()
 
-    def unknown_block(self, machine: Machine, value: Unknown) -> Group | None:
-        """A `with` block on something unknown may be a group, or another DAG."""
-        if machine.task or value.name.startswith(("builtins.", "pathlib.", "contextlib.")):
-            return None
-        return Group(GAP, _top(self.group_stack), _top(self.dag_stack), prefixes=True)
+def shift(machine: Machine, operator: str, left: Any, right: Any) -> Any:
+    """`>>` or `<<` with no task on either side."""
+    if all(isinstance(side, list) and not is_vague(side) for side in (left, right)):
+        sign = ">>" if operator == "RShift" else "<<"
+        machine.fail("TypeError", f"unsupported operand type(s) for {sign}: 'list' and 'list'")
+    lose_track(machine, everywhere=True)
+    return right if isinstance(right, list) else Unknown()
 
-    def partial_of(self, cls: Class) -> Native | None:
-        is_operator = any(OPERATOR_NAME.search(base) for base in cls.foreign)
-        return Native(lambda machine, call: PartialOperator(_class_names(cls), call)) if is_operator else None
 
-    def initialise(self, machine: Machine, instance: Instance, call: Call) -> None:
-        """`__init__` of a base class from outside the project."""
-        bases = [base.rpartition(".")[2] for base in instance.cls.foreign]
-        if machine.task or instance.proxy:
-            return
-        if "DAG" in bases:
-            instance.proxy = dag = self.make_dag(machine, call)
-            dag.facts.trace = instance.trace
-        elif "TaskGroup" in bases:
-            instance.proxy = self.make_group(machine, call)
-        elif any(map(OPERATOR_NAME.search, bases)):
-            given = instance.given.extended(call)
-            given.places |= instance.given.places
-            instance.proxy = task = self.make_task(machine, _class_names(instance.cls), given)
-            task.trace, task.instance = instance.trace, instance
-        elif bases:
-            escape(call.values())
-            self.lose_track(machine)
+def enter_unknown(machine: Machine, value: Unknown) -> Any:
+    """A `with` block on something unknown may be a group, or another DAG."""
+    if machine.task or value.name.startswith(("builtins.", "pathlib.", "contextlib.")):
+        return None
+    return Group(GAP, innermost(machine, Group), innermost(machine, Dag), prefixes=True).enter(machine)
+
+
+def inherited_attribute(machine: Machine, cls: Class, name: str) -> Any:
+    if name == "partial" and any(OPERATOR_NAME.search(base) for base in cls.foreign):
+        return Native(lambda machine, call: PartialOperator(_class_names(cls), call))
+    return cls.inherited(f".{name}")
+
+
+def init_foreign_base(machine: Machine, instance: Instance, call: Call) -> None:
+    """`__init__` of a base class from outside the project."""
+    bases = [base.rpartition(".")[2] for base in instance.cls.foreign]
+    if machine.task or instance.proxy:
+        return
+    if "DAG" in bases:
+        instance.proxy = dag = make_dag(machine, call)
+        dag.facts.trace = instance.trace
+    elif "TaskGroup" in bases:
+        instance.proxy = make_group(machine, call)
+    elif any(map(OPERATOR_NAME.search, bases)):
+        given = instance.given.extended(call)
+        given.places |= instance.given.places
+        instance.proxy = task = make_task(machine, _class_names(instance.cls), given)
+        task.trace, task.instance = instance.trace, instance
+    elif bases:
+        escape(call.values())
+        lose_track(machine)
+
+
+class Expansion(Unknown):
+    """One element of what a task is mapped over."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Any) -> None:
+        super().__init__()
+        self.source = source
+
+
+def expanded(call: Call) -> Call:
+    each = Call(kwargs={name: Expansion(value) for name, value in call.kwargs.items()})
+    each.places = call.places
+    each.open = call.open or bool(call.args)
+    if call.args:
+        each.kwargs["**"] = Expansion(call.args[0])
+    return each
 
 
 class PartialOperator(Modelled):
@@ -148,13 +230,9 @@ class PartialOperator(Modelled):
         return Native(self._expand) if name.startswith("expand") else Unknown()
 
     def _expand(self, machine: Machine, call: Call) -> Task:
-        task = machine.builder.make_task(machine, self.classes, self.given.extended(expanded(call)))
+        task = make_task(machine, self.classes, self.given.extended(expanded(call)))
         task.mapped = True
         return task
-
-
-def _top(stack: list[Open]) -> Open | None:
-    return stack[-1] if stack else None
 
 
 def _shown(value: Any) -> str:

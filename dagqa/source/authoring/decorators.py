@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 from dagqa.findings import Place
-from dagqa.source.authoring.assets import make_asset
-from dagqa.source.authoring.graph import Output
-from dagqa.source.python.functions import Function, invoke
-from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, Call, Modelled, Native, Unknown, escape
+from dagqa.source.authoring.builder import expanded, make_dag, make_group, make_task
+from dagqa.source.authoring.graph import Output, lose_track, make_asset
+from dagqa.source.python.functions import Function, Native, invoke
+from dagqa.source.python.machine import Machine, Modelled
+from dagqa.source.python.values import MISSING, Call, Unknown, escape
 
 _HOMES = ("airflow.decorators.", "airflow.sdk.", "airflow.models.", "airflow.providers.common.compat")
 _OPERATORS = {
@@ -61,31 +61,12 @@ class Decorated(Modelled):
         return derived
 
     def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
-        machine.builder.lose_track(machine, everywhere=True)
+        lose_track(machine, everywhere=True)
         return Unknown()
 
     @property
     def name(self) -> Any:
         return self.function.name if isinstance(self.function, Function | Decorated) else Unknown()
-
-
-class Expansion(Unknown):
-    """One element of what a task is mapped over."""
-
-    __slots__ = ("source",)
-
-    def __init__(self, source: Any) -> None:
-        super().__init__()
-        self.source = source
-
-
-def expanded(call: Call) -> Call:
-    each = Call(kwargs={name: Expansion(value) for name, value in call.kwargs.items()})
-    each.places = call.places
-    each.open = call.open or bool(call.args)
-    if call.args:
-        each.kwargs["**"] = Expansion(call.args[0])
-    return each
 
 
 class TaskDecorator(Decorated):
@@ -108,7 +89,7 @@ class TaskDecorator(Decorated):
         if self.options.open and "task_id" not in self.options.kwargs:
             given.kwargs["task_id"] = Unknown()
         classes = _OPERATORS.get(self.kind, (f"_{self.kind.title().replace('_', '')}DecoratedOperator",))
-        task = machine.builder.make_task(machine, (*classes, "DecoratedOperator"), given, numbered=True)
+        task = make_task(machine, (*classes, "DecoratedOperator"), given, numbered=True)
         task.mapped = mapped
         return Output(task, whole=not mapped)
 
@@ -116,7 +97,7 @@ class TaskDecorator(Decorated):
 class GroupDecorator(Decorated):
     def build(self, machine: Machine, call: Call, mapped: bool) -> Any:
         given = Call(kwargs={"group_id": self.name}).extended(self.options)
-        group = machine.builder.make_group(machine, given, numbered=True)
+        group = make_group(machine, given, numbered=True)
         call.kwargs.pop("**", None)
         group.enter(machine)
         try:
@@ -132,7 +113,7 @@ class DagDecorator(Decorated):
     def applied(self, machine: Machine, options: Call, function: Any) -> Any:
         factory = DagDecorator(self.kind, options, function)
         if not machine.muted and not machine.task:
-            machine.builder.factories.append(factory)
+            machine.notes.built.append(factory)
         return factory
 
     def attribute(self, machine: Machine, name: str) -> Any:
@@ -156,7 +137,7 @@ class DagDecorator(Decorated):
             added = {name: values.get(name, Unknown()) for name in names}
             given.kwargs["params"] = {**stated, **added} if isinstance(stated, dict) else Unknown()
         escape(call.values())
-        dag = machine.builder.make_dag(machine, given)
+        dag = make_dag(machine, given)
         if function:
             dag.facts.trace = (*machine.trace, Place(function.closure.module.path, function.first_line))
         dag.enter(machine)
@@ -175,9 +156,9 @@ class AssetDecorator(Decorated):
         asset = make_asset(Call([name, options.get(None, "uri")]))
         given = Call([options.get(None, "dag_id", default=name)], {"schedule": options.get(None, "schedule")})
         given.places = options.places
-        dag = machine.builder.make_dag(machine, given).enter(machine)
+        dag = make_dag(machine, given).enter(machine)
         task = {"task_id": getattr(function, "name", Unknown()), "python_callable": function, "outlets": [asset]}
-        machine.builder.make_task(machine, ("_AssetMainOperator", "PythonOperator"), Call(kwargs=task))
+        make_task(machine, ("_AssetMainOperator", "PythonOperator"), Call(kwargs=task))
         dag.leave(machine)
         return Unknown() if asset is MISSING else asset
 

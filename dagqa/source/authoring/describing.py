@@ -1,16 +1,20 @@
-"""Turns what was built into facts."""
+"""Turns the DAGs that a file builds, and those that it only could build, into facts."""
 
 import ast
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
 from dagqa.facts.parsing import SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, TaskFacts
+from dagqa.facts.source import UncalledDag
 from dagqa.findings import Place
-from dagqa.source.authoring.assets import Assets, all_of
-from dagqa.source.authoring.graph import Dag, Task
+from dagqa.source.authoring.decorators import DagDecorator
+from dagqa.source.authoring.graph import Assets, Dag, Task, all_of
 from dagqa.source.python.classes import Class, Instance
+from dagqa.source.python.functions import Function
+from dagqa.source.python.machine import Modelled, Module
 from dagqa.source.python.values import MAX_PARTS, MISSING, Unknown, is_plain, is_vague, parts, varying
 
 _JSON = (str, int, float, type(None), datetime, timedelta)
@@ -135,3 +139,36 @@ def _renders_by_itself(cls: Class) -> bool:
 def _mentions_rendering(definition: ast.ClassDef) -> bool:
     names = (getattr(node, field, None) for node in ast.walk(definition) for field in ("attr", "name", "id"))
     return any("render" in name.lower() or name in ("Template", "Environment") for name in names if name)
+
+
+def uncalled_dags(built: list[Modelled], module: Module, tree: ast.Module) -> Iterator[UncalledDag]:
+    """Find code that would build a DAG, and that parsing never runs."""
+    for factory in (each for each in built if isinstance(each, DagDecorator)):
+        function = factory.function
+        if not factory.used and isinstance(function, Function) and function.closure.module is module:
+            yield UncalledDag(
+                "dag-function", function.name, Place(module.path, function.node.lineno), function.first_line
+            )
+    if not built:
+        yield from _uncalled_builders(module.path, tree)
+
+
+def _uncalled_builders(path: str, tree: ast.Module) -> Iterator[UncalledDag]:
+    """A function with parameters is taken for a helper that is on offer to other files."""
+    parsed = [node for node in tree.body if not _is_main_block(node)]
+    used = {name.id for node in parsed for name in ast.walk(node) if isinstance(name, ast.Name)}
+    if "DAG" not in used and len(parsed) == len(tree.body):
+        return
+    for node in tree.body:
+        calls = (call for call in ast.walk(node) if isinstance(call, ast.Call))
+        made = next((call for call in calls if getattr(call.func, "id", "") == "DAG"), None)
+        if made and _is_main_block(node):
+            yield UncalledDag("main-block", "", Place(path, made.lineno), node.lineno)
+        elif made and isinstance(node, ast.FunctionDef) and node.name not in used:
+            may_be_called_elsewhere = node.decorator_list or ast.unparse(node.args) or node.name.startswith("test")
+            if not may_be_called_elsewhere:
+                yield UncalledDag("plain-function", node.name, Place(path, node.lineno), node.lineno)
+
+
+def _is_main_block(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"

@@ -1,17 +1,22 @@
-"""DAGs, tasks and groups while a file is read."""
+"""Models DAGs, tasks, groups and Assets, and the edges between them."""
 
 import re
 from collections import Counter
 from functools import partial
-from typing import Any
+from itertools import chain, islice, product
+from typing import Any, TypeVar
 
 from dagqa.facts.parsing import DagFacts, Edge
 from dagqa.facts.source import GAP
 from dagqa.source.python.classes import Instance, unwrapped
-from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, Call, Entries, Modelled, Native, Unknown, escape, is_vague
+from dagqa.source.python.functions import Native
+from dagqa.source.python.machine import Machine, Modelled
+from dagqa.source.python.values import MAX_PARTS, MISSING, Call, Entries, Unknown, escape, is_vague
 
 _MAX_EDGES = 200_000
+
+Block = TypeVar("Block", bound=Modelled)
+_MAX_ALTERNATIVES = 256
 
 
 class Dag(Modelled):
@@ -31,12 +36,10 @@ class Dag(Modelled):
         self.default_args: Entries = defaults if isinstance(defaults, Entries) else Entries()
 
     def attribute(self, machine: Machine, name: str) -> Any:
-        from dagqa.source.authoring.decorators import TaskDecorator
-
         if name == "dag_id":
             return self.facts.dag_id if self.facts.id_known else Unknown()
         if name == "task":
-            return TaskDecorator("python", Call(kwargs={"dag": self}))
+            return machine.foreign_value("airflow.decorators.task").call(machine, Call(kwargs={"dag": self}))
         if name == "get_task":
             return Native(lambda machine, call: self._find(call.get(0, "task_id")))
         if name in ("params", "param"):
@@ -54,11 +57,11 @@ class Dag(Modelled):
 
     def enter(self, machine: Machine) -> Any:
         self.registered |= self.given.kwargs.get("auto_register", True) is not False
-        machine.builder.dag_stack.append(self)
+        machine.entered.append(self)
         return self
 
     def leave(self, machine: Machine) -> None:
-        machine.builder.dag_stack.pop()
+        _close(machine, self)
 
     def escape(self) -> None:
         self.facts.complete = False
@@ -141,7 +144,7 @@ class Task(Node):
 
     def assign(self, machine: Machine, name: str, value: Any) -> None:
         if name == "dag" and isinstance(value, Dag) and not self.dag:
-            self.join(value)
+            self.join(machine, value)
         elif not self.instance:
             self.given.kwargs[name] = value if machine.region == self.region else Unknown()
             self.given.places[name] = machine.place
@@ -150,7 +153,7 @@ class Task(Node):
         self.escape()
         return self
 
-    def join(self, dag: Dag) -> None:
+    def join(self, machine: Machine, dag: Dag) -> None:
         self.dag = dag
         earlier = dag.by_id.get(self.task_id)
         sure = self.region == dag.region
@@ -164,6 +167,7 @@ class Task(Node):
         dag.taken[self.task_id] += 0
         dag.by_id[self.task_id] = self
         dag.tasks.append(self)
+        machine.notes.nodes += 1
 
 
 class Output(Node):
@@ -225,11 +229,11 @@ class Group(Node):
         return super().attribute(machine, name)
 
     def enter(self, machine: Machine) -> Any:
-        machine.builder.group_stack.append(self)
+        machine.entered.append(self)
         return self
 
     def leave(self, machine: Machine) -> None:
-        machine.builder.group_stack.pop()
+        _close(machine, self)
 
 
 class Label(Linkable):
@@ -240,11 +244,28 @@ class Label(Linkable):
         self.after: list[Any] = []
 
 
+def innermost(machine: Machine, kind: type[Block]) -> Block | None:
+    """Return the DAG, or the group, whose block is open."""
+    return next((block for block in reversed(machine.entered) if isinstance(block, kind)), None)
+
+
+def _close(machine: Machine, block: Modelled) -> None:
+    if block in machine.entered:
+        del machine.entered[-1 - machine.entered[::-1].index(block)]
+
+
+def lose_track(machine: Machine, everywhere: bool = False) -> None:
+    """Mark the open DAG as incomplete, since unseen code may add to it. With `everywhere`, failing that the latest."""
+    dags = chain(reversed(machine.entered), reversed(machine.notes.built) if everywhere else ())
+    if not machine.task and (dag := next((each for each in dags if isinstance(each, Dag)), None)):
+        dag.escape()
+
+
 def _nodes(machine: Machine, value: Any) -> list[Node]:
     members = value if isinstance(value, list | tuple | set) else [value]
     nodes = list(map(unwrapped, members))
     if is_vague(value) or not all(isinstance(node, Node) for node in nodes):
-        machine.builder.lose_track(machine, everywhere=True)
+        lose_track(machine, everywhere=True)
     return [node for node in nodes if isinstance(node, Node)]
 
 
@@ -257,13 +278,13 @@ def link(machine: Machine, before: Any, after: Any) -> None:
     seconds = [task for node in downs for task in node.roots()]
     dag = next((task.dag for task in (*firsts, *seconds) if task.dag), None)
     if dag is None or machine.task or machine.muted:
-        return machine.builder.lose_track(machine)
+        return lose_track(machine)
     machine.spend(len(firsts) * len(seconds) // 4)
     if len(dag.facts.edges) + len(firsts) * len(seconds) > _MAX_EDGES:
         return dag.escape()
     for task in (*firsts, *seconds):
         if task.dag is None:
-            task.join(dag)
+            task.join(machine, dag)
     # The ends of a group are only as sure as the edges inside it.
     guessed = not dag.facts.complete and any(isinstance(node, Group) for node in (*ups, *downs))
     certain = machine.region == dag.region and not guessed and not is_vague(before) and not is_vague(after)
@@ -287,3 +308,40 @@ def _through_label(machine: Machine, before: Any, after: Any) -> None:
         before.after.append(after)
         for far in before.before:
             link(machine, far, after)
+
+
+class Assets(Modelled):
+    """An Asset or a condition on several: it holds when all of any one inner tuple are updated."""
+
+    def __init__(self, alternatives: tuple[tuple[str, ...], ...], names: tuple[str, ...] = ()) -> None:
+        self.alternatives = alternatives
+        self.names = names
+        """For a single Asset, what it can be referred to by."""
+
+    def operate(self, machine: Machine, operator: str, other: Any, reflected: bool) -> Any:
+        combine = {"BitOr": any_of, "BitAnd": all_of}.get(operator)
+        return (combine and combine([self, other])) or MISSING
+
+
+def make_asset(call: Call) -> Any:
+    names = tuple(dict.fromkeys(name for name in (call.get(1, "uri"), call.get(0, "name")) if name is not None))
+    return Assets((names[:1],), names) if names and all(isinstance(name, str) for name in names) else MISSING
+
+
+def _all_known(members: Any) -> bool:
+    listed = isinstance(members, list | tuple) and not is_vague(members)
+    return listed and bool(members) and all(isinstance(member, Assets) for member in members)
+
+
+def any_of(members: Any) -> Assets | None:
+    if not _all_known(members) or sum(len(member.alternatives) for member in members) > MAX_PARTS:
+        return None
+    return Assets(tuple(each for member in members for each in member.alternatives))
+
+
+def all_of(members: Any) -> Assets | None:
+    if not _all_known(members):
+        return None
+    choices = islice(product(*(member.alternatives for member in members)), _MAX_ALTERNATIVES + 1)
+    found = tuple(tuple(dict.fromkeys(name for each in choice for name in each)) for choice in choices)
+    return Assets(found) if len(found) <= _MAX_ALTERNATIVES else None

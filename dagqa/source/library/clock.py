@@ -2,37 +2,23 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from dagqa.source.library.registry import MODELS, models
+from dagqa.nondeterminism import nondeterminism_of
+from dagqa.source.library import MODELS, models
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import MISSING, REFUSALS, Call, Mark, Origin, Unknown, is_plain
 
-_CLOCK = re.compile(
-    r"datetime\.(?:datetime|date)\.(?:now|utcnow|today)|time\.time(?:_ns)?|arrow\.(?:utc)?now"
-    r"|pendulum\.(?:DateTime\.)?(?:now|today|yesterday|tomorrow|utcnow)|pandas\.Timestamp\.(?:now|today|utcnow)"
-    r"|airflow\.(?:\w+\.)*(?:timezone\.utcnow|timezone\.datetime\.(?:utc)?now|days_ago)"
-)
-_CLOCK_BY_DEFAULT = {"time.strftime": 1, "time.gmtime": 0, "time.localtime": 0, "time.ctime": 0}
-_RANDOM = re.compile(
-    r"uuid\.uuid[1467]|secrets\.\w+|os\.urandom"
-    r"|(?:numpy\.)?random\.(?:random|randint|randrange|choices?|sample|uniform|getrandbits|rand|randn)"
-)
 _TEMPORARY = re.compile(r"tempfile\.(?!gettempdir)\w+")
 _METHODS = {"strftime", "isoformat", "date", "replace", "weekday", "isoweekday", "total_seconds"}
 
 
-@cache
-def _source_of(name: str, positional: int) -> Origin | None:
-    if _CLOCK.fullmatch(name) or positional == _CLOCK_BY_DEFAULT.get(name):
-        return "clock"
-    return "random" if _RANDOM.fullmatch(name) else "temporary" if _TEMPORARY.fullmatch(name) else None
-
-
 def varying_result(machine: Machine, name: str, call: Call) -> Any:
     machine.notes.seeded |= name.endswith("random.seed") and bool(call.values())
-    kind = _source_of(name, len(call.args))
+    # The source seldom shows whether `hash` is given text.
+    varies = None if name == "builtins.hash" else nondeterminism_of(name, len(call.values()))
+    kind: Origin | None = "temporary" if _TEMPORARY.fullmatch(name) else varies
     if kind == "random" and machine.task is None:
         machine.notes.chance = machine.trace
     if kind is None or (kind == "temporary" and not machine.task) or (machine.notes.seeded and "random." in name):

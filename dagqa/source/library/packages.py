@@ -3,11 +3,10 @@
 import textwrap
 from typing import Any
 
-from dagqa.source.library import containers
-from dagqa.source.library.registry import models
+from dagqa.source.library import containers, models
 from dagqa.source.python.access import forget_contents
-from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, SCALARS, Call, Modelled, Unknown, from_text, text_of
+from dagqa.source.python.machine import Machine, Modelled
+from dagqa.source.python.values import MISSING, SCALARS, Call, Unknown, from_text, text_of
 
 
 @models("textwrap", "dedent")

@@ -1,5 +1,6 @@
-"""Paths, and what the project's folders hold."""
+"""Models paths, and the project's own folders and files that its code lists and opens, as DAG factories do."""
 
+import json
 import os
 import posixpath
 from collections.abc import Callable
@@ -8,12 +9,16 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from dagqa.source.library.registry import MODELS, models
-from dagqa.source.python.machine import Machine
+from dagqa.source.files import parse_yaml, read_text
+from dagqa.source.library import MODELS, models
+from dagqa.source.python.functions import Native
+from dagqa.source.python.machine import Machine, Modelled
 from dagqa.source.python.values import (
+    MAX_LENGTH,
     MAX_PARTS,
     MISSING,
     REFUSALS,
+    SCALARS,
     Call,
     Unknown,
     concatenate,
@@ -21,6 +26,7 @@ from dagqa.source.python.values import (
 )
 
 _PURE_METHODS = {"joinpath", "with_name", "with_suffix", "with_stem", "as_posix", "relative_to"}
+_READ_MODES = ("r", "rt", "rb")
 
 
 def find_on_disk(machine: Machine, path: Any) -> str | None:
@@ -88,7 +94,7 @@ def _matches(machine: Machine, folder: Any, pattern: Any, make: Callable[[str], 
     found = machine.codebase.once(_search, top, pattern)
     if not found:
         return Unknown()
-    machine.importer.named.update(found)
+    machine.imports.named.update(found)
     return machine.own([make(os.path.relpath(path, top)) for path in found])
 
 
@@ -110,11 +116,13 @@ def _glob(machine: Machine, call: Call) -> Any:
 @models("sys", "path.append path.insert")
 def _extend_path(machine: Machine, call: Call) -> None:
     if call.args and (folder := find_on_disk(machine, call.args[-1])):
-        search = machine.importer.search
+        search = machine.imports.search
         search.insert(0 if len(call.args) > 1 else len(search), folder)
 
 
 def method(machine: Machine, path: PurePosixPath, name: str, call: Call) -> Any:
+    if name in ("read_text", "open"):
+        return _read_method(machine, path, name, call)
     if name in _PURE_METHODS:
         try:
             if is_plain(call.args):
@@ -130,3 +138,82 @@ def method(machine: Machine, path: PurePosixPath, name: str, call: Call) -> Any:
     if machine.task is None and name in _TESTS:
         return _test_path(_TESTS[name], machine, Call([path]))
     return MISSING
+
+
+class OpenFile(Modelled):
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def attribute(self, machine: Machine, name: str) -> Any:
+        if name == "readlines":
+            return Native(lambda machine, call: self.elements(machine))
+        return Native(lambda machine, call: Unknown() if call.args else self.text) if name == "read" else Unknown()
+
+    def elements(self, machine: Machine) -> Any:
+        return machine.own(self.text.splitlines(keepends=True))
+
+
+def _read(machine: Machine, path: Any) -> str | None:
+    """In a task only SQL is read, since an earlier task may have changed any other file."""
+    file = find_on_disk(machine, path)
+    if file is None or not os.path.isfile(file):
+        return None
+    machine.imports.named.add(file)
+    if (machine.task and not file.endswith(".sql")) or os.path.getsize(file) > MAX_LENGTH:
+        return None
+    machine.spend(50)
+    return machine.codebase.once(read_text, file)
+
+
+@models("io", "open")
+@models("builtins", "open")
+def _open(machine: Machine, call: Call) -> Any:
+    text = _read(machine, call.get(0, "file")) if call.get(1, "mode", default="r") in _READ_MODES else None
+    return Unknown("builtins.open()") if text is None else OpenFile(text)
+
+
+def _parse(parser: Callable[[str], Any], machine: Machine, call: Call) -> Any:
+    given = call.get(0, "stream", "fp")
+    text = given.text if isinstance(given, OpenFile) else given
+    if isinstance(given, Unknown):
+        return Unknown("", given.marks)
+    if not isinstance(text, str) or not call.kwargs.keys() <= {"Loader", "stream", "fp"}:
+        return MISSING
+    return _adopt(machine, machine.codebase.once(_parsed, parser, text))
+
+
+def _parsed(parser: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parser(text)
+    except (ValueError, RecursionError):
+        return Unknown()
+
+
+def _adopt(machine: Machine, value: Any) -> Any:
+    machine.spend(1)
+    if isinstance(value, dict):
+        return machine.own({key: _adopt(machine, each) for key, each in value.items()})
+    if isinstance(value, list):
+        return machine.own([_adopt(machine, each) for each in value])
+    return value if isinstance(value, SCALARS) else Unknown()
+
+
+def _parse_toml(text: str) -> Any:
+    import tomllib
+
+    return tomllib.loads(text)
+
+
+for _module, _names, _parser in (
+    ("json", "load loads", json.loads),
+    ("yaml", "load safe_load full_load", parse_yaml),
+    ("tomllib", "load loads", _parse_toml),
+):
+    models(_module, _names)(partial(_parse, _parser))
+
+
+def _read_method(machine: Machine, path: PurePosixPath, name: str, call: Call) -> Any:
+    if name == "open" and call.get(0, "mode", default="r") not in _READ_MODES:
+        return MISSING
+    text = _read(machine, path)
+    return MISSING if text is None else OpenFile(text) if name == "open" else text

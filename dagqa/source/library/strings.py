@@ -6,7 +6,6 @@ from typing import Any
 
 from dagqa.facts.source import HOLE, VARYING
 from dagqa.source.python.access import elements
-from dagqa.source.python.formatting import formatted
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import (
     MAX_LENGTH,
@@ -16,6 +15,7 @@ from dagqa.source.python.values import (
     Call,
     Unknown,
     concatenate,
+    formatted,
     from_text,
     is_plain,
     is_vague,

@@ -6,16 +6,14 @@ from datetime import date, time, timedelta
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.source.library.constants import foreign_value
-from dagqa.source.python.machine import Machine
+from dagqa.source.python.functions import Native
+from dagqa.source.python.machine import Machine, Modelled
 from dagqa.source.python.values import (
     MISSING,
     SCALARS,
     Entries,
     Items,
     Mark,
-    Modelled,
-    Native,
     Unknown,
     derived_marks,
     escape,
@@ -23,7 +21,6 @@ from dagqa.source.python.values import (
     is_vague,
     join,
 )
-from dagqa.source.tasks.variables import note_assignment, note_undecoded
 
 _MAX_NAME = 200
 _FIELDS = re.compile(r"year|month|day|hour|minute|second|tzinfo|days|seconds|name|stem|suffix|parent|parts")
@@ -36,16 +33,14 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
     if isinstance(value, Unknown):
         full = f"{value.name[-_MAX_NAME:]}.{name}"
         if not value.marks and value.text is None:
-            return foreign_value(machine, full)
+            return machine.foreign_value(full)
         return Unknown(full, frozenset() if name in _STEADY else derived_marks(value))
     if isinstance(value, date | time | timedelta | PurePosixPath):
         if name == "parents" and isinstance(value, PurePosixPath):
             return tuple(value.parents)
         if _FIELDS.fullmatch(name):
             return getattr(value, name, Unknown())
-    from dagqa.source.library.calls import call_method
-
-    return Native(lambda machine, call: call_method(machine, value, name, call))
+    return Native(lambda machine, call: machine.call_method(value, name, call))
 
 
 def is_key(value: Any) -> bool:
@@ -97,7 +92,7 @@ def field_of(machine: Machine, value: Unknown, key: Any) -> Any:
         return str(machine.codebase.deployment.home)
     marks = derived_marks(value)
     if isinstance(key, str):
-        note_undecoded(machine, value, "dict", key)
+        machine.note_used_as(value, "dict", key)
         marks |= {Mark(mark.kind, mark.place, (*mark.names, key)) for mark in value.marks if mark.kind == "variable"}
     return Unknown(f"{value.name[-_MAX_NAME:]}[]", marks)
 
@@ -136,7 +131,7 @@ def assign(machine: Machine, target: ast.expr, value: Any) -> None:
 def assign_name(machine: Machine, name: str, value: Any) -> None:
     scope = machine.frame.scope
     if machine.task:
-        note_assignment(machine, name, value)
+        machine.note_assignment(name, value)
     if name in scope.outer:
         machine.store(scope.outer[name].names, name, value)
     else:

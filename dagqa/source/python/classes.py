@@ -4,9 +4,9 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from dagqa.source.python.functions import Function, Partial, invoke
-from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, Call, Entries, Modelled, Native, Unknown, join
+from dagqa.source.python.functions import Function, Native, Partial, invoke
+from dagqa.source.python.machine import Machine, Modelled
+from dagqa.source.python.values import MISSING, Call, Entries, Unknown, join
 
 _HARMLESS_BASES = ("builtins.object", "abc.", "typing.")
 _OPERATORS = {"RShift": "rshift", "LShift": "lshift"}
@@ -45,9 +45,7 @@ class Class(Modelled):
         value = self.find(name)
         if value is not MISSING:
             return Partial(value, Call([self])) if getattr(value, "kind", "") == "classmethod" else value
-        if name == "partial" and (partial := machine.builder.partial_of(self)):
-            return partial
-        return self.name if name == "__name__" else self.inherited(f".{name}")
+        return self.name if name == "__name__" else machine.inherited_attribute(self, name)
 
     def inherited(self, ending: str) -> Unknown:
         return Unknown(self.foreign[0] + ending if self.foreign and self.foreign[0] else "")
@@ -102,7 +100,7 @@ class Instance(Modelled):
         if value is not MISSING:
             return value
         if name == "__init__":
-            return Native(lambda machine, call: machine.builder.initialise(machine, self, call))
+            return Native(lambda machine, call: machine.init_foreign_base(self, call))
         if self.proxy and not isinstance(found := self.proxy.attribute(machine, name), Unknown):
             return found
         return self.cls.inherited(f"().{name}")

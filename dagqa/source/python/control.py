@@ -7,8 +7,8 @@ from typing import Any
 
 from dagqa.facts.parsing import Reshaping
 from dagqa.source.python.access import assign
-from dagqa.source.python.machine import Flow, Machine, Raised, handles
-from dagqa.source.python.values import MISSING, Modelled, Unknown, join, truth, varying
+from dagqa.source.python.machine import Flow, Machine, Modelled, Raised, handles
+from dagqa.source.python.values import MISSING, Unknown, join, truth, varying
 
 Block = Callable[[], Flow | None]
 
@@ -66,9 +66,9 @@ def _if(machine: Machine, node: ast.If) -> Flow | None:
     if decided is not None:
         return machine.run(node.body if decided else node.orelse)
     mark = None if machine.task or machine.muted else varying(test)
-    trace, size = (machine.trace, machine.builder.size) if mark else ((), 0)
+    trace, size = (machine.trace, machine.notes.nodes) if mark else ((), 0)
     flow = either(machine, [partial(machine.run, node.body), partial(machine.run, node.orelse)])
-    if mark and machine.builder.size > size:
+    if mark and machine.notes.nodes > size:
         machine.notes.reshaping = Reshaping("clock" if mark.kind == "clock" else "random", trace)
     return flow
 
@@ -144,8 +144,8 @@ def _with(machine: Machine, node: ast.With) -> Flow | None:
                 value = value.enter(machine)
             elif isinstance(value, Unknown):
                 suppresses |= value.name == "contextlib.suppress()"
-                if group := machine.builder.unknown_block(machine, value):
-                    entered.append(group.enter(machine))
+                if group := machine.enter_unknown(value):
+                    entered.append(group)
             if item.optional_vars:
                 assign(machine, item.optional_vars, value)
         machine.guards += suppresses

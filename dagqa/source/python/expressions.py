@@ -6,18 +6,16 @@ from functools import reduce
 from typing import Any
 
 from dagqa.findings import Place
-from dagqa.source.library.calls import call_method
 from dagqa.source.python.access import assign, attribute, elements, forget_contents, is_key, item, key_for
-from dagqa.source.python.formatting import formatted
 from dagqa.source.python.functions import Function, invoke
-from dagqa.source.python.machine import Machine, Scope, handles
+from dagqa.source.python.machine import Machine, Modelled, Scope, handles
 from dagqa.source.python.values import (
     Call,
     Entries,
-    Modelled,
     Unknown,
     concatenate,
     escape,
+    formatted,
     is_listed,
     is_vague,
     join,
@@ -185,7 +183,7 @@ def _call(machine: Machine, node: ast.Call) -> Any:
         frame.line = function.end_lineno or node.lineno
         if isinstance(receiver, Modelled):
             return invoke(machine, receiver.attribute(machine, function.attr), call)
-        return call_method(machine, receiver, function.attr, call)
+        return machine.call_method(receiver, function.attr, call)
     callee = machine.evaluate(function)
     call = _arguments(machine, node)
     frame.line = node.lineno

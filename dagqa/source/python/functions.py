@@ -1,16 +1,49 @@
 """The project's own functions, and calling any value."""
 
 import ast
+from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Scope
-from dagqa.source.python.values import Call, Entries, Items, Lazy, Modelled, Native, Unknown, escape, join
-
-if TYPE_CHECKING:
-    from dagqa.source.python.classes import Class
+from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Modelled, Scope
+from dagqa.source.python.values import Call, Entries, Items, Unknown, escape, join
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class Native(Modelled):
+    """A function whose effect is modelled."""
+
+    def __init__(self, run: Callable[[Machine, Call], Any]) -> None:
+        self.run = run
+
+    def call(self, machine: Machine, call: Call) -> Any:
+        return self.run(machine, call)
+
+
+class Lazy(Modelled):
+    """A generator. Its code runs when something takes its elements, and then to its end."""
+
+    def __init__(self, run: Callable[[bool], Any]) -> None:
+        self._run: Callable[[bool], Any] | None = run
+        self._elements: Any = Unknown()
+
+    def consume(self, runs_out: bool = True) -> Any:
+        """`runs_out` is false when the consumer may stop early."""
+        run, self._run = self._run, None
+        if run:
+            self._elements = run(runs_out)
+        return self._elements
+
+    def elements(self, machine: Machine) -> Any:
+        return self.consume()
+
+    def escape(self) -> None:
+        escape(self.consume())
+
+
+def consumed(value: Any, runs_out: bool = True) -> Any:
+    return value.consume(runs_out) if type(value) is Lazy else value
 
 
 class Function(Modelled):
@@ -21,7 +54,8 @@ class Function(Modelled):
         self.kind = "function"
         """Or property, staticmethod, classmethod, contextmanager."""
         self.cached = False
-        self.owner: Class | None = None
+        self.owner: Modelled | None = None
+        """The class whose method it is."""
         self.positional = [argument.arg for argument in node.args.posonlyargs + node.args.args]
         self.parameters = self.positional + [argument.arg for argument in node.args.kwonlyargs]
         given = [
@@ -53,7 +87,7 @@ class Function(Modelled):
         # Recursion is followed while the source decides it. On unknown data it would never end.
         again = next((frame for frame in machine.frames if frame.definition is self.node), None)
         if len(machine.frames) >= MAX_DEPTH or (again and again.scope.names.region != machine.region):
-            machine.builder.lose_track(machine)
+            machine.lose_track()
             return super().call(machine, call)
         frame = Frame(Scope(self.closure.module, self.closure, machine.region), self.node.lineno)
         self._bind(machine, call, frame.scope.names)
@@ -122,6 +156,4 @@ class Partial(Modelled):
 def invoke(machine: Machine, callee: Any, call: Call) -> Any:
     if isinstance(callee, Modelled):
         return callee.call(machine, call)
-    from dagqa.source.library.calls import call_foreign  # It calls the project's functions in turn.
-
-    return call_foreign(machine, callee if isinstance(callee, Unknown) else Unknown(), call)
+    return machine.call_foreign(callee if isinstance(callee, Unknown) else Unknown(), call)

@@ -1,15 +1,15 @@
-"""Loops: followed pass by pass when that can be done, and otherwise once for an unknown element."""
+"""Runs loops, comprehensions and generators: pass by pass where it can, and otherwise once for an unknown element."""
 
 import ast
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dagqa.source.python.access import assign, elements
+from dagqa.source.python.access import assign, elements, is_key, key_for
 from dagqa.source.python.control import Block, either, merge, nothing
-from dagqa.source.python.machine import Flow, Machine, handles
-from dagqa.source.python.values import Lazy, Unknown, consumed, derived_marks, escape, is_vague, truth
-from dagqa.source.tasks.variables import note_undecoded
+from dagqa.source.python.functions import Lazy, consumed
+from dagqa.source.python.machine import Flow, Frame, Machine, Scope, handles
+from dagqa.source.python.values import Entries, Items, Unknown, derived_marks, escape, is_vague, truth
 
 # Loops are followed pass by pass up to these counts, with those of the loops around them multiplied in.
 _PASSES_AT_PARSE = 50_000
@@ -19,6 +19,7 @@ _SETTLING_PASSES = 4
 _SETTLED_NESTING = 3
 _WHILE_PASSES = 2_000
 _HEAVY_PASSES = 10_000_000
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 def _land(machine: Machine, *flows: Flow) -> None:
@@ -41,7 +42,7 @@ def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], 
     The result is RETURN or BREAK when the loop is surely left so, and CONTINUE when it may have been left by `break`.
     """
     known = elements(machine, iterable)
-    note_undecoded(machine, known, "list")
+    machine.note_used_as(known, "list", "")
     frame, passes, region, left = machine.frame, machine.passes, machine.region, machine.frame.left
     jumps, top = frame.jumps, machine.loop_branches
     frame.left, frame.jumps = set(), []
@@ -108,7 +109,7 @@ def _summarise(machine: Machine, body: Block, cut_short: bool) -> None:
     machine.open_loops += 1
     if cut_short:
         machine.cuts += 1
-        machine.builder.lose_track(machine)
+        machine.lose_track()
     try:
         reads = len(machine.task.variables) if machine.task else 0
         _maybe_pass(machine, body)
@@ -183,3 +184,89 @@ def _while(machine: Machine, node: ast.While) -> Flow | None:
     polls = any(getattr(inner, "attr", getattr(inner, "id", "")) == "sleep" for inner in ast.walk(node))
     repeat(machine, Unknown(), (lambda _: either(machine, [body, nothing])) if polls else body)
     return _finish(machine, Flow.CONTINUE, node.orelse)
+
+
+@handles(ast.ListComp)
+def _list(machine: Machine, node: ast.ListComp) -> Items:
+    return _collect(machine, node, machine.frame.scope, machine.evaluate(node.generators[0].iter))
+
+
+@handles(ast.SetComp)
+def _set(machine: Machine, node: ast.SetComp) -> Any:
+    values = _collect(machine, node, machine.frame.scope, machine.evaluate(node.generators[0].iter))
+    return machine.own(set(values), values.vague) if all(map(is_key, values)) else machine.own(list(values), True)
+
+
+@handles(ast.DictComp)
+def _dict(machine: Machine, node: ast.DictComp) -> Entries:
+    pairs = _collect(machine, node, machine.frame.scope, machine.evaluate(node.generators[0].iter))
+    entries: Entries = machine.own({}, pairs.vague)
+    for key, value in pairs:
+        entries[key_for(entries, key)] = value
+    return entries
+
+
+@handles(ast.GeneratorExp)
+def _generator(machine: Machine, node: ast.GeneratorExp) -> Lazy:
+    """As in Python, only what the first `for` walks through is worked out at once."""
+    maker, scope, first = machine.frame, machine.frame.scope, machine.evaluate(node.generators[0].iter)
+
+    def run(runs_out: bool) -> Items:
+        if machine.frame is not maker:
+            with machine.inside(Frame(scope, node.lineno)):
+                return _collect(machine, node, scope, first, runs_out)
+        line = maker.line
+        values = _collect(machine, node, scope, first, runs_out)
+        maker.line = line
+        return values
+
+    return Lazy(run)
+
+
+def _collect(machine: Machine, node: Comprehension, around: Scope, first: Any, runs_out: bool = True) -> Items:
+    """The elements, or for a dict the pairs. `first` is what the first `for` walks through."""
+    frame, region = machine.frame, machine.region
+    results: Items = machine.own([])
+
+    def descend(depth: int) -> None:
+        if depth == len(node.generators):
+            if isinstance(node, ast.DictComp):
+                results.append((machine.evaluate(node.key), machine.evaluate(node.value)))
+            else:
+                results.append(machine.evaluate(node.elt))
+            results.vague |= machine.region != region
+            return
+        generator = node.generators[depth]
+
+        def body(element: Any) -> None:
+            assign(machine, generator.target, element)
+            answers = {truth(machine.evaluate(test)) for test in generator.ifs}
+            if answers <= {True}:
+                descend(depth + 1)
+            elif False not in answers:
+                with machine.maybe():
+                    descend(depth + 1)
+
+        repeat(machine, machine.evaluate(generator.iter) if depth else first, body, runs_out)
+
+    outer = frame.scope, frame.closure
+    frame.scope = frame.closure = Scope(around.module, around, region)
+    try:
+        descend(0)
+    finally:
+        frame.scope, frame.closure = outer
+    return results
+
+
+@handles(ast.Yield, ast.YieldFrom)
+def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom) -> Unknown:
+    """The function is not suspended: it runs to its end, and gives the list of what it yields."""
+    frame, yielded = machine.frame, machine.frame.yielded
+    value = machine.evaluate(node.value) if node.value else None
+    known = elements(machine, value) if isinstance(node, ast.YieldFrom) else [value]
+    if yielded is not None:
+        listed = not isinstance(known, Unknown | range)
+        yielded += known if listed else [Unknown()]
+        yielded.vague |= not listed or is_vague(known) or machine.region != frame.scope.names.region
+    machine.lose_track()
+    return Unknown()

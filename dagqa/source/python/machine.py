@@ -6,16 +6,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from dagqa.facts.parsing import Effect, EffectKind, Failure, Reshaping
-from dagqa.facts.source import TaskSource
+from dagqa.facts.source import TaskSource, UsedAs
 from dagqa.findings import Place, Trace
-from dagqa.source.python.values import MAX_LENGTH, MISSING, Entries, Items, Mark, Members, Unknown, join
-
-if TYPE_CHECKING:
-    from dagqa.source.authoring.builder import Builder
-    from dagqa.source.python.modules import Importer, Module
+from dagqa.source.codebase import Codebase, Location
+from dagqa.source.python.values import (
+    MAX_LENGTH,
+    MISSING,
+    Call,
+    Entries,
+    Items,
+    Mark,
+    Members,
+    Object,
+    Unknown,
+    escape,
+    join,
+)
 
 MAX_DEPTH = 24
 PARSE_STEPS = 600_000
@@ -55,10 +64,59 @@ class Exhausted(Exception):
     """The budget of steps is spent."""
 
 
+class Modelled(Object):
+    """An object whose behaviour is modelled: a function, a class, a DAG, a task."""
+
+    def attribute(self, machine: "Machine", name: str) -> Any:
+        return Unknown()
+
+    def assign(self, machine: "Machine", name: str, value: Any) -> None:
+        escape(value)
+
+    def call(self, machine: "Machine", call: Call) -> Any:
+        escape(call.values())
+        return Unknown()
+
+    def operate(self, machine: "Machine", operator: str, other: Any, reflected: bool) -> Any:
+        """`operator` is the name of its class in `ast`."""
+        return MISSING
+
+    def item(self, machine: "Machine", key: Any) -> Any:
+        return Unknown()
+
+    def elements(self, machine: "Machine") -> Any:
+        return Unknown()
+
+    def enter(self, machine: "Machine") -> Any:
+        return self
+
+    def leave(self, machine: "Machine") -> None:
+        pass
+
+
+class Module(Modelled):
+    def __init__(self, name: str, location: Location, path: str) -> None:
+        self.name = name
+        self.location = location
+        self.path = path
+        self.package = name if location.folders else name.rpartition(".")[0]
+        self.scope = Scope(self, None, 0)
+        self.scope.names.update(__name__=name, __file__=location.file, __doc__=Unknown(), __package__=self.package)
+        self.generators: frozenset[ast.AST] = frozenset()
+        self.finished = False
+        """Read to its end, so that a name which it lacks is really absent."""
+
+    def attribute(self, machine: "Machine", name: str) -> Any:
+        return self.scope.names.get(name, Unknown())
+
+    def assign(self, machine: "Machine", name: str, value: Any) -> None:
+        machine.store(self.scope.names, name, value)
+
+
 class Scope:
     __slots__ = ("module", "names", "outer", "parent")
 
-    def __init__(self, module: "Module", parent: "Scope | None", region: int) -> None:
+    def __init__(self, module: Module, parent: "Scope | None", region: int) -> None:
         self.module = module
         self.parent = parent
         self.names = Entries()
@@ -95,11 +153,27 @@ class Frame:
 
 
 @dataclass
+class Imports:
+    """One DAG file's `sys.path` and `sys.modules`. Airflow parses each file afresh, and so does this."""
+
+    search: list[str]
+    modules: dict[str, Module] = field(default_factory=dict)
+    foreign: dict[str, Trace] = field(default_factory=dict)
+    """Where each module from outside the project is first imported while parsing."""
+    named: set[str] = field(default_factory=set)
+    """Other files that the code names."""
+
+
+@dataclass
 class Notes:
     """What reading a file has shown so far."""
 
     effects: dict[Effect, None] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
+    built: list[Modelled] = field(default_factory=list)
+    """The DAGs and `@dag` functions that parsing has made."""
+    nodes: int = 0
+    """How many DAGs and tasks it has made."""
     used_names: set[str] = field(default_factory=set)
     """The names from outside the project that parsing uses."""
     set_walk: Trace = ()
@@ -117,12 +191,35 @@ class Notes:
 
 
 class Machine:
-    """Reads one DAG file: first what runs while it is parsed, then the code of each task."""
+    """Interprets one DAG file: first what runs while it is parsed, then the code of each task.
 
-    def __init__(self, importer: "Importer", builder: "Builder", sets_backwards: bool = False) -> None:
-        self.importer = importer
-        self.codebase = importer.codebase
-        self.builder = builder
+    It knows only the Python language. A subclass sets the hooks below, which say what libraries and Airflow do.
+    """
+
+    foreign_value: ClassVar[Callable[["Machine", str], Any]]
+    """Gives the value of a dotted name from outside the project."""
+    call_foreign: ClassVar[Callable[["Machine", Unknown, Call], Any]]
+    call_method: ClassVar[Callable[["Machine", Any, str, Call], Any]]
+    """Calls a method of anything that is not `Modelled`."""
+    init_foreign_base: ClassVar[Callable[["Machine", Any, Call], None]]
+    """Runs the `__init__` that an instance inherits from outside the project."""
+    inherited_attribute: ClassVar[Callable[["Machine", Any, str], Any]]
+    """Gives an attribute that a class inherits from outside the project."""
+    enter_unknown: ClassVar[Callable[["Machine", Unknown], Modelled | None]]
+    """Starts a `with` block on an unknown value, and gives what to leave at its end."""
+    shift: ClassVar[Callable[["Machine", str, Any, Any], Any]]
+    """Applies `>>` or `<<` when neither side is `Modelled`."""
+    lose_track: ClassVar[Callable[["Machine"], None]]
+    """Notes that code runs here which cannot be followed."""
+    note_assignment: ClassVar[Callable[["Machine", str, Any], None]]
+    note_used_as: ClassVar[Callable[["Machine", Any, UsedAs, str], None]]
+    note_logged: ClassVar[Callable[["Machine", Any, Trace], None]]
+
+    def __init__(self, codebase: Codebase, search: list[str], sets_backwards: bool = False) -> None:
+        self.codebase = codebase
+        self.imports = Imports(list(search))
+        self.entered: list[Modelled] = []
+        """The DAGs and task groups whose blocks are open, outermost first."""
         self.frames: list[Frame] = []
         self.frame: Frame
         """The innermost frame. Once all are left, the outermost one."""

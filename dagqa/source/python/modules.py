@@ -5,92 +5,59 @@ import os
 from typing import Any
 
 from dagqa.facts.parsing import Failure
-from dagqa.findings import Place, Trace
-from dagqa.source.codebase import Codebase, Location
-from dagqa.source.library.constants import foreign_value
-from dagqa.source.python.machine import MAX_DEPTH, Frame, Machine, Raised, Scope, handles
-from dagqa.source.python.values import MISSING, Modelled, Unknown
+from dagqa.findings import Place
+from dagqa.source.python.machine import MAX_DEPTH, Frame, Machine, Module, Raised, handles
+from dagqa.source.python.values import MISSING, Unknown
 
 
-class Module(Modelled):
-    def __init__(self, name: str, location: Location, path: str) -> None:
-        self.name = name
-        self.location = location
-        self.path = path
-        self.package = name if location.folders else name.rpartition(".")[0]
-        self.scope = Scope(self, None, 0)
-        self.scope.names.update(__name__=name, __file__=location.file, __doc__=Unknown(), __package__=self.package)
-        self.generators: frozenset[ast.AST] = frozenset()
-        self.finished = False
-        """Read to its end, so that a name which it lacks is really absent."""
+def _load(machine: Machine, name: str) -> Module | None:
+    modules = machine.imports.modules
+    if name in modules:
+        return modules[name]
+    parent_name, _, last = name.rpartition(".")
+    parent = _load(machine, parent_name) if parent_name else None
+    if name in modules:  # The package has imported it.
+        return modules[name]
+    if parent_name:
+        location = machine.codebase.locate(last, parent.location.folders) if parent else None
+    else:
+        location = machine.codebase.locate_top(name, tuple(machine.imports.search))
+    if location is None:
+        return None
+    module = modules[name] = Module(name, location, machine.codebase.relative(location.file or location.folders[0]))
+    if location.file:
+        run_module(machine, module)
+    if parent:
+        parent.scope.names[last] = module
+    return module
 
-    def attribute(self, machine: Machine, name: str) -> Any:
-        return self.scope.names.get(name, Unknown())
 
-    def assign(self, machine: Machine, name: str, value: Any) -> None:
-        machine.store(self.scope.names, name, value)
-
-
-class Importer:
-    """One DAG file's `sys.path` and `sys.modules`. Airflow parses each file afresh, and so does this."""
-
-    def __init__(self, codebase: Codebase, search: list[str]) -> None:
-        self.codebase = codebase
-        self.search = search
-        self.modules: dict[str, Module] = {}
-        self.foreign: dict[str, Trace] = {}
-        """Where each module from outside the project is first imported while parsing."""
-        self.named: set[str] = set()
-        """Other files that the code names."""
-
-    def load(self, machine: Machine, name: str) -> Module | None:
-        if name in self.modules:
-            return self.modules[name]
-        parent_name, _, last = name.rpartition(".")
-        parent = self.load(machine, parent_name) if parent_name else None
-        if name in self.modules:  # The package has imported it.
-            return self.modules[name]
-        if parent_name:
-            location = self.codebase.locate(last, parent.location.folders) if parent else None
-        else:
-            location = self.codebase.locate_top(name, tuple(self.search))
-        if location is None:
-            return None
-        module = self.modules[name] = Module(
-            name, location, self.codebase.relative(location.file or location.folders[0])
+def run_module(machine: Machine, module: Module) -> None:
+    source = machine.codebase.source(module.location.file or "")
+    if source.error and machine.would_fail:
+        place = Place(module.path, source.error.lineno or 1)
+        machine.notes.failures.append(
+            Failure("syntax", type(source.error).__name__, source.error.msg, (*machine.trace, place))
         )
-        if location.file:
-            self.execute(machine, module)
-        if parent:
-            parent.scope.names[last] = module
-        return module
-
-    def execute(self, machine: Machine, module: Module) -> None:
-        source = self.codebase.source(module.location.file or "")
-        if source.error and machine.would_fail:
-            place = Place(module.path, source.error.lineno or 1)
-            machine.notes.failures.append(
-                Failure("syntax", type(source.error).__name__, source.error.msg, (*machine.trace, place))
-            )
-        if source.error or len(machine.frames) >= MAX_DEPTH:
+    if source.error or len(machine.frames) >= MAX_DEPTH:
+        return
+    module.scope.names.region, module.generators = machine.region, source.generators
+    try:
+        with machine.inside(Frame(module.scope)):
+            machine.run(source.tree.body)
+    except Raised:
+        if not machine.frames:
             return
-        module.scope.names.region, module.generators = machine.region, source.generators
-        try:
-            with machine.inside(Frame(module.scope)):
-                machine.run(source.tree.body)
-        except Raised:
-            if not machine.frames:
-                return
-            raise
-        module.finished = True
+        raise
+    module.finished = True
 
 
 def import_module(machine: Machine, name: str) -> Any:
-    module = machine.importer.load(machine, name)
+    module = _load(machine, name)
     if module:
         return module
     if machine.task is None and not machine.muted:
-        machine.importer.foreign.setdefault(name.partition(".")[0], machine.trace)
+        machine.imports.foreign.setdefault(name.partition(".")[0], machine.trace)
     if missing := machine.codebase.airflow.lacks(name):
         machine.fail("ModuleNotFoundError", f"No module named '{missing}'", missing)
     return Unknown(name)
@@ -109,7 +76,7 @@ def _import(machine: Machine, node: ast.Import) -> None:
         module = import_module(machine, alias.name)
         top = alias.name.partition(".")[0]
         if not alias.asname:
-            module = machine.importer.modules.get(top) if isinstance(module, Module) else Unknown(top)
+            module = machine.imports.modules.get(top) if isinstance(module, Module) else Unknown(top)
         _bind(machine, alias.asname or top, module)
 
 
@@ -160,11 +127,11 @@ def _member(machine: Machine, module: Any, name: str) -> Any:
         full = f"{module.name}.{name}" if module.name else ""
         if machine.codebase.airflow.lacks(full):
             machine.fail("ImportError", f"cannot import name '{name}' from '{module.name}'")
-        return foreign_value(machine, full)
+        return machine.foreign_value(full)
     names = module.scope.names
     value = names.get(name, MISSING)
     if value is MISSING:
-        value = machine.importer.load(machine, f"{module.name}.{name}")
+        value = _load(machine, f"{module.name}.{name}")
         if value is None:
             # A package may get further modules when it is deployed.
             if module.finished and not (names.vague or module.location.folders or "__getattr__" in names):

@@ -7,25 +7,23 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from dagqa.source.python.access import is_key
-from dagqa.source.python.formatting import percent
-from dagqa.source.python.machine import Machine, handles
+from dagqa.source.python.functions import consumed
+from dagqa.source.python.machine import Machine, Modelled, handles
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MISSING,
     REFUSALS,
     Entries,
-    Modelled,
     Unknown,
     concatenate,
-    consumed,
     derived_marks,
     escape,
     is_plain,
     is_vague,
+    percent,
     truth,
     varying,
 )
-from dagqa.source.tasks.variables import note_undecoded
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -52,7 +50,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
         if isinstance(one, Modelled) and (result := one.operate(machine, name, other, reflected)) is not MISSING:
             return result
     if name in ("RShift", "LShift"):
-        return machine.builder.shift(machine, name, left, right)
+        return machine.shift(name, left, right)
     if name in ("Add", "Sub", "Div", "FloorDiv", "Pow") or (name == "Mult" and float in (type(left), type(right))):
         _note_use_as_number(machine, left, right)
     result = _on_text(name, left, right)
@@ -69,7 +67,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
 def _note_use_as_number(machine: Machine, left: Any, right: Any) -> None:
     for one, other in ((left, right), (right, left)):
         if type(other) in (int, float):
-            note_undecoded(machine, one, "number")
+            machine.note_used_as(one, "number", "")
 
 
 def _is_text(value: Any) -> bool:

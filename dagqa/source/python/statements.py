@@ -4,14 +4,12 @@ import ast
 import re
 from typing import Any
 
-from dagqa.source.library.calls import call_method
 from dagqa.source.python.access import assign, assign_name, forget_contents
 from dagqa.source.python.classes import Class, Instance
 from dagqa.source.python.functions import Function, invoke
 from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Raised, Scope, handles
 from dagqa.source.python.operators import binary
 from dagqa.source.python.values import Call, Entries, Items, Unknown, is_plain, text_of
-from dagqa.source.tasks.variables import note_shown
 
 # Decorators from outside the project that leave a function doing what it did. Any other may make a task of it.
 _KINDS = re.compile(r"(?:\w+\.)+(?:cached_|abstract)?(property|staticmethod|classmethod|contextmanager)")
@@ -56,7 +54,7 @@ def _type_alias(machine: Machine, node: Any) -> None:
 def _augmented(machine: Machine, node: ast.AugAssign) -> None:
     old, value, name = machine.evaluate(node.target), machine.evaluate(node.value), type(node.op).__name__
     if (isinstance(old, Items) and name == "Add") or (isinstance(old, Entries) and name == "BitOr"):
-        call_method(machine, old, "extend" if name == "Add" else "update", Call([value]))
+        machine.call_method(old, "extend" if name == "Add" else "update", Call([value]))
     else:
         assign(machine, node.target, binary(machine, name, old, value))
 
@@ -69,7 +67,7 @@ def _delete(machine: Machine, node: ast.Delete) -> None:
         elif isinstance(target, ast.Subscript):
             owner, key = machine.evaluate(target.value), machine.evaluate(target.slice)
             if isinstance(owner, Entries):
-                call_method(machine, owner, "pop", Call([key, None]))
+                machine.call_method(owner, "pop", Call([key, None]))
             else:
                 forget_contents(owner)
 
@@ -106,7 +104,7 @@ def _raise(machine: Machine, node: ast.Raise) -> None:
     if machine.task and isinstance(node.exc, ast.Call):
         shown = [machine.evaluate(argument) for argument in node.exc.args]
         machine.frame.line = node.lineno
-        note_shown(machine, shown, machine.trace)
+        machine.note_logged(shown, machine.trace)
     # Deeper down, the test that leads here may rest on more than can be followed.
     if len(machine.frames) == 1:
         given = [machine.evaluate(argument) for argument in getattr(node.exc, "args", ())]

@@ -1,17 +1,15 @@
-"""The values of the interpreter. Constants stand for themselves, and what the source does not tell is `Unknown`."""
+"""Defines the interpreter's values, and turns them into text. A constant stands for itself."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Iterable
 from datetime import date, time, timedelta, tzinfo
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from dagqa.facts.source import HOLE, VARYING, has_holes
 from dagqa.findings import Place
-
-if TYPE_CHECKING:
-    from dagqa.source.python.machine import Machine
 
 SCALARS = (str, int, float, type(None), bytes, date, time, timedelta, tzinfo, PurePosixPath, range, slice)
 CONTAINERS = (list, tuple, dict, set)
@@ -24,6 +22,8 @@ VARIABLE_TEXT = "builtins.str(Variable)"
 """The name of a Variable's value that has not been decoded."""
 
 Origin = Literal["clock", "random", "variable", "temporary"]
+_PERCENT = re.compile(r"(%(?:\((\w+)\))?[-+ #0]?\d{0,3}(?:\.\d{1,2})?[a-zA-Z%])")
+_WIDE = re.compile(r"\d{4}")
 
 
 class Mark(Struct, frozen=True, order=True):
@@ -106,75 +106,14 @@ class Call:
         return call
 
 
-class Modelled:
-    """An object whose behaviour is modelled: a function, a class, a DAG, a task."""
-
-    def attribute(self, machine: "Machine", name: str) -> Any:
-        return Unknown()
-
-    def assign(self, machine: "Machine", name: str, value: Any) -> None:
-        escape(value)
-
-    def call(self, machine: "Machine", call: Call) -> Any:
-        escape(call.values())
-        return Unknown()
-
-    def operate(self, machine: "Machine", operator: str, other: Any, reflected: bool) -> Any:
-        """`operator` is the name of its class in `ast`."""
-        return MISSING
-
-    def item(self, machine: "Machine", key: Any) -> Any:
-        return Unknown()
-
-    def elements(self, machine: "Machine") -> Any:
-        return Unknown()
-
-    def enter(self, machine: "Machine") -> Any:
-        return self
-
-    def leave(self, machine: "Machine") -> None:
-        pass
+class Object:
+    """The base of every value with behaviour of its own. `Modelled` adds the operations that need the machine."""
 
     def truth(self) -> bool | None:
         return True
 
     def escape(self) -> None:
         """Called when it goes where it cannot be followed."""
-
-
-class Native(Modelled):
-    """A function whose effect is modelled."""
-
-    def __init__(self, run: Callable[["Machine", Call], Any]) -> None:
-        self.run = run
-
-    def call(self, machine: "Machine", call: Call) -> Any:
-        return self.run(machine, call)
-
-
-class Lazy(Modelled):
-    """A generator. Its code runs when something takes its elements, and then to its end."""
-
-    def __init__(self, run: Callable[[bool], Any]) -> None:
-        self._run: Callable[[bool], Any] | None = run
-        self._elements: Any = Unknown()
-
-    def consume(self, runs_out: bool = True) -> Any:
-        """`runs_out` is false when the consumer may stop early."""
-        run, self._run = self._run, None
-        if run:
-            self._elements = run(runs_out)
-        return self._elements
-
-    def elements(self, machine: "Machine") -> Any:
-        return self.consume()
-
-    def escape(self) -> None:
-        escape(self.consume())
-
-
-def consumed(value: Any, runs_out: bool = True) -> Any:
-    return value.consume(runs_out) if type(value) is Lazy else value
 
 
 def parts(value: Any) -> list[Any]:
@@ -228,7 +167,7 @@ def varying(value: Any) -> Mark | None:
 def escape(value: Any) -> None:
     """The value goes where it cannot be followed."""
     for part in parts(value):
-        if isinstance(part, Modelled):
+        if isinstance(part, Object):
             part.escape()
 
 
@@ -266,4 +205,35 @@ def join(first: Any, second: Any) -> Any:
 def truth(value: Any) -> bool | None:
     if isinstance(value, Unknown) or is_vague(value):
         return None
-    return value.truth() if isinstance(value, Modelled) else bool(value)
+    return value.truth() if isinstance(value, Object) else bool(value)
+
+
+def formatted(value: Any, spec: Any = "", quoted: bool = False) -> Any:
+    """One field of an f-string, of `str.format` or of `%`."""
+    if isinstance(value, Unknown) and not spec and not quoted:
+        return value
+    if is_plain(value) and isinstance(spec, str) and not isinstance(value, set):
+        try:
+            if "%" in spec or not _WIDE.search(spec):
+                return format(repr(value) if quoted else value, spec)
+        except REFUSALS:
+            pass
+    return Unknown("", marks_of(value))
+
+
+def percent(template: str, given: Any) -> Any:
+    values = iter(given if isinstance(given, tuple) else [given])
+    split = _PERCENT.split(template)
+    pieces = split[:1]
+    for field, key, after in zip(split[1::3], split[2::3], split[3::3], strict=True):
+        if field == "%%":
+            pieces += ["%", after]
+            continue
+        by_key = given if isinstance(given, dict) else {}
+        value = by_key.get(key, Unknown()) if key else next(values, Unknown())
+        try:
+            pieces.append(field % ({key: value} if key else (value,)) if is_plain(value) else value)
+        except REFUSALS:
+            pieces.append(Unknown())
+        pieces.append(after)
+    return concatenate(pieces)

@@ -1,12 +1,14 @@
-"""What a task's calls do to files and tables."""
+"""Records what a task's calls do to files, tables and XComs."""
 
+import ast
 import re
 from typing import Any
 
-from dagqa.facts.source import VARYING, Action, ActionKind
+from dagqa.facts.source import HOLE, VARYING, Action, ActionKind, Pull
 from dagqa.source.library.effects import opened
+from dagqa.source.python.functions import Function
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import Call, Unknown, marks_of, parts, text_of, varying
+from dagqa.source.python.values import Call, Unknown, is_vague, marks_of, parts, text_of, varying
 
 _RUNS_SQL = re.compile(
     r"execute|executemany|executescript|exec_driver_sql|execute_values|execute_batch|query|sql|run|copy_expert|command"
@@ -32,6 +34,8 @@ _EMPTIES = re.compile(r"truncate|delete|drop_?(?:table|all)|purge")
 _OBJECT_NAMES = ("key", "Key", "object_name", "blob_name", "bucket_key", "dest_bucket_key", "remote_path")
 _SELECTS_BY = re.compile(r"(?i)date|day|since|until|after|before|^(?:start|end|from|to)(?:_?time|_at)?$")
 _DATE_IN_URL = re.compile(rf"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/){VARYING}")
+_INSTANCE = re.compile(r"(?:context\.(?:ti|task_instance|task)|.*get_current_context\(\)(?:\[\]|\.get\(\))?)$")
+_NOT_A_DICT = re.compile(r"(?:int|str|float|bool|None|[lL]ist)\b")
 
 
 def note_action(machine: Machine, name: str, call: Call, receiver: Any) -> None:
@@ -130,3 +134,27 @@ def _request(machine: Machine, call: Call) -> None:
     if any(map(varying, parts(chosen))) or _DATE_IN_URL.search(text_of(url)):
         # The URL may hold a key, so it is not kept.
         _add(machine, "varying", "the request", by=[url, chosen])
+
+
+def note_xcoms(machine: Machine, name: str, call: Call) -> None:
+    if not machine.task:
+        return
+    if name.endswith((".xcom_push", "XCom.set")):
+        machine.task.pushed.append(text_of(call.get(0, "key", default=Unknown())))
+    elif name.endswith(".xcom_pull"):
+        # A task's id means another task when a DAG's id is given.
+        if machine.surely_runs and call.get(1, "dag_id") is None:
+            ids = (part for part in parts(call.get(0, "task_ids")) if isinstance(part, str))
+            machine.task.pulls += [Pull(task_id, machine.trace) for task_id in ids]
+    elif any(isinstance(part, Unknown) and _INSTANCE.match(part.name) for part in parts(call.values())):
+        machine.task.pushed.append(HOLE)  # Code that is not followed can push what it likes.
+
+
+def returned_keys(result: Any, given: dict[str, Any]) -> list[str]:
+    if result is None:
+        return []
+    function = given.get("python_callable")
+    annotation = getattr(function.node, "returns", None) if isinstance(function, Function) else ast.Name("dict")
+    if not given.get("multiple_outputs") and (annotation is None or _NOT_A_DICT.match(ast.unparse(annotation))):
+        return ["return_value"]
+    return ["return_value", *(map(text_of, result) if isinstance(result, dict) and not is_vague(result) else [HOLE])]

@@ -7,13 +7,12 @@ from typing import Any
 from dagqa.facts.source import HOLE, TaskSource
 from dagqa.findings import Trace
 from dagqa.source.authoring.graph import Dag, Output, Task
-from dagqa.source.holes import CLOCK_MACRO, with_holes
-from dagqa.source.python.functions import Function, Partial, invoke
-from dagqa.source.python.machine import Exhausted, Frame, Machine, Raised
-from dagqa.source.python.modules import Module
-from dagqa.source.python.values import Call, Mark, Modelled, Unknown, consumed, is_vague
-from dagqa.source.tasks.variables import note_shown
-from dagqa.source.tasks.xcoms import returned_keys
+from dagqa.source.python.functions import Function, Partial, consumed, invoke
+from dagqa.source.python.machine import Exhausted, Frame, Machine, Modelled, Module, Raised
+from dagqa.source.python.values import Call, Mark, Unknown, is_vague
+from dagqa.source.tasks.actions import returned_keys
+from dagqa.source.tasks.variables import note_logged
+from dagqa.templates import mask_expressions, varying_call
 
 _STEPS_PER_TASK = 20_000
 _STEPS_PER_FILE = 200_000
@@ -45,7 +44,7 @@ class TaskReader:
                 self.results[task] = self._run(source, task.trace, *code)
                 source.pushed += returned_keys(self.results[task], task.given.kwargs)
                 if not task.instance and task.given.kwargs.get("show_return_value_in_logs", True) is True:
-                    note_shown(self.machine, self.results[task], (task.trace[0], self.machine.place), returned=True)
+                    note_logged(self.machine, self.results[task], (task.trace[0], self.machine.place), returned=True)
             else:
                 source.pushed.append(HOLE)
             found.append(source)
@@ -80,9 +79,9 @@ class TaskReader:
         """What the task receives: templates are filled in, and outputs are what their tasks return."""
         if isinstance(value, Output):
             return self.results.get(value.task, Unknown()) if value.whole else Unknown()
-        if isinstance(value, str) and "{" in value and (text := with_holes(value)) != value:
-            clock = CLOCK_MACRO.search(value)
-            return Unknown("", frozenset([Mark("clock", task.trace[-1], (f"{clock[0]})",))] if clock else []), text)
+        if isinstance(value, str) and "{" in value and (text := mask_expressions(value)) != value:
+            clock = varying_call(value)
+            return Unknown("", frozenset([Mark("clock", task.trace[-1], (clock,))] if clock else []), text)
         if not isinstance(value, list | tuple | dict) or len(value) > _MAX_WIDTH or depth > 2:
             return value
         if isinstance(value, dict):

@@ -71,7 +71,7 @@ def note_assignment(machine: Machine, name: str, value: Any) -> None:
             machine.notes.held_as.setdefault(mark, name)
 
 
-def note_undecoded(machine: Machine, value: Any, used_as: UsedAs, part: str = "") -> None:
+def note_used_as(machine: Machine, value: Any, used_as: UsedAs, part: str = "") -> None:
     if machine.task and _is_text(value) and machine.surely_runs:
         machine.task.undecoded += [UndecodedUse(mark.names[0], used_as, machine.trace, part) for mark in value.marks]
 
@@ -79,15 +79,15 @@ def note_undecoded(machine: Machine, value: Any, used_as: UsedAs, part: str = ""
 def note_arguments(machine: Machine, name: str, call: Call) -> None:
     """What a call that leaves the project does with the values of Variables."""
     if _LOGS.fullmatch(name) and "file" not in call.kwargs:
-        note_shown(machine, call.args, machine.trace)
+        note_logged(machine, call.args, machine.trace)
     elif name.endswith(".mask_secret"):
         machine.notes.masked |= marks_of(call.values())
     elif name in _TAKE_NUMBERS:
         for value in call.values():
-            note_undecoded(machine, value, "number")
+            note_used_as(machine, value, "number")
 
 
-def note_shown(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
+def note_logged(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
     notes = machine.notes
     for mark in sorted(mark for mark in marks_of(value) if mark.kind == "variable" and mark not in notes.masked):
         logged = LoggedVariable(

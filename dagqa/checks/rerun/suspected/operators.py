@@ -12,7 +12,7 @@ from dagqa.checks.rerun.suspected.steps import ANY_FILE, ANY_TABLE, Kind, Step
 from dagqa.facts.parsing import TaskFacts
 from dagqa.facts.source import HOLE, VARYING, Action, TaskSource
 from dagqa.findings import Place, Trace
-from dagqa.source.holes import CLOCK_MACRO, with_holes
+from dagqa.templates import mask_expressions, varying_call
 
 Scripts = dict[str, tuple[str, str]]
 
@@ -58,7 +58,7 @@ def _at(task: TaskFacts, name: str) -> Trace:
 
 
 def _of_load(task: TaskFacts, texts: dict[str, str]) -> Iterator[Step]:
-    table = next((with_holes(text) for name, text in texts.items() if _DESTINATION.fullmatch(name)), HOLE)
+    table = next((mask_expressions(text) for name, text in texts.items() if _DESTINATION.fullmatch(name)), HOLE)
     for name, text in texts.items():
         if name.lower().replace("_", "").endswith("writedisposition") and text != "WRITE_EMPTY":
             kind: Kind = "append" if text == "WRITE_APPEND" else "replace"
@@ -73,22 +73,26 @@ def _of_load(task: TaskFacts, texts: dict[str, str]) -> Iterator[Step]:
 def _of_argument(task: TaskFacts, name: str, text: str, scripts: Scripts) -> Iterable[Step]:
     is_sql = _SQL_ARGUMENT.fullmatch(name)
     if not is_sql and name != "bash_command":
-        clock = CLOCK_MACRO.search(text) if _NAMES_DATA.search(name) and not name.startswith("op_") else None
+        clock = varying_call(text) if _NAMES_DATA.search(name) and not name.startswith("op_") else None
         if clock:
-            return [Step("varying", with_holes(text), cause=f"{clock[0]})", trace=_at(task, name))]
+            return [Step("varying", mask_expressions(text), cause=clock, trace=_at(task, name))]
         # An operator that is told where to put a file writes it anew.
-        return [Step("replace", with_holes(text), certain=False)] if _NAMES_OUTPUT.search(name) else []
+        return [Step("replace", mask_expressions(text), certain=False)] if _NAMES_OUTPUT.search(name) else []
     path, text = scripts.get(text, (None, text))
     if path is None and text.endswith((".sql", ".sh")) and " " not in text:
         return [ANY_TABLE, ANY_FILE]
-    clock = CLOCK_MACRO.search(text)
-    steps = sql_steps(with_holes(text)) if is_sql else shell_steps(with_holes(text), "cwd" not in task.arguments)
+    clock = varying_call(text)
+    steps = (
+        sql_steps(mask_expressions(text))
+        if is_sql
+        else shell_steps(mask_expressions(text), "cwd" not in task.arguments)
+    )
     return [
         replace(
             step,
             trace=(*task.trace, Place(path, step.line + 1)) if path else _at(task, name),
             certain=step.certain and "{% if" not in text,
-            cause=f"{clock[0]})" if clock and (step.cause or step.kind == "varying") else step.cause,
+            cause=clock if clock and (step.cause or step.kind == "varying") else step.cause,
         )
         for step in steps
         if "Sensor" not in task.operator and "Check" not in task.operator

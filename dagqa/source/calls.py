@@ -1,26 +1,26 @@
-"""Calls that leave the project: what they give back, and what they do."""
+"""Connects the interpreter to all that lies outside the project: it sends each call to its model and its observers."""
 
 import re
-from datetime import date, timedelta
+from datetime import UTC, date, timedelta
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.source.authoring.interface import build
-from dagqa.source.library import builtins, clock, containers, contents, packages, paths, reflection, strings
+from dagqa.source.authoring import builder, graph
+from dagqa.source.authoring.decorators import decorator_named
+from dagqa.source.library import MODELS, builtins, clock, containers, packages, paths, strings
 from dagqa.source.library.effects import note_effect
-from dagqa.source.library.registry import MODELS
+from dagqa.source.python import expressions, modules, statements
 from dagqa.source.python.access import attribute, field_of
-from dagqa.source.python.functions import Function, Partial
+from dagqa.source.python.functions import Function, Lazy, Partial, consumed
 from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, NO_MARKS, Call, Lazy, Unknown, consumed, derived_marks, escape
-from dagqa.source.tasks.actions import note_action
-from dagqa.source.tasks.variables import note_arguments, note_undecoded, use_variable
-from dagqa.source.tasks.xcoms import note_xcoms
+from dagqa.source.python.values import MISSING, NO_MARKS, Call, Unknown, derived_marks, escape
+from dagqa.source.tasks.actions import note_action, note_xcoms
+from dagqa.source.tasks.variables import note_arguments, note_assignment, note_logged, note_used_as, use_variable
 
-# Importing the modules registers their models.
-__all__ = ["builtins", "call_foreign", "call_method", "packages", "reflection"]
+# Importing these registers their models and handlers.
+__all__ = ["AirflowMachine", "builtins", "expressions", "modules", "packages", "statements"]
 
 # What these give depends only on what they are given, so it varies when that does.
 _PURE = re.compile(
@@ -33,6 +33,15 @@ _CALLS_BACK = re.compile(
 _LAZY = ("builtins.map", "builtins.filter")
 _STOPS_EARLY = ("builtins.next", "builtins.any", "builtins.all", "itertools.islice", "itertools.takewhile")
 _ONLY_LOOKS = re.compile(r"builtins\.|logging\.|structlog\.|.*\.log\.\w+$")
+_CONSTANTS: dict[str, Any] = {
+    "typing.TYPE_CHECKING": False,
+    "typing_extensions.TYPE_CHECKING": False,
+    "os.sep": "/",
+    "os.path.sep": "/",
+    "os.pardir": "..",
+    **dict.fromkeys(("datetime.UTC", "datetime.timezone.utc", "pendulum.UTC", "pytz.UTC", "pytz.utc"), UTC),
+}
+_ENUMERATED = re.compile(r"\.(TriggerRule|WriteDisposition)\.([A-Z_]+)$")
 
 
 def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = None) -> Any:
@@ -58,7 +67,7 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
     if result is MISSING:
         result = clock.varying_result(machine, name, call)
     if result is MISSING and machine.task is None:
-        result = build(machine, name, call)
+        result = builder.build(machine, name, call)
     if result is not MISSING:
         return result
     _call_back(machine, name, call)
@@ -101,8 +110,7 @@ def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
     elif isinstance(receiver, date | timedelta):
         result = clock.method(receiver, name, call)
     elif isinstance(receiver, PurePosixPath):
-        module = contents if name in ("read_text", "open") else paths
-        result = module.method(machine, receiver, name, call)
+        result = paths.method(machine, receiver, name, call)
         if result is MISSING:
             return call_foreign(machine, Unknown(f"pathlib.Path().{name}"), call, receiver)
     if result is MISSING:
@@ -114,10 +122,37 @@ def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
 def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> Any:
     if receiver.marks or receiver.text is not None:
         if name in ("items", "keys", "values"):
-            note_undecoded(machine, receiver, "dict", name)
+            note_used_as(machine, receiver, "dict", name)
         if name == "get" and call.args:
             return field_of(machine, receiver, call.args[0])
         if (result := strings.method_on_unknown(machine, receiver, name, call)) is not MISSING:
             return result
     callee = attribute(machine, receiver, name)
     return call_foreign(machine, callee if isinstance(callee, Unknown) else Unknown(), call, receiver)
+
+
+def foreign_value(machine: Machine, name: str) -> Any:
+    """What a dotted name stands for."""
+    if name in _CONSTANTS:
+        return _CONSTANTS[name]
+    if match := _ENUMERATED.search(name):
+        return match[2].lower() if match[1] == "TriggerRule" else match[2]
+    if name.startswith("airflow.") and name.endswith(".DAGS_FOLDER"):
+        return str(machine.codebase.deployment.dags)
+    return decorator_named(name) or Unknown(name)
+
+
+class AirflowMachine(Machine):
+    """The interpreter, with the models of libraries and of Airflow plugged in."""
+
+    foreign_value = foreign_value
+    call_foreign = call_foreign
+    call_method = call_method
+    init_foreign_base = builder.init_foreign_base
+    inherited_attribute = builder.inherited_attribute
+    enter_unknown = builder.enter_unknown
+    shift = builder.shift
+    lose_track = graph.lose_track
+    note_assignment = note_assignment
+    note_used_as = note_used_as
+    note_logged = note_logged
