@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from dagqa.config.settings import Settings
 from dagqa.errors import InternalError, UsageError
@@ -14,15 +14,16 @@ from dagqa.pool.worker import Lost, SandboxRefused, Worker
 from dagqa.project import Deployment, Project
 from dagqa.sandbox.canary import Canary
 from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED, WITHOUT_COPY, NeedsCopy
+from dagqa.worker import jobs
 from dagqa.worker.job import Call, Step
 
-__all__ = ["Lost", "Order", "Pool", "in_background", "probe_sandboxes"]
+__all__ = ["JobRequest", "Lost", "Pool", "in_background", "probe_sandboxes"]
 
 T = TypeVar("T")
 
 
-class Order(NamedTuple):
-    call: Call
+class JobRequest(NamedTuple, Generic[T]):
+    call: Call[Any, T]
     deployment: Deployment
     first_step: Step
     reads_only: bool = False
@@ -51,7 +52,7 @@ class Pool:
             self._sandbox = self._sandbox or self._choose_sandbox()
             return self._sandbox
 
-    def run(self, order: Order) -> Any:
+    def run(self, order: JobRequest[T]) -> T | Lost:
         """The job's result, or `Lost` when its worker exited, crashed or passed a limit."""
         kind = WITHOUT_COPY.get(self.sandbox, self.sandbox) if order.reads_only else self.sandbox
         worker = self._take(kind, order.deployment)
@@ -65,13 +66,15 @@ class Pool:
                 self._retire(worker)
         return self.run(order._replace(reads_only=False)) if isinstance(result, NeedsCopy) else result
 
-    def run_all(self, orders: Sequence[Order], on_done: Callable[[], None] = lambda: None) -> Iterator[Any]:
+    def run_all(
+        self, orders: Sequence[JobRequest[T]], on_done: Callable[[], None] = lambda: None
+    ) -> Iterator[T | Lost]:
         """Start the jobs at once, and give their results in order."""
         threads = ThreadPoolExecutor(parallel_workers())
         futures = [threads.submit(self.run, order) for order in orders]
         threads.shutdown(wait=False)
 
-        def results() -> Iterator[Any]:
+        def results() -> Iterator[T | Lost]:
             for future in futures:
                 yield future.result()
                 on_done()
@@ -108,7 +111,7 @@ class Pool:
         except SandboxRefused as refusal:
             canary.breach()
             return str(refusal)
-        lost = worker.call(Call("dagqa.worker.serve:canary", canary.target), Step("canary", 30))
+        lost = worker.call(Call(jobs.try_canary, canary.target), Step("canary", 30))
         if reason := canary.breach() or (lost and f"its worker {lost.what}"):
             worker.close()
             return str(reason)

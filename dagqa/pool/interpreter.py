@@ -1,21 +1,26 @@
 """The pool's handle on the process that imports Airflow and forks workers."""
 
 import contextlib
+import getpass
 import os
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
+from pathlib import Path
+from typing import ParamSpec
 
+from dagqa.clock import preload_environment
 from dagqa.errors import InternalError, UsageError
-from dagqa.pool.environment import worker_environment
-from dagqa.project import Deployment, Project
+from dagqa.project import Deployment, Project, is_safe_airflow_setting
 from dagqa.sandbox.scratch import make_scratch, outbox_of, remove_scratch
-from dagqa.worker.job import Broken, Call
+from dagqa.worker.job import Broken
+
+P = ParamSpec("P")
 
 
 class Interpreter:
@@ -44,14 +49,13 @@ class Interpreter:
             )
         self._introduced = False
 
-    def call(self, function: str, *arguments: object) -> Any:
+    def call(self, function: Callable[P, None], *arguments: P.args, **options: P.kwargs) -> None:
         """Run dagqa's own code in the interpreter itself, so that every later worker has what it imported."""
         with self._talking():
-            self._requests.send(Call(function, arguments))
+            self._requests.send(partial(function, *arguments, **options))
             answer = self._requests.recv()
         if isinstance(answer, Broken):
             raise InternalError(f"Airflow could not be started: {answer.message}\n{answer.traceback}")
-        return answer
 
     def fork(self, kind: str, deployment: Deployment) -> tuple[Connection, socket.socket]:
         """A new worker's channel for jobs, and the control socket of its keeper."""
@@ -88,3 +92,29 @@ class Interpreter:
             except (EOFError, OSError) as error:
                 said = "" if self._requests.closed else os.pread(self._errors, 4000, 0).decode(errors="replace")
                 raise InternalError(f"The process that runs Airflow ended unexpectedly.\n{said}".strip()) from error
+
+
+def worker_environment(project: Project, scratch: Path) -> dict[str, str]:
+    # Airflow reads some settings while it is imported, so those that every deployment shares are given now.
+    first, *others = (deployment.env.items() for deployment in project.deployments)
+    shared = {key: value for key, value in set(first).intersection(*others) if key.startswith("AIRFLOW__")}
+    home = scratch / "airflow"
+    return {
+        **{key: value for key, value in (shared | os.environ).items() if is_safe_airflow_setting(key)},
+        **preload_environment(),
+        **_user_name(),
+        "AIRFLOW_HOME": str(home),
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db",
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__FERNET_KEY": "",
+        "PYTHONHASHSEED": "0",  # The order of sets must not change a verdict from one run to the next.
+    }
+
+
+def _user_name() -> dict[str, str]:
+    """Airflow 2 runs no task for a user without a name, as under `docker run --user 1000`."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        return {"USER": "airflow"}
+    return {}

@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 
 from dagqa.facts.runs import Proof
-from dagqa.pool import Lost, Order, Pool, parallel_workers
+from dagqa.pool import JobRequest, Lost, Pool, parallel_workers
 from dagqa.sandbox.kinds import UNSANDBOXED
 from dagqa.source.files import read_bytes
-from dagqa.worker.job import Call, ProofRequest, Step
+from dagqa.worker import jobs
+from dagqa.worker.job import Call, Job, ProofRequest, Request, Result, Step
 
-_JOBS = "dagqa.worker.running.proving"
 _MANY_DAGS = 20
 # Slow to import, and safe both to import outside the sandbox and to fork after.
 _SHAREABLE = re.compile(r"(airflow|dagqa|pandas|numpy|requests|httpx|boto3|botocore|psycopg2?|sqlalchemy|vcr)\b")
@@ -36,26 +36,26 @@ def shareable(modules: Iterable[str]) -> list[str]:
 
 def prepare_to_run(pool: Pool, modules: Sequence[str] = ()) -> None:
     """Import once what runs need, and these modules too. Idle workers were forked without them."""
-    pool.interpreter.call("dagqa.worker.running.warming:warm_up", modules)
+    pool.interpreter.call(jobs.prepare_to_run, modules)
     pool.retire_idle_workers()
 
 
-def run_order(pool: Pool, job: str, request: object, path: str) -> Order:
+def task_job(pool: Pool, job: Callable[[Job, Request], Result], request: Request, path: str) -> JobRequest[Result]:
     """For a job that runs tasks of the file at `path`."""
     step = Step("starting", pool.project.settings.limits.task_seconds)
-    return Order(Call(job, request), pool.project.deployment_of(path), step)
+    return JobRequest(Call(job, request), pool.project.deployment_of(path), step)
 
 
 def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> list[Proof]:
     project = pool.project
     imports = {path: _imported_by(project.root / path) for path in {request.path for request in requests}}
     uses = Counter(name for request in requests for name in imports[request.path])
-    uses["dagqa.worker.stand_ins.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
+    uses["dagqa.services.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
     prepare_to_run(pool, shareable(name for name, count in uses.items() if count > 1))
     crowded = _batches(pool, requests)
     batched = {request for batch in crowded for request in batch}
     alone = [request for request in requests if request not in batched]
-    orders = [run_order(pool, f"{_JOBS}:prove", request, request.path) for request in alone]
+    orders = [task_job(pool, jobs.prove, request, request.path) for request in alone]
     proofs = {
         request: unverified(request, result) if isinstance(result, Lost) else result
         for request, result in zip(alone, pool.run_all(orders, on_done), strict=True)
@@ -87,7 +87,7 @@ def _prove_together(
     orders = []
     for batch, file in zip(batches, files, strict=True):
         file.touch()
-        orders.append(run_order(pool, f"{_JOBS}:prove_together", (batch, file.name), batch[0].path))
+        orders.append(task_job(pool, jobs.prove_together, (batch, file.name), batch[0].path))
     unfinished = []
     for batch, file, result in zip(batches, files, pool.run_all(orders), strict=True):
         finished = msgspec.json.Decoder(Proof).decode_lines(file.read_bytes().rpartition(b"\n")[0])

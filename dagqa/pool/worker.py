@@ -5,7 +5,7 @@ import re
 import signal
 import socket
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from dagqa.errors import InternalError
 from dagqa.findings import Place, Trace
@@ -13,7 +13,7 @@ from dagqa.pool.interpreter import Interpreter
 from dagqa.project import Deployment
 from dagqa.sandbox.kinds import OUT_OF_DISK, OUT_OF_MEMORY
 from dagqa.sandbox.time_limit import TimeLimit
-from dagqa.worker.job import Broken, Call, Done, Step
+from dagqa.worker.job import Broken, Call, Done, Result, Step
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in ')
 _PATIENCE_SECONDS = 5
@@ -50,7 +50,7 @@ class Worker:
         self._root: Path = greeting[0]
         self._process: int = greeting[1]
 
-    def call(self, call: Call, step: Step) -> Any:
+    def call(self, call: Call[Any, Result], step: Step) -> Result | Lost:
         self.reusable = False
         try:
             self._channel.send(call)
@@ -58,7 +58,7 @@ class Worker:
                 message = self._channel.recv()
                 if isinstance(message, Done):
                     self.reusable = message.reusable
-                    return message.result
+                    return cast(Result, message.result)
                 if isinstance(message, Broken):
                     raise InternalError(f"dagqa failed during {step.label}:\n{message.traceback}")
                 step = message

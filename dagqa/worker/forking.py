@@ -4,17 +4,17 @@ import contextlib
 import functools
 import gc
 import os
-import pkgutil
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 
+from dagqa import clock
 from dagqa.project import Project
 from dagqa.sandbox import keeper
 from dagqa.sandbox.kinds import workspace_class
-from dagqa.worker import clock
-from dagqa.worker.job import Broken, Call
+from dagqa.worker.job import Broken
 from dagqa.worker.serve import run_worker
 
 
@@ -40,7 +40,7 @@ def _serve(descriptor: int, keepers: set[int]) -> None:
     withheld = _withhold_checked_code(project)
     while True:
         request = requests.recv()
-        if isinstance(request, Call):
+        if callable(request):
             requests.send(_answer(request))
             continue
         kind, deployment = request
@@ -81,8 +81,8 @@ def _prepare(kind: str) -> None:
         workspace_class(kind).prepare()
 
 
-def _answer(call: Call) -> object:
+def _answer(call: Callable[[], object]) -> object:
     try:
-        return pkgutil.resolve_name(call.function)(*call.request)
+        return call()
     except Exception as error:
         return Broken(f"{type(error).__name__}: {error}", traceback.format_exc())

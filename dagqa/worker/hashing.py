@@ -5,9 +5,9 @@ import itertools
 import sys
 from dataclasses import dataclass, field
 
+from dagqa.frames import project_paths
+from dagqa.patching import Patch
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths
-from dagqa.worker.patching import Patch
 
 _hash = builtins.hash
 _salts = itertools.count()

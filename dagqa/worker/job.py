@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from dagqa.project import Project
 from dagqa.sandbox.workspace import Workspace
 
+Request = TypeVar("Request")
+Result = TypeVar("Result")
 
-class Call(NamedTuple):
-    function: str
-    """A job, as `module:name`."""
-    request: Any
+
+@dataclass(frozen=True)
+class Call(Generic[Request, Result]):
+    """A function of `dagqa.worker.jobs`, which is pickled by its name, and its argument."""
+
+    function: Callable[["Job", Request], Result]
+    request: Request
 
 
 class Step(NamedTuple):

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import os
-import pkgutil
 import socket
 import sys
 import tempfile
@@ -14,7 +13,6 @@ from typing import NoReturn
 
 from dagqa.project import Deployment, Project
 from dagqa.sandbox import keeper
-from dagqa.sandbox.canary import try_to_reach
 from dagqa.sandbox.kinds import NeedsCopy, workspace_class
 from dagqa.sandbox.scratch import outbox_of
 from dagqa.sandbox.workspace import Workspace
@@ -50,10 +48,6 @@ def run_worker(
         os._exit(0)
 
 
-def canary(job: Job, target: tuple[Path, int]) -> None:
-    try_to_reach(*target)
-
-
 def _detach() -> None:
     """Leave the keeper's process group, so that `kill 0` stays inside, and its standard error, which has no limit."""
     os.setsid()
@@ -68,10 +62,10 @@ def _serve(workspace: Workspace, outbox: int, channel: Connection, outermost: in
     untouched = set(workspace.changed())
     channel.send((workspace.project.root, outermost))
     while True:
-        function, request = channel.recv()
+        call = channel.recv()
         job = Job(workspace, outbox, channel.send)
         try:
-            result = pkgutil.resolve_name(function)(job, request)
+            result = call.function(job, call.request)
         finally:
             workspace.refusals()  # The next job is not to blame for them.
             if workspace.is_full():

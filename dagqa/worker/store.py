@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
+from dagqa.patching import Patch, patched
 from dagqa.worker import placeholders
-from dagqa.worker.patching import Patch, patched
 
 Access = Literal["variable-read", "variable-write", "connection"]
 

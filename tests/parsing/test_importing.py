@@ -6,8 +6,8 @@ import pytest
 
 from dagqa.config.settings import Settings
 from dagqa.findings import Place
+from dagqa.frames import is_project_file
 from dagqa.project import Deployment, Project
-from dagqa.worker.frames import is_project_file
 
 pytestmark = [pytest.mark.airflow, pytest.mark.filterwarnings("ignore")]
 

@@ -5,27 +5,27 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from dagqa.worker.clock import Clock
+from dagqa.clock import Clock
+from dagqa.patching import patched
+from dagqa.rerun.runs import CannotRun
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.serializing import load_plugins
 from dagqa.worker.host.version import AIRFLOW_3
 from dagqa.worker.parsing.importing import parsed
-from dagqa.worker.patching import patched
-from dagqa.worker.running.lab import Lab
-from dagqa.worker.running.records import CannotRun
-from dagqa.worker.running.waiting import Waiting
+from dagqa.worker.running.processes import Sleeps
+from dagqa.worker.running.runner import DagRunner
 
 
 def by_dagqa(job, request):
     """Also gives the XComs that hold a time or a random value, by running twice."""
-    with Lab(job, *request).opened() as lab:
-        untouched, runs = lab.checkpoint(), []
+    with DagRunner(job, *request).opened() as runner:
+        untouched, runs = runner.checkpoint(), []
         try:
-            with lab.dag() as dag:
+            with runner.dag() as dag:
                 spec = manual_run(dag, _date(dag))
             for days in (0, 1):
-                lab.restore(untouched)
-                runs.append(lab.run(spec, spec.run_after + timedelta(days, 60), keep_xcoms=True))
+                runner.restore(untouched)
+                runs.append(runner.run(spec, spec.run_after + timedelta(days, 60), keep_xcoms=True))
         except CannotRun:
             return None
     if runs[0].failure and runs[0].failure.error.startswith("ParamValidationError"):
@@ -43,7 +43,7 @@ def by_airflow(job, request):
     from airflow.models import xcom
 
     path, dag_id = request
-    with patched(Waiting(Clock()).patches()), parsed(job.project, path) as result:
+    with patched(Sleeps(Clock()).patches()), parsed(job.project, path) as result:
         [dag] = [dag for dag in result.dags if dag.dag_id == dag_id]
         os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = settings.DAGS_FOLDER = dag.fileloc  # It parses all that is there.
         if "example_dags.plugins" in Path(dag.fileloc).read_text():

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dagqa.sandbox.state.comparing import Comparison
-from dagqa.sandbox.state.formats import read_file
-from dagqa.sandbox.state.holders import Rows, Version
-from dagqa.worker.running.wall_clock import holds_wall_clock
+from dagqa.records.formats import read_file
+from dagqa.rerun.comparison import Comparison, holds_wall_clock
+from dagqa.rerun.state import Rows, Version
 
 tables = st.lists(st.fixed_dictionaries({"id": st.integers(0, 3), "name": st.sampled_from(["a", "b", None])}))
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import ANY
@@ -13,12 +14,13 @@ from hypothesis import HealthCheck, Phase, assume, given, settings
 
 from dagqa.discovery import discover
 from dagqa.errors import InternalError
-from dagqa.pool import Lost, Order, Pool
+from dagqa.pool import JobRequest, Lost, Pool
 from dagqa.pool.loading import observe
 from dagqa.pool.proving import prepare_to_run
 from dagqa.worker.host.version import VERSION
 from dagqa.worker.job import Call, Step
 from tests.running.graphs import NEWER_RULES, RULES, graphs
+from tests.support.projects import call_named
 
 pytestmark = pytest.mark.airflow
 
@@ -60,13 +62,13 @@ def pool(tmp_path_factory):
 def oracle(pool):
     """A pool of its own keeps one worker warm: the first `dag.test()` of a process takes seconds."""
     with closing(Pool(pool.project)) as oracle:
-        oracle.interpreter.call("airflow.utils.db:initdb")
+        oracle.interpreter.call(call_named, "airflow.utils.db:initdb")
         yield oracle
 
 
 def outcome(pool, runner, path, dag_id):
-    call = Call(f"tests.running.oracle:{runner}", (path, dag_id))
-    result = pool.run(Order(call, pool.project.deployment_of(path), Step(runner, 180)))
+    call = Call(partial(call_named, f"tests.running.oracle:{runner}"), (path, dag_id))
+    result = pool.run(JobRequest(call, pool.project.deployment_of(path), Step(runner, 180)))
     assert not isinstance(result, Lost), result
     return result
 

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 from dagqa.config.settings import Limits, Settings
-from dagqa.pool import Lost, Order, Pool
+from dagqa.pool import JobRequest, Lost, Pool
 from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
 from dagqa.worker.job import Call, Step
+from tests.sandbox import jobs
 
 
 def refuse(*calls):
@@ -38,7 +39,7 @@ def project_at(root, sandbox="auto", **limits):
 
 
 def run(pool, code, seconds=30, reads_only=False):
-    order = Order(Call("tests.sandbox.jobs:run", code), pool.project.deployments[0], Step("job", seconds), reads_only)
+    order = JobRequest(Call(jobs.run, code), pool.project.deployments[0], Step("job", seconds), reads_only)
     result = pool.run(order)
     return result._asdict() | {"trace": list(map(str, result.trace))} if isinstance(result, Lost) else result
 

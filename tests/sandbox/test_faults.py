@@ -11,9 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dagqa.pool import Order, Pool, parallel_workers
+from dagqa.pool import JobRequest, Pool, parallel_workers
 from dagqa.project import Deployment
 from dagqa.worker.job import Call, Step
+from tests.sandbox import jobs
 from tests.sandbox.driver import project_at
 from tests.sandbox.machines import BOTH, NAMESPACE_CALLS, Machine, new_site, require
 
@@ -156,9 +157,9 @@ def test_with_every_sandbox_refused_jobs_run_in_place_and_each_reason_is_kept():
 def test_idle_workers_do_not_grow_with_the_number_of_deployments(tmp_path):
     project = project_at(tmp_path)
     deployments = tuple(Deployment(tmp_path / str(number), tmp_path, ()) for number in range(20))
-    call = Call("tests.sandbox.jobs:run", "")
+    call = Call(jobs.run, "")
     with contextlib.closing(Pool(replace(project, deployments=deployments, files={}))) as pool:
-        list(pool.run_all([Order(call, each, Step("job", 30), reads_only=True) for each in deployments]))
+        list(pool.run_all([JobRequest(call, each, Step("job", 30), reads_only=True) for each in deployments]))
         (interpreter,) = [
             each for each in psutil.Process().children() if str(pool.interpreter.scratch) in each.cmdline()
         ]

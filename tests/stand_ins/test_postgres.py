@@ -2,8 +2,8 @@ import pytest
 
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
-from dagqa.worker.stand_ins.postgres import programs
-from dagqa.worker.stand_ins.services import Site, open_services
+from dagqa.services import ServiceContext, open_services
+from dagqa.services.postgres import cluster
 from tests.support.projects import check, write_project
 from tests.support.services import dag_file, found, needs_postgres, outcome, task_file
 
@@ -113,9 +113,9 @@ def test_a_column_that_holds_the_servers_time_is_only_a_warning(results):
 
 def test_without_postgres_the_reason_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(programs, "_FOLDERS", [])
+    monkeypatch.setattr(cluster, "_FOLDERS", [])
     project = discover(write_project(tmp_path, {"dags/a.py": task_file("a", "pass"), **FILES}))
-    with open_services(Site(project, tmp_path, -1)) as [databases]:
+    with open_services(ServiceContext(project, tmp_path, -1)) as [databases]:
         assert databases.connection("other", {}) is None
         with pytest.raises(UsageError, match="apt install postgresql"):
             databases.connection("warehouse", {})
@@ -123,9 +123,9 @@ def test_without_postgres_the_reason_says_what_to_install(tmp_path, monkeypatch)
 
 def test_the_newest_installed_server_is_chosen(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(programs, "_FOLDERS", [f"{tmp_path}/*"])
-    assert programs.find_programs() is None
+    monkeypatch.setattr(cluster, "_FOLDERS", [f"{tmp_path}/*"])
+    assert cluster.find_programs() is None
     for version in ("9.6", "15"):
         (tmp_path / version).mkdir()
         (tmp_path / version / "initdb").touch()
-    assert programs.find_programs() == tmp_path / "15"
+    assert cluster.find_programs() == tmp_path / "15"

@@ -9,7 +9,7 @@ import pytest
 
 from dagqa.commands.record.cassette import Scrubber
 from dagqa.discovery import discover
-from dagqa.worker.stand_ins.http.relay import Request, Response
+from dagqa.services.http.relay import Request, Response
 from tests.support.projects import check, run_module, write_project
 from tests.support.services import listening, outcome, task_file
 

@@ -1,6 +1,7 @@
 """Small projects for tests: write one from a dict of files, then lint or check it."""
 
 import os
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,3 +46,8 @@ def run_module(root, module, *arguments, env=None):
     """`python -m dagqa ...` or `python -m pytest ...`, as a user would run it."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.run(command, cwd=root, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+
+
+def call_named(name, *arguments):
+    """Lets a worker call a function whose module this process must not import."""
+    return pkgutil.resolve_name(name)(*arguments)

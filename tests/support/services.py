@@ -9,7 +9,7 @@ from textwrap import dedent, indent
 import pytest
 import yaml
 
-from dagqa.worker.stand_ins.postgres.programs import INSTALL, find_programs
+from dagqa.services.postgres.cluster import INSTALL, find_programs
 
 HEADER = """\
 from datetime import datetime

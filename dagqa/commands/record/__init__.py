@@ -16,11 +16,12 @@ from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.phrases import count, printable
 from dagqa.pool import Lost, Pool
-from dagqa.pool.catalogue import Catalogue
-from dagqa.pool.proving import prepare_to_run, run_order, unverified, why_tasks_cannot_run
+from dagqa.pool.loading import Catalogue
+from dagqa.pool.proving import prepare_to_run, task_job, unverified, why_tasks_cannot_run
 from dagqa.project import Project
+from dagqa.services.http.relay import RelayServer
+from dagqa.worker import jobs
 from dagqa.worker.job import ProofRequest
-from dagqa.worker.stand_ins.http.relay import Outside
 from dagqa.writing import require_writable, write_atomically
 
 EXAMPLES = """\
@@ -76,10 +77,10 @@ def _ask(dag_id: str, name: str, replaces: bool) -> None:
 
 def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> list[tuple[str, str | None]]:
     prepare_to_run(pool)
-    relay = Outside(pool.interpreter.outbox)
+    relay = RelayServer(pool.interpreter.outbox)
     threading.Thread(target=relay_requests, args=[pool.project, relay, exchanges], daemon=True).start()
-    order = run_order(pool, "dagqa.worker.running.recording:record", request, request.path)
-    outcomes: list[tuple[str, str | None]] | Lost = pool.run(order)
+    order = task_job(pool, jobs.record, request, request.path)
+    outcomes = pool.run(order)
     return [("", unverified(request, outcomes).reason)] if isinstance(outcomes, Lost) else outcomes
 
 

@@ -11,7 +11,7 @@ import yaml
 from dagqa.judging.masking import Masker
 from dagqa.project import Project
 from dagqa.secrets import MASK, is_credential, is_secret, secrets_in
-from dagqa.worker.stand_ins.http.relay import Request, Response
+from dagqa.services.http.relay import Request, Response
 
 Exchange = tuple[Request, Response]
 

@@ -6,14 +6,14 @@ from typing import NoReturn
 from dagqa.commands.record.cassette import Exchange, Scrubber
 from dagqa.phrases import printable
 from dagqa.project import Project
-from dagqa.worker.stand_ins.http.relay import Outside, Request, Response
+from dagqa.services.http.relay import RelayServer, Request, Response
 
 _MOST_BYTES = 100 * 2**20
 _OF_THE_CONNECTION = {"accept-encoding", "connection", "content-length", "transfer-encoding"}
 _NO_LONGER_TRUE = {*_OF_THE_CONNECTION, "content-encoding"}  # An answer is kept unpacked.
 
 
-def relay_requests(project: Project, relay: Outside, exchanges: list[Exchange]) -> NoReturn:
+def relay_requests(project: Project, relay: RelayServer, exchanges: list[Exchange]) -> NoReturn:
     """Adds each request that was answered to `exchanges`."""
     scrubber = Scrubber(project)
     while True:

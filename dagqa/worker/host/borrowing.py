@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from airflow import settings
 
-from dagqa.worker.patching import patched
+from dagqa.patching import patched
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any
 
 from dagqa.findings import Place, Trace
+from dagqa.frames import project_paths, project_trace
+from dagqa.patching import Patch
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths, project_trace
 from dagqa.worker.host.definitions import DAG, BaseOperator
 from dagqa.worker.host.version import AIRFLOW_3
-from dagqa.worker.patching import Patch
 
 if AIRFLOW_3:
     from airflow.sdk.definitions._internal.node import DAGNode

@@ -10,9 +10,9 @@ from typing import Any
 
 from airflow import configuration, settings
 
+from dagqa.patching import Patch, patched
 from dagqa.project import EXECUTORS, Deployment
 from dagqa.worker.host.version import AIRFLOW_3, VERSION
-from dagqa.worker.patching import Patch, patched
 
 if AIRFLOW_3:
     from airflow.sdk import DAG, BaseOperator

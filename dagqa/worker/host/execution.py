@@ -29,13 +29,13 @@ class Try(NamedTuple):
     """When each earlier poke of this try started."""
 
 
-class Ending(NamedTuple):
+class TryResult(NamedTuple):
     state: str
     error: BaseException | None = None
     resume_at: datetime | None = None
     """When a sensor that rescheduled itself wants its next poke."""
 
-    def with_error(self) -> "Ending":
+    def with_error(self) -> "TryResult":
         """Return this ending, with an error if it is a failure that has none."""
         if self.error or self.state not in ("failed", "up_for_retry"):
             return self
@@ -46,7 +46,7 @@ class TaskFailed(Exception):
     """Stands for the error of a task that Airflow failed without raising one."""
 
 
-class Unknown(BaseException):
+class Blocked(BaseException):
     """A task needs what only a real deployment has. Not an `Exception`, so that the task cannot carry on."""
 
 
@@ -104,7 +104,7 @@ class DagRun(ABC):
         """Each instance whose dependencies are met. The caller ends it before asking for the next."""
 
     @abstractmethod
-    def execute(self, attempt: Try) -> Ending:
+    def execute(self, attempt: Try) -> TryResult:
         """One try through Airflow's own runner, with its callbacks. A deferral's trigger is awaited in line."""
 
     @abstractmethod
@@ -116,7 +116,7 @@ class DagRun(ABC):
         """Make a mapped task's instances from what was supplied, and count them."""
 
     @abstractmethod
-    def give_up(self, attempt: Try, error: BaseException) -> Ending:
+    def give_up(self, attempt: Try, error: BaseException) -> TryResult:
         """Fail the instance without running it further."""
 
     @abstractmethod

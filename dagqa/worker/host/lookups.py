@@ -14,9 +14,9 @@ from airflow.exceptions import AirflowNotFoundException
 from airflow.models.connection import Connection
 from airflow.models.variable import Variable
 
+from dagqa.patching import Patch
 from dagqa.worker import placeholders
 from dagqa.worker.host.version import AIRFLOW_3, VERSION
-from dagqa.worker.patching import Patch
 
 if TYPE_CHECKING:
     from dagqa.worker.store import Store

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from dagqa.worker.patching import Patch, patched
+from dagqa.patching import Patch, patched
 
 # Airflow imports these if it can. The second is the user's code, which must not run outside a sandbox.
 _LEFT_OUT = ("pytest", "airflow_local_settings")

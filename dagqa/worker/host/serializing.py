@@ -11,9 +11,9 @@ from typing import Any
 from airflow import settings
 from airflow.serialization import serialized_objects
 
+from dagqa.patching import patched
 from dagqa.project import Deployment
 from dagqa.worker.host.version import AIRFLOW_3
-from dagqa.worker.patching import patched
 
 _Serializer = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
 _Operators = getattr(serialized_objects, "OperatorSerialization", None) or serialized_objects.SerializedBaseOperator

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
+from dagqa.patching import Patch
 from dagqa.worker.host.version import AIRFLOW_3
-from dagqa.worker.patching import Patch
 
 _READERS = ("getboolean", "getint")
 

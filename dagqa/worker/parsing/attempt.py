@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from dagqa.facts.parsing import Effect
+from dagqa.patching import patched
 from dagqa.worker.hashing import Hashing
 from dagqa.worker.host.construction import ConstructionLog
 from dagqa.worker.job import Job
@@ -19,7 +20,6 @@ from dagqa.worker.parsing.libraries import ImportLog
 from dagqa.worker.parsing.surroundings import surroundings
 from dagqa.worker.parsing.swallowed import Swallowed
 from dagqa.worker.parsing.timeline import Timeline, following
-from dagqa.worker.patching import patched
 from dagqa.worker.store import Access, Store, serving
 
 

@@ -5,8 +5,8 @@ import threading
 from types import FrameType
 
 from dagqa.findings import Trace
+from dagqa.frames import project_paths, project_trace
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths, project_trace
 
 
 def libraries_between(project: Project, frame: FrameType | None) -> list[FrameType] | None:

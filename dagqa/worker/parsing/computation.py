@@ -10,8 +10,8 @@ from types import FrameType
 
 from dagqa.facts.parsing import Effect
 from dagqa.findings import Place, Trace
+from dagqa.frames import project_trace
 from dagqa.project import Project
-from dagqa.worker.frames import project_trace
 from dagqa.worker.parsing.callers import libraries_between, package_of
 
 HEAVY_SECONDS = 0.5

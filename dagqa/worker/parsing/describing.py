@@ -6,8 +6,8 @@ from typing import Any
 
 from dagqa.facts.parsing import SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, Edge, TaskFacts
 from dagqa.findings import Place, Trace
+from dagqa.frames import project_paths
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths
 from dagqa.worker.host import schedules
 from dagqa.worker.host.construction import ConstructionLog, Made
 from dagqa.worker.host.definitions import is_mapped

@@ -17,8 +17,8 @@ from typing import Any, Literal
 
 from dagqa.facts.parsing import Failure
 from dagqa.findings import Place, Trace
+from dagqa.frames import project_paths, project_trace
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths, project_trace
 from dagqa.worker.host import definitions
 from dagqa.worker.parsing.surroundings import surroundings
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dagqa.facts.parsing import Inputs
+from dagqa.patching import Patch
 from dagqa.project import Project
 from dagqa.worker.parsing.callers import libraries_between, package_of
-from dagqa.worker.patching import Patch
 
 _Environ: Any = type(os.environ)
 

@@ -19,11 +19,11 @@ from typing import Any
 
 from dagqa.facts.parsing import Effect
 from dagqa.findings import Trace
+from dagqa.frames import project_paths, project_trace
+from dagqa.patching import Patch
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths, project_trace
 from dagqa.worker.parsing import drivers
 from dagqa.worker.parsing.surroundings import is_project_module
-from dagqa.worker.patching import Patch
 
 HEAVY_BYTES = 2_500_000
 """numpy is a little over this, and requests well under."""

@@ -13,10 +13,10 @@ import jinja2
 from msgspec.structs import replace
 
 from dagqa.facts.parsing import Template, TemplateError
-from dagqa.worker.frames import project_paths
+from dagqa.frames import project_paths
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.execution import Unknown
+from dagqa.worker.host.execution import Blocked
 from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.parsing.attempt import Attempt
 from dagqa.worker.parsing.bytecode import finished_texts
@@ -101,7 +101,7 @@ class Renderer:
             return TemplateError("syntax", error.message or "", error.lineno if error.name in (None, value) else None)
         except jinja2.TemplateNotFound as error:
             return TemplateError("missing-file", str(error.name), _line(error), self._files_like(str(error.name)))
-        except Unknown:
+        except Blocked:
             return None
         except Exception as error:
             stood_in = used != (len(self.parse.placeholders), self.parse.watch.refusals) or REFUSED in str(error)

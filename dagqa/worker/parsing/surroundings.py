@@ -8,10 +8,10 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from dagqa.frames import is_project_file
+from dagqa.patching import patched
 from dagqa.project import Deployment, Project, is_safe_airflow_setting
-from dagqa.worker.frames import is_project_file
 from dagqa.worker.host import definitions
-from dagqa.worker.patching import patched
 
 _compiled: dict[str, tuple[bytes, CodeType]] = {}
 _get_code = SourceFileLoader.get_code

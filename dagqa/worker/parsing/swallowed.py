@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from dagqa.facts.parsing import Failure
 from dagqa.findings import Place
+from dagqa.frames import project_paths, project_trace
+from dagqa.patching import Patch
 from dagqa.project import Project
-from dagqa.worker.frames import project_paths, project_trace
 from dagqa.worker.parsing.importing import failure_of
-from dagqa.worker.patching import Patch
 
 _DAG_MAKERS = ("dagfactory",)
 

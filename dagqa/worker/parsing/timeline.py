@@ -11,11 +11,11 @@ from typing import Any
 import time_machine
 
 from dagqa.findings import Place, Trace
+from dagqa.frames import project_trace
+from dagqa.patching import patched
 from dagqa.project import Project
-from dagqa.worker.frames import project_trace
 from dagqa.worker.parsing import effects
 from dagqa.worker.parsing.callers import libraries_between, package_of
-from dagqa.worker.patching import patched
 
 LEAP_SECONDS = 400 * 86_400 + 3_661
 """Far enough to change the year, month, day, weekday, hour, minute and second."""

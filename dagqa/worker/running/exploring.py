@@ -11,11 +11,11 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky
 
 from dagqa.facts.runs import Divergence, Scenario
+from dagqa.rerun.runs import CannotRun, Checkpoint, Run
+from dagqa.rerun.scenarios import A_DAY_ON, SOON, START_DELAY, Scenarios, failure_in
 from dagqa.worker import strategies
 from dagqa.worker.host.runs import RunSpec, neighbours
-from dagqa.worker.running.lab import Lab
-from dagqa.worker.running.records import CannotRun, Checkpoint, Run
-from dagqa.worker.running.scenarios import A_DAY_ON, SOON, START_DELAY, Scenarios, failure_in
+from dagqa.worker.running.runner import DagRunner
 
 # A step names the first run (0) or one of its neighbours, and whether a day passes before it.
 _STEPS = st.lists(st.tuples(st.integers(0, 2), st.booleans()), max_size=4)
@@ -25,10 +25,10 @@ class _Diverged(Exception):
     pass
 
 
-def explore(lab: Lab, untouched: Checkpoint, examples: int) -> Divergence | None:
+def explore(runner: DagRunner, untouched: Checkpoint, examples: int) -> Divergence | None:
     """The same number of examples always tells the same stories, so the same command replays a failure."""
-    set_hypothesis_home_dir(lab.job.workspace.private / "hypothesis")
-    with lab.dag() as dag:
+    set_hypothesis_home_dir(runner.job.workspace.private / "hypothesis")
+    with runner.dag() as dag:
         runs, params = strategies.runs(dag), strategies.params(dag)
     found: list[Divergence] = []
 
@@ -43,9 +43,9 @@ def explore(lab: Lab, untouched: Checkpoint, examples: int) -> Divergence | None
     )
     @given(runs, params, _STEPS)
     def holds(run: RunSpec, conf: dict[str, Any], steps: list[tuple[int, bool]]) -> None:
-        specs = [replace(spec, conf=lab.settings.params | conf) for spec in (run, *neighbours(dag, run))]
+        specs = [replace(spec, conf=runner.settings.params | conf) for spec in (run, *neighbours(dag, run))]
         try:
-            divergence = _tell(Scenarios(lab, specs[0], untouched), specs, [*steps, (0, False)])
+            divergence = _tell(Scenarios(runner, specs[0], untouched), specs, [*steps, (0, False)])
         except CannotRun:
             return  # This date needs something that the sandbox lacks, which says nothing about the DAG.
         if divergence:
@@ -60,7 +60,7 @@ def explore(lab: Lab, untouched: Checkpoint, examples: int) -> Divergence | None
 
 
 def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, bool]]) -> Divergence | None:
-    lab, first = scenarios.lab, scenarios.first
+    runner, first = scenarios.runner, scenarios.first
     story = [f"run {first.spec.label}" + (f" with {json.dumps(first.spec.conf)}" if first.spec.conf else "")]
     done = {0: first}
     divergence, now, latest = _first_failure(first), scenarios.start, 0
@@ -73,12 +73,12 @@ def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, boo
         if index in done:
             story.append(f"clear {spec.label} and run it again" + (" a day later" if day_passes else ""))
             scenario: Scenario = "backfill" if latest != index else "later" if day_passes else "rerun"
-            divergence = scenarios.repeat(scenario, done[index], lab.checkpoint(), now)
+            divergence = scenarios.repeat(scenario, done[index], runner.checkpoint(), now)
             if divergence and latest != index:
                 divergence.neighbour = specs[latest].label
         else:
             story.append(f"{'backfill' if spec.run_after < first.spec.run_after else 'run'} {spec.label}")
-            done[index] = lab.run(spec, now)
+            done[index] = runner.run(spec, now)
             divergence = _first_failure(done[index])
         latest = index
     if divergence:

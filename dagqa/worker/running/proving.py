@@ -1,61 +1,66 @@
-"""The job that runs one DAG through every scenario and gives its verdict."""
+"""The job that runs one DAG through every scenario, and takes its outputs out of the sandbox."""
 
 import json
 import os
+import re
+import shutil
 import traceback
-from collections.abc import Callable
-from typing import Any
+import uuid
+from collections.abc import Callable, Iterator
+from io import BytesIO
+from typing import IO, Any
 
 import msgspec
 
-from dagqa.facts.runs import Divergence, Proof
+from dagqa.config.contracts import XCOM
+from dagqa.facts.runs import Divergence, Output, Proof
+from dagqa.rerun.retry import retry
+from dagqa.rerun.runs import CannotRun, Run
+from dagqa.rerun.scenarios import Scenarios
+from dagqa.rerun.verdict import why_void
+from dagqa.sandbox.scratch import outbox_of
 from dagqa.worker.host.execution import derives_from
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.running.lab import Lab
-from dagqa.worker.running.outputs import export_outputs
-from dagqa.worker.running.reasons import why_void
-from dagqa.worker.running.records import CannotRun, Run
-from dagqa.worker.running.retrying import retry
-from dagqa.worker.running.scenarios import Scenarios
+from dagqa.worker.running.runner import DagRunner
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:
-    return prove_in(Lab(job, request.path, request.dag_id), request)
+    return prove_in(DagRunner(job, request.path, request.dag_id), request)
 
 
 def prove_together(job: Job, batch: tuple[list[ProofRequest], str]) -> None:
     """DAGs of one file. Each proof is added to a file of the outbox at once, since the next DAG may end the worker."""
     requests, name = batch
-    lab = Lab(job, requests[0].path, requests[0].dag_id)
-    lab.shares_parses = True
-    untouched = lab.checkpoint()
+    runner = DagRunner(job, requests[0].path, requests[0].dag_id)
+    runner.shares_parses = True
+    untouched = runner.checkpoint()
     with open(os.open(name, os.O_WRONLY | os.O_APPEND, dir_fd=job.outbox), "ab", buffering=0) as proofs:
         for request in requests:
-            lab.turn_to(request.dag_id)
-            proofs.write(msgspec.json.encode(prove_in(lab, request)) + b"\n")
-            lab.restore(untouched)
+            runner.turn_to(request.dag_id)
+            proofs.write(msgspec.json.encode(prove_in(runner, request)) + b"\n")
+            runner.restore(untouched)
 
 
-def prove_in(lab: Lab, request: ProofRequest) -> Proof:
+def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
     proof = Proof(request.dag_id, request.path, "not-verified")
     try:
-        with lab.opened():
-            _prove(lab, request, proof)
+        with runner.opened():
+            _prove(runner, request, proof)
     except CannotRun as cannot:
-        proof.reason = lab.job.workspace.shown_in(str(cannot))
+        proof.reason = runner.job.workspace.shown_in(str(cannot))
     except Exception:  # Tasks share this process and can break anything in it. That must cost only their DAG.
         proof.reason, proof.crash = "dagqa could not finish running it.", traceback.format_exc(limit=-4)
-    proof.stubbed = sorted(lab.stubbed)
+    proof.stubbed = sorted(runner.stubbed)
     return proof
 
 
-def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
-    untouched = lab.checkpoint()
-    with lab.dag() as dag:
-        spec, others = lab.runs_to_check(dag)
+def _prove(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
+    untouched = runner.checkpoint()
+    with runner.dag() as dag:
+        spec, others = runner.runs_to_check(dag)
         working = {task.task_id for task in dag.tasks if _does_work(task)}
-    scenarios = Scenarios(lab, spec, untouched)
-    _note_first_run(lab, scenarios.first, proof, working)
+    scenarios = Scenarios(runner, spec, untouched)
+    _note_first_run(runner, scenarios.first, proof, working)
     proof.wrote_nothing = not any(untouched.state.changes_to(scenarios.first.end.state))
     if not request.repeat:
         raise CannotRun("It ran once: the rerun check is not selected.")
@@ -68,18 +73,18 @@ def _prove(lab: Lab, request: ProofRequest, proof: Proof) -> None:
     if request.explore:
         from dagqa.worker.running.exploring import explore
 
-        steps.append(lambda: explore(lab, untouched, request.explore))
+        steps.append(lambda: explore(runner, untouched, request.explore))
     fault = next(filter(None, (step() for step in steps)), None)
     proof.skipped = sorted(working - scenarios.repeated_tasks)
     proof.explored = request.explore
     proof.repeated_posts = scenarios.repeated_posts
     proof.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
-    if not proof.divergences and lab.missed_the_clock:
+    if not proof.divergences and runner.missed_the_clock:
         raise CannotRun("Its shell or SQL would not see a moved clock on this machine. Install libfaketime.")
     proof.verdict = "not-idempotent" if proof.divergences else "idempotent"
 
 
-def _note_first_run(lab: Lab, run: Run, proof: Proof, working: set[str]) -> None:
+def _note_first_run(runner: DagRunner, run: Run, proof: Proof, working: set[str]) -> None:
     for instance, xcoms in run.xcoms.items():
         for value in xcoms.values():
             proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
@@ -88,16 +93,63 @@ def _note_first_run(lab: Lab, run: Run, proof: Proof, working: set[str]) -> None
     if stuck := [str(instance) for instance, state in run.states.items() if state in (None, "upstream_failed")]:
         raise CannotRun(f"In the run for {run.spec.label}, {stuck[0]} could not start: what it needs never came.")
     ran = run.succeeded
-    if not ran or (working and not (working & ran) - lab.stubbed):
+    if not ran or (working and not (working & ran) - runner.stubbed):
         raise CannotRun(
             f"In the run for {run.spec.label} every task that does work was skipped or stubbed. "
             "Choose a `logical-date`, `params` or Variables with which one runs."
         )
     proof.completed = True
     proof.skipped = sorted(working - ran)
-    proof.outputs = list(export_outputs(lab, run))
+    proof.outputs = list(export_outputs(runner, run))
 
 
 def _does_work(task: Any) -> bool:
     """False for a task that only marks, waits or chooses."""
     return not derives_from(task, "BaseSensorOperator", "EmptyOperator", "SkipMixin")
+
+
+_LOOKS_LIKE_JSON = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.I)
+
+
+def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
+    contracts = runner.project.contracts
+
+    def covered(name: str) -> bool:
+        return any(contract.covers(runner.dag_id, name) for contract in contracts)
+
+    writers = {
+        name: (record.instance.task_id, mark.trace)
+        for record in run.tries
+        if record.watch
+        for mark in reversed(record.watch.changes)
+        for name in mark.names
+    }
+    for name, copy in run.end.state.written().items():
+        if _LOOKS_LIKE_JSON.search(name) or covered(name):
+            with copy.open("rb") as content:
+                yield Output(name, export(runner, content), *writers.get(name, ("", ())))
+    for task_id, value in _returned_values(run).items():
+        if covered(name := f"{XCOM}{runner.dag_id}/{task_id}"):
+            if isinstance(value, list) and all(isinstance(page, list) for page in value):
+                value = [record for page in value for record in page]  # Mapped instances that each give a page.
+            yield Output(name, export(runner, BytesIO(json.dumps(value).encode())), task_id, ())
+
+
+def _returned_values(run: Run) -> dict[str, object]:
+    """A mapped task's values are listed in order, as a task downstream receives them."""
+    values: dict[str, object] = {}
+    lists: dict[str, list[object]] = {}
+    for instance, xcoms in sorted(run.xcoms.items()):
+        if "return_value" in xcoms and instance.map_index < 0:
+            values[instance.task_id] = xcoms["return_value"]
+        elif "return_value" in xcoms:
+            lists.setdefault(instance.task_id, []).append(xcoms["return_value"])
+    return values | lists
+
+
+def export(runner: DagRunner, content: IO[bytes]) -> str:
+    """Returns where the engine will find the copy."""
+    name = uuid.uuid4().hex
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=runner.job.outbox), "wb") as copy:
+        shutil.copyfileobj(content, copy)
+    return str(outbox_of(runner.job.workspace.scratch) / name)

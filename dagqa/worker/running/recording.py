@@ -8,28 +8,28 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from dagqa.rerun.runs import CannotRun
+from dagqa.rerun.verdict import why_void
+from dagqa.services.http.matching import RequestKey, body_of
+from dagqa.services.http.relay import RelayClient, Request
+from dagqa.services.http.replay import Recording, Replay, Response
+from dagqa.services.s3.buckets import Buckets
 from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.running.lab import Lab
-from dagqa.worker.running.reasons import why_void
-from dagqa.worker.running.records import CannotRun
-from dagqa.worker.running.waiting import Waiting
-from dagqa.worker.stand_ins.http.matching import Asked, body_of
-from dagqa.worker.stand_ins.http.relay import Inside, Request
-from dagqa.worker.stand_ins.http.replay import Recording, Replay, Response
-from dagqa.worker.stand_ins.s3.buckets import Buckets
+from dagqa.worker.running.processes import Sleeps
+from dagqa.worker.running.runner import DagRunner
 
 
 class _Recorder(Replay):
     """What an earlier run has sent is not sent again."""
 
-    def __init__(self, lab: Lab) -> None:
-        super().__init__(Recording(lab.project.settings, lab.dag_id), lab.dag_id, lab.obstacles.block)
+    def __init__(self, runner: DagRunner) -> None:
+        super().__init__(Recording(runner.project.settings, runner.dag_id), runner.dag_id, runner.obstacles.block)
         self.only_reads = False
-        self._relay = Inside(lab.job.outbox)
+        self._relay = RelayClient(runner.job.outbox)
         self._turn = threading.Lock()
-        self._stand_ins = [urlsplit(holder.url).netloc for holder in lab.holders if isinstance(holder, Buckets)]
-        self._fresh: list[tuple[Asked, Response]] = []
+        self._stand_ins = [urlsplit(backend.url).netloc for backend in runner.backends if isinstance(backend, Buckets)]
+        self._fresh: list[tuple[RequestKey, Response]] = []
 
     def end_run(self) -> None:
         for asked, response in self._fresh:
@@ -41,7 +41,7 @@ class _Recorder(Replay):
         return urlsplit(request.uri).netloc not in self._stand_ins
 
     def answer(self, request: Any) -> Response:
-        asked = Asked.of(request, self.recording.volatile)
+        asked = RequestKey.of(request, self.recording.volatile)
         if self.recording.responses_to(asked):
             return super().answer(request)
         if self.only_reads and asked.method not in ("GET", "HEAD"):
@@ -56,7 +56,7 @@ class _Recorder(Replay):
         return copy.deepcopy(response.for_vcr())
 
 
-class _RealWaiting(Waiting):
+class _RealSleeps(Sleeps):
     """A real service limits its rate, and takes real time over a job."""
 
     def skip(self, seconds: float) -> None:
@@ -67,33 +67,33 @@ def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
     """Each run that the checks will make, with what went wrong in it. The first is the one that they verify."""
     settings = job.project.settings
     settings.dag[request.dag_id] = msgspec.structs.replace(settings.of_dag(request.dag_id), http=None)
-    lab = Lab(job, request.path, request.dag_id)
-    lab.waiting = _RealWaiting(lab.clock)
+    runner = DagRunner(job, request.path, request.dag_id)
+    runner.waiting = _RealSleeps(runner.clock)
     try:
-        with lab.opened():
-            recorder = _Recorder(lab)
+        with runner.opened():
+            recorder = _Recorder(runner)
             with recorder.intercepting():
-                return _run_all(lab, recorder)
+                return _run_all(runner, recorder)
     except CannotRun as cannot:
         return [("", str(cannot))]
 
 
-def _run_all(lab: Lab, recorder: _Recorder) -> list[tuple[str, str | None]]:
+def _run_all(runner: DagRunner, recorder: _Recorder) -> list[tuple[str, str | None]]:
     def run(spec: RunSpec) -> str | None:
         # With the real clock, since a server refuses a signature or a token of another day.
-        problem = why_void(lab.run(spec, datetime.now(UTC)))
+        problem = why_void(runner.run(spec, datetime.now(UTC)))
         recorder.end_run()
         return problem
 
-    with lab.dag() as dag:
-        first, others = lab.runs_to_check(dag)
+    with runner.dag() as dag:
+        first, others = runner.runs_to_check(dag)
     outcomes = [(first.label, run(first))]
     if outcomes[0][1]:
         return outcomes
-    after_first = lab.checkpoint()
+    after_first = runner.checkpoint()
     for spec in others:
         outcomes.append((spec.label, run(spec)))
-        lab.restore(after_first)
+        runner.restore(after_first)
     recorder.only_reads = True  # A rerun may ask for other data, as when a watermark has moved.
     return [*outcomes, (f"{first.label} again", run(first))]
 

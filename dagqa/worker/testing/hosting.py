@@ -12,23 +12,23 @@ from typing import Any
 from airflow.exceptions import AirflowSkipException
 
 from dagqa.errors import UsageError
+from dagqa.patching import Patch, patched
 from dagqa.phrases import did_you_mean
 from dagqa.project import Project
+from dagqa.rerun import verdict as reasons
+from dagqa.rerun.obstacles import Obstacles
+from dagqa.rerun.state import Rows, State
 from dagqa.sandbox.addresses import is_local
-from dagqa.sandbox.state.holders import Rows, State
+from dagqa.services import ServedStore, Service, ServiceContext, open_services, tables_in
 from dagqa.worker.host.borrowing import borrowed_process
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.execution import DagRun, Ending, History, Instance, Try, begin
+from dagqa.worker.host.execution import DagRun, History, Instance, Try, TryResult, begin
 from dagqa.worker.host.runner import start_run
+from dagqa.worker.host.stubs import Action, replacing
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.importing import load
 from dagqa.worker.parsing.surroundings import surroundings
-from dagqa.worker.patching import Patch, patched
-from dagqa.worker.running import reasons
-from dagqa.worker.running.obstacles import Obstacles
 from dagqa.worker.running.warming import warm_up
-from dagqa.worker.stand_ins.services import ServedStore, Service, Site, open_services, tables_in
-from dagqa.worker.stand_ins.stubs import Action, replacing
 from dagqa.worker.store import redirections, serving
 from dagqa.worker.testing.choosing import chosen_run
 from dagqa.worker.testing.patches import adopt_patches
@@ -39,7 +39,7 @@ from dagqa.worker.testing.scene import Scene
 class Tried:
     """One try of one task."""
 
-    ending: Ending
+    ending: TryResult
     xcoms: dict[str, Any]
     variables: dict[str, str]
     files: dict[str, Path]
@@ -50,7 +50,7 @@ class Tried:
 class Host:
     """Airflow in this process. Its stand-ins last for the session, and go back to their seeds before each task."""
 
-    def __init__(self, project: Project, site: Site, lifetime: contextlib.ExitStack) -> None:
+    def __init__(self, project: Project, site: ServiceContext, lifetime: contextlib.ExitStack) -> None:
         self._project = project
         self._site = site
         self._lifetime = lifetime
@@ -126,7 +126,7 @@ class Host:
         name = self._project.settings.of_dag(scene.dag_id).http
         if not name:
             return contextlib.nullcontext()
-        from dagqa.worker.stand_ins.http.replay import Recording, Replay
+        from dagqa.services.http.replay import Recording, Replay
 
         recording = Recording.of(self._project, scene.dag_id, name)
         return Replay(recording, scene.dag_id, self._obstacles.block).intercepting()

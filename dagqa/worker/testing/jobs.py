@@ -9,27 +9,26 @@ from itertools import islice
 from pathlib import Path
 
 from dagqa.facts.runs import Proof
+from dagqa.rerun.runs import CannotRun, Run
+from dagqa.rerun.scenarios import START_DELAY
+from dagqa.services import tables_in
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.running.lab import Lab
-from dagqa.worker.running.outputs import export
-from dagqa.worker.running.proving import prove_in
-from dagqa.worker.running.records import CannotRun, Run
-from dagqa.worker.running.scenarios import START_DELAY
-from dagqa.worker.stand_ins.services import tables_in
+from dagqa.worker.running.proving import export, prove_in
+from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.testing.choosing import chosen_run
 from dagqa.worker.testing.scene import RunReport, Scene
 
 
 def run_once(job: Job, scene: Scene) -> RunReport:
     loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
-    lab = _staged(job, scene)
+    runner = _staged(job, scene)
     try:
-        with lab.opened():
-            with lab.dag() as dag:
-                spec = chosen_run(dag, lab.settings)
-            given = dict(lab.files.written(lab.files.capture()))
-            report = _report(lab, lab.run(spec, spec.run_after + START_DELAY, keep_xcoms=True), given)
+        with runner.opened():
+            with runner.dag() as dag:
+                spec = chosen_run(dag, runner.settings)
+            given = dict(runner.files.written(runner.files.capture()))
+            report = _report(runner, runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True), given)
     except CannotRun as cannot:
         report = RunReport(str(cannot))
     report.imported = list(islice(reversed(sys.modules), max(len(sys.modules) - loaded, 0)))
@@ -40,7 +39,7 @@ def prove(job: Job, scene: Scene) -> Proof:
     return prove_in(_staged(job, scene), ProofRequest(scene.path, scene.dag_id, explore=scene.explore))
 
 
-def _staged(job: Job, scene: Scene) -> Lab:
+def _staged(job: Job, scene: Scene) -> DagRunner:
     """The project is this worker's own copy, and the worker serves no other job."""
     settings, deployment = job.project.settings, job.project.deployment_of(scene.path)
     settings.dag[scene.dag_id] = scene.settings(settings)
@@ -55,11 +54,11 @@ def _staged(job: Job, scene: Scene) -> Lab:
         file = job.project.root / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-    return Lab(job, scene.path, scene.dag_id)
+    return DagRunner(job, scene.path, scene.dag_id)
 
 
-def _report(lab: Lab, run: Run, given: dict[str, Path]) -> RunReport:
-    report = RunReport(run.stopped, run.spec.label, variables=dict(lab.variables), stubbed=sorted(lab.stubbed))
+def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
+    report = RunReport(run.stopped, run.spec.label, variables=dict(runner.variables), stubbed=sorted(runner.stubbed))
     for instance, state in run.states.items():
         key = (instance.task_id, instance.map_index)
         report.states[key] = state
@@ -70,18 +69,18 @@ def _report(lab: Lab, run: Run, given: dict[str, Path]) -> RunReport:
         report.logs.setdefault(key, []).extend(record.log)
         if record.state == "failed":
             report.errors[key] = f"{record.error}{f' ({record.trace[-1]})' if record.trace else ''}"
-    report.files = dict(_written(lab, run, given))
+    report.files = dict(_written(runner, run, given))
     for table, rows in tables_in(run.end.state).items():
-        with tempfile.TemporaryFile(dir=lab.job.workspace.private) as lines:
+        with tempfile.TemporaryFile(dir=runner.job.workspace.private) as lines:
             lines.writelines(json.dumps(row).encode() + b"\n" for row in rows.read())
             lines.seek(0)
-            report.tables[table] = export(lab, lines)
+            report.tables[table] = export(runner, lines)
     return report
 
 
-def _written(lab: Lab, run: Run, given: dict[str, Path]) -> Iterator[tuple[str, str]]:
+def _written(runner: DagRunner, run: Run, given: dict[str, Path]) -> Iterator[tuple[str, str]]:
     """Without the test's own input, unless a task changed it."""
     for name, copy in run.end.state.written().items():
         if given.get(name) != copy:
             with copy.open("rb") as content:
-                yield name, export(lab, content)
+                yield name, export(runner, content)

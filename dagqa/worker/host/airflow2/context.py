@@ -5,8 +5,8 @@ from typing import Any
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 
+from dagqa.patching import patched
 from dagqa.worker.host.runs import RunSpec
-from dagqa.worker.patching import patched
 
 
 def template_context(task: Any, run: RunSpec) -> Any:

@@ -18,25 +18,25 @@ from airflow.utils.state import State
 from sqlalchemy import func
 from sqlalchemy.orm.attributes import set_committed_value
 
+from dagqa.patching import patched
 from dagqa.worker.host.airflow2 import shortcuts
 from dagqa.worker.host.airflow2.context import run_arguments
 from dagqa.worker.host.airflow2.database import forget_runs, open_session, save
 from dagqa.worker.host.airflow2.triggering import triggering
 from dagqa.worker.host.execution import (
     ANOTHER_DAG,
+    Blocked,
     DagRun,
-    Ending,
     History,
     Instance,
     StoredRun,
     Try,
-    Unknown,
+    TryResult,
     await_event,
     derives_from,
     is_stubbed,
 )
 from dagqa.worker.host.xcoms import as_stored
-from dagqa.worker.patching import patched
 
 
 class DatabaseRun(DagRun):
@@ -66,10 +66,10 @@ class DatabaseRun(DagRun):
             self._due = {Instance(row.task_id, row.map_index): row for row in due}
             yield from sorted(self._due, key=lambda instance: (order[instance.task_id], instance.map_index))
 
-    def execute(self, attempt: Try) -> Ending:
+    def execute(self, attempt: Try) -> TryResult:
         task = self.dag.task_dict[attempt.instance.task_id]
         if derives_from(task, "ExternalTaskSensor") and not is_stubbed(task):
-            return self.give_up(attempt, Unknown(ANOTHER_DAG))
+            return self.give_up(attempt, Blocked(ANOTHER_DAG))
         row = self._row_of(attempt.instance)
         row.state, row.start_date = State.RUNNING, datetime.now(UTC)
         row.try_number, row.max_tries = attempt.number, attempt.max_tries
@@ -101,8 +101,8 @@ class DatabaseRun(DagRun):
         self._session.commit()
         return sum(instance.task_id == task_id and instance.map_index >= 0 for instance in self.states())
 
-    def give_up(self, attempt: Try, error: BaseException) -> Ending:
-        return self._end(self._row_of(attempt.instance), Ending("failed", error))
+    def give_up(self, attempt: Try, error: BaseException) -> TryResult:
+        return self._end(self._row_of(attempt.instance), TryResult("failed", error))
 
     def states(self) -> dict[Instance, str | None]:
         columns = (TaskInstance.task_id, TaskInstance.map_index, TaskInstance.state)
@@ -119,7 +119,7 @@ class DatabaseRun(DagRun):
         self._session.commit()
         self.stored.state, self.stored.ended = str(run_row.state), datetime.now(UTC)
 
-    def _run(self, row: Any, task: Any) -> Ending:
+    def _run(self, row: Any, task: Any) -> TryResult:
         """Through each of its deferrals."""
         while True:
             row.task = task
@@ -128,18 +128,18 @@ class DatabaseRun(DagRun):
             except TaskDeferred as deferral:
                 try:
                     event = await_event(deferral.trigger)
-                except (Exception, Unknown) as failure:
-                    return Ending("failed", failure)
+                except (Exception, Blocked) as failure:
+                    return TryResult("failed", failure)
                 if state := getattr(event, "task_instance_state", None):  # The trigger ends the task itself.
-                    return Ending(state.value)
+                    return TryResult(state.value)
                 row.next_method = deferral.method_name
                 row.next_kwargs = (deferral.kwargs or {}) | ({"event": event.payload} if event else {})
             except BaseException as failure:
-                return Ending("failed" if row.state == State.RUNNING else str(row.state), failure)
+                return TryResult("failed" if row.state == State.RUNNING else str(row.state), failure)
             else:
-                return Ending(str(row.state))
+                return TryResult(str(row.state))
 
-    def _end(self, row: Any, ending: Ending) -> Ending:
+    def _end(self, row: Any, ending: TryResult) -> TryResult:
         self._session.close()
         row.state = ending.state
         save(row, self._session)

@@ -7,8 +7,8 @@ from airflow.models import taskinstance
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 
+from dagqa.patching import Patch
 from dagqa.worker.host.airflow2.database import save
-from dagqa.worker.patching import Patch
 
 _refresh = TaskInstance.refresh_from_db
 _previous_run = DagRun.get_previous_dagrun

@@ -13,8 +13,8 @@ from airflow.models.dagrun import DagRun as RunRow
 from airflow.utils.state import DagRunState
 from airflow.utils.types import DagRunType
 
+from dagqa.patching import Patch
 from dagqa.worker.host.execution import DagRun, Instance, note_trigger
-from dagqa.worker.patching import Patch
 
 
 def triggering(run: DagRun, instance: Instance, session: Any) -> Iterator[Patch]:

@@ -14,7 +14,7 @@ from airflow.sdk.execution_time import comms, context
 from pydantic import TypeAdapter
 
 from dagqa.worker.host.airflow3.supervisor import Supervisor
-from dagqa.worker.host.execution import Unknown, derives_from
+from dagqa.worker.host.execution import Blocked, derives_from
 
 _DESCRIPTOR = "__AIRFLOW_SUPERVISOR_FD"
 _CONNECTION_FIELDS = ("conn_id", "conn_type", "host", "schema", "login", "password", "port", "extra")
@@ -42,7 +42,7 @@ def serving_children(supervisor: Supervisor) -> Iterator[None]:
 
 def _serve(channel: socket.socket, supervisor: Supervisor) -> None:
     """Each frame is its length in four bytes, then a MessagePack list that starts with its id and its body."""
-    with channel, channel.makefile("rb") as frames, contextlib.suppress(OSError, Unknown):
+    with channel, channel.makefile("rb") as frames, contextlib.suppress(OSError, Blocked):
         while length := frames.read(4):
             number, body, *_ = msgspec.msgpack.decode(frames.read(int.from_bytes(length)))
             request, descriptors = _requests().validate_python(body), []

@@ -15,10 +15,19 @@ from airflow.sdk.execution_time import task_runner
 
 from dagqa.worker.host.airflow3 import mapping
 from dagqa.worker.host.airflow3.child_socket import serving_children, starts_python
-from dagqa.worker.host.airflow3.instances import task_instance
 from dagqa.worker.host.airflow3.scheduler import Scheduler
-from dagqa.worker.host.airflow3.supervisor import Supervisor
-from dagqa.worker.host.execution import FAILED, DagRun, Ending, History, Instance, StoredRun, Try, Unknown, await_event
+from dagqa.worker.host.airflow3.supervisor import Supervisor, task_instance
+from dagqa.worker.host.execution import (
+    FAILED,
+    Blocked,
+    DagRun,
+    History,
+    Instance,
+    StoredRun,
+    Try,
+    TryResult,
+    await_event,
+)
 from dagqa.worker.host.version import VERSION
 from dagqa.worker.host.xcoms import as_stored
 
@@ -43,7 +52,7 @@ class SupervisedRun(DagRun):
             yield instance
             self._scheduler.end(instance, self._endings.pop(instance))
 
-    def execute(self, attempt: Try) -> Ending:
+    def execute(self, attempt: Try) -> TryResult:
         instance, supervisor = attempt.instance, self._supervisor
         task_runner.SUPERVISOR_COMMS = supervisor
         supervisor.current, supervisor.poked_since = instance, next(iter(attempt.reschedules), None)
@@ -70,9 +79,9 @@ class SupervisedRun(DagRun):
         self._scheduler.states[task_id] = dict.fromkeys(range(count))
         return count
 
-    def give_up(self, attempt: Try, error: BaseException) -> Ending:
+    def give_up(self, attempt: Try, error: BaseException) -> TryResult:
         self._endings[attempt.instance] = "failed"
-        return Ending("failed", error)
+        return TryResult("failed", error)
 
     def states(self) -> dict[Instance, str | None]:
         by_task = self._scheduler.states.items()
@@ -93,7 +102,7 @@ class SupervisedRun(DagRun):
             with contextlib.suppress(Exception):  # As in Airflow, a callback's error does not change the run.
                 callback({**(self._last_context or {}), "reason": "task_failure" if failed else "success"})
 
-    def _run(self, attempt: Try, **resumption: Any) -> tuple[Ending, Any]:
+    def _run(self, attempt: Try, **resumption: Any) -> tuple[TryResult, Any]:
         task = self.dag.task_dict[attempt.instance.task_id]
         count = len(self._scheduler.states[task.task_id]) if attempt.instance.map_index >= 0 else None
         if "upstream_map_indexes" in TIRunContext.model_fields:
@@ -102,21 +111,21 @@ class SupervisedRun(DagRun):
         try:
             context = self._last_context = instance.get_template_context()
         except Exception as error:  # Params that the run's conf does not satisfy.
-            return Ending("failed", error), None
+            return TryResult("failed", error), None
         with serving_children(self._supervisor) if starts_python(task) else contextlib.nullcontext():
             state, message, failure = task_runner.run(instance, context, _log)
         context["exception"] = failure
         task_runner.finalize(instance, state, context, _log, failure)
-        return Ending(state.value, failure, getattr(message, "reschedule_date", None)), message
+        return TryResult(state.value, failure, getattr(message, "reschedule_date", None)), message
 
-    def _resume(self, attempt: Try, deferral: Any) -> tuple[Ending, Any]:
+    def _resume(self, attempt: Try, deferral: Any) -> tuple[TryResult, Any]:
         codec: Any = importlib.import_module("airflow.sdk.serde") if VERSION >= (3, 2) else _Verbatim
         try:
             event = await_event(pkgutil.resolve_name(deferral.classpath)(**codec.deserialize(deferral.trigger_kwargs)))
-        except (Exception, Unknown) as error:
-            return Ending("up_for_retry" if attempt.number <= attempt.max_tries else "failed", error), None
+        except (Exception, Blocked) as error:
+            return TryResult("up_for_retry" if attempt.number <= attempt.max_tries else "failed", error), None
         if state := getattr(event, "task_instance_state", None):  # The trigger ends the task itself.
-            return Ending(state.value), None
+            return TryResult(state.value), None
         arguments = (codec.deserialize(deferral.next_kwargs) or {}) | ({"event": event.payload} if event else {})
         return self._run(attempt, next_method=deferral.next_method, next_kwargs=codec.serialize(arguments))
 

@@ -7,7 +7,7 @@ from typing import Any
 from airflow.sdk.definitions._internal.types import NOTSET
 from airflow.sdk.definitions.xcom_arg import XComArg
 
-from dagqa.worker.host.execution import Unknown
+from dagqa.worker.host.execution import Blocked
 
 Length = Callable[[Any], int | None]
 """Of what one task returned, or None while that is not known."""
@@ -50,7 +50,7 @@ def _length(argument: Any, returned: Length) -> int | None:
             return _combine(min if argument.fillvalue is NOTSET else max, parts)
         case "ConcatXComArg":
             return _combine(sum, parts)
-    raise Unknown(f"is mapped over a {type(argument).__name__}, which dagqa cannot expand")
+    raise Blocked(f"is mapped over a {type(argument).__name__}, which dagqa cannot expand")
 
 
 def _combine(function: Callable[[list[int]], int], lengths: Iterable[int | None]) -> int | None:

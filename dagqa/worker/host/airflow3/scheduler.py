@@ -9,7 +9,7 @@ from typing import Any
 from dagqa.worker.host.airflow3 import mapping
 from dagqa.worker.host.airflow3.supervisor import Supervisor
 from dagqa.worker.host.airflow3.trigger_rules import RULES, Decision, Upstream, all_done_setup_success, all_success
-from dagqa.worker.host.execution import FAILED, Instance, Unknown
+from dagqa.worker.host.execution import FAILED, Blocked, Instance
 
 _KNOWN_GROUPS = {"TaskGroup", "MappedTaskGroup"}
 _ON_FIRST_UPSTREAM = {"one_success", "one_failed", "one_done"}
@@ -28,7 +28,7 @@ class Scheduler:
             self.states[task_id] = dict.fromkeys(range(count) if count else [-1])
         for group in dag.task_group.get_task_group_dict().values():
             if type(group).__module__.startswith("airflow.") and type(group).__name__ not in _KNOWN_GROUPS:
-                raise Unknown(f"has a {type(group).__name__}, which dagqa cannot schedule")
+                raise Blocked(f"has a {type(group).__name__}, which dagqa cannot schedule")
         has_setups = any(task.is_setup for task in dag.tasks)
         self._indirect = {task.task_id: _indirect_upstream(task) if has_setups else set() for task in dag.tasks}
         self._dependants: dict[str, set[str]] = defaultdict(set)
@@ -97,7 +97,7 @@ class Scheduler:
             unbound = direct.total < len(task.upstream_task_ids) or self._has_expanded_fellow(task, index)
             decision = "run" if unbound and rule.endswith("min_one_success") else RULES[rule](direct)
         else:
-            raise Unknown(f"has the trigger rule {rule}, which dagqa does not know")
+            raise Blocked(f"has the trigger rule {rule}, which dagqa does not know")
         indirect = self._upstream(task, index, self._indirect[task.task_id])
         if task.is_teardown:
             return "wait" if decision == "run" and not indirect.done else decision

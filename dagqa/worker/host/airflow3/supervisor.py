@@ -1,14 +1,27 @@
 """Answers a running task's requests as Airflow's supervisor and API server would, from memory."""
 
 import json
+import uuid
+from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any
 
 from airflow.sdk import Asset
 from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.exceptions import ErrorType
-from airflow.sdk.execution_time import comms
+from airflow.sdk.execution_time import comms, task_runner
 
-from dagqa.worker.host.execution import ANOTHER_DAG, History, Instance, StoredRun, Unknown, note_trigger, was_triggered
+from dagqa.worker.host.execution import (
+    ANOTHER_DAG,
+    Blocked,
+    History,
+    Instance,
+    StoredRun,
+    Try,
+    note_trigger,
+    was_triggered,
+)
+from dagqa.worker.host.runs import RunSpec
 
 _ONLY_NOTED = frozenset(
     {
@@ -75,7 +88,7 @@ class Supervisor:
         self.lengths: dict[str, int] = {}
         """How long each returned value that a task is mapped over was."""
         self.skipped: list[tuple[str, int | None]] = []
-        self.unknown: Unknown | None = None
+        self.unknown: Blocked | None = None
         self.refusal: Exception | None = None
         """Why the server refused a request of the current try."""
 
@@ -197,8 +210,8 @@ class Supervisor:
                 del store[key]
         return comms.OKResponse(ok=True)
 
-    def _unknown(self, what: str) -> Unknown:
-        self.unknown = Unknown(what)
+    def _unknown(self, what: str) -> Blocked:
+        self.unknown = Blocked(what)
         return self.unknown
 
     def _earlier(self, moment: Any) -> list[StoredRun]:
@@ -221,3 +234,36 @@ class Supervisor:
             for _, values in sorted(run.xcoms.get(msg.task_id, {}).items())
             if msg.key in values
         ]
+
+
+def template_context(task: Any, run: RunSpec) -> Any:
+    stored = StoredRun(run, run.run_after)
+    task_runner.SUPERVISOR_COMMS = Supervisor(task.dag, stored, {})
+    return task_instance(task, stored, Try(Instance(task.task_id), 1, task.retries or 0)).get_template_context()
+
+
+def task_instance(task: Any, stored: StoredRun, attempt: Try, **from_server: Any) -> Any:
+    """Fields that the installed release lacks are left out by `model_construct`."""
+    context = models.TIRunContext.model_construct(
+        dag_run=describe_run(task.dag, stored),
+        max_tries=attempt.max_tries,
+        should_retry=attempt.number <= attempt.max_tries,
+        task_reschedule_count=len(attempt.reschedules),
+        first_task_reschedule_start_date=next(iter(attempt.reschedules), None),
+        **from_server,
+    )
+    return task_runner.RuntimeTaskInstance.model_construct(
+        id=uuid.uuid4(),
+        dag_version_id=uuid.UUID(int=0),
+        task_id=task.task_id,
+        dag_id=task.dag_id,
+        run_id=stored.spec.run_id,
+        try_number=attempt.number,
+        map_index=attempt.instance.map_index,
+        task=task,
+        bundle_instance=SimpleNamespace(name="dags-folder", version=None, path=task.dag.folder),
+        _ti_context_from_server=context,
+        max_tries=attempt.max_tries,
+        start_date=datetime.now(UTC),
+        state=models.TaskInstanceState.RUNNING,
+    )

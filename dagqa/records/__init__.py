@@ -1,0 +1,1 @@
+"""Reads files and tables as records, with one reader for each format."""

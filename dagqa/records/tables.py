@@ -1,0 +1,78 @@
+"""Reads files that hold tables. DuckDB and pyarrow are used only when a task has written with them."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dagqa.facts.runs import TABLE
+from dagqa.rerun.state import Content, Rows
+
+_BATCH = 4096
+# A full-text table keeps its index in further tables, whose layout depends on the order of earlier writes.
+_SQLITE_TABLES = """
+    SELECT name FROM sqlite_master AS own WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND NOT EXISTS (
+        SELECT * FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'
+        AND own.name IN (name || '_data', name || '_idx', name || '_docsize', name || '_content', name || '_stat',
+            name || '_segdir', name || '_segments')
+    )
+"""
+_SQLITE_KEY = "SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk"
+_DUCKDB_TABLES = """
+    SELECT table_schema, table_name, list(column_name) FILTER (WHERE column_default LIKE 'nextval%')
+    FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_schema, table_name)
+    WHERE table_type = 'BASE TABLE' GROUP BY ALL
+"""
+_AS_TEXT = "CAST(COLUMNS(*) AS VARCHAR)"  # Some of DuckDB's types need further packages to become Python values.
+
+
+def read_sqlite(file: Path) -> Content:
+    # Without a journal beside it, nothing needs writing, and the file may be a read-only original.
+    has_journal = any(Path(f"{file}{suffix}").exists() for suffix in ("-journal", "-wal"))
+    connect = partial(sqlite3.connect, f"{file.as_uri()}{'' if has_journal else '?immutable=1'}", uri=True)
+    content = {}
+    with closing(connect()) as connection:
+        for (table,) in connection.execute(_SQLITE_TABLES).fetchall():
+            keys = connection.execute(_SQLITE_KEY, (table,)).fetchall()
+            row_id = (keys[0][0],) if [kind for _, kind in keys] == ["INTEGER"] else ()
+            content[TABLE + table] = Rows("row", partial(_table_rows, connect, quoted(table)), generated=row_id)
+    return content
+
+
+def read_duckdb(file: Path) -> Content:
+    import duckdb
+
+    connect = partial(duckdb.connect, str(file), read_only=True)
+    content = {}
+    with closing(connect()) as connection:
+        for schema, table, numbered in connection.execute(_DUCKDB_TABLES).fetchall():
+            rows = partial(_table_rows, connect, f"{quoted(schema)}.{quoted(table)}", _AS_TEXT)
+            name = table if schema == "main" else f"{schema}.{table}"
+            content[TABLE + name] = Rows("row", rows, generated=tuple(numbered or ()))
+    return content
+
+
+def read_parquet(file: Path) -> Content:
+    import pyarrow.parquet
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(_BATCH):
+            yield from batch.to_pylist()
+
+    pyarrow.parquet.read_metadata(file)  # Raises now if the file is damaged.
+    return {"": Rows("row", rows)}
+
+
+def _table_rows(connect: Callable[[], Any], table: str, columns: str = "*") -> Iterator[dict[str, Any]]:
+    with closing(connect()) as connection:
+        cursor = connection.cursor()
+        cursor.execute(f"SELECT {columns} FROM {table}")
+        names = [column[0] for column in cursor.description]
+        while batch := cursor.fetchmany(_BATCH):
+            yield from (dict(zip(names, row, strict=True)) for row in batch)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,192 @@
+"""Files as state: what differs from the originals, kept by content so that it can be put back."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from dagqa.records.formats import read_file
+from dagqa.rerun.state import Content, Rows, StateBackend, Version, Versions
+from dagqa.sandbox.changes import CACHES
+from dagqa.sandbox.paths import below, remove
+from dagqa.sandbox.workspace import Workspace
+
+_NOT_STATE = re.compile(rf"{CACHES}|\.log(\.\d+)?$|(^|/)\.git/index$")
+# A database's journal is part of the database.
+_JOURNALS = ("-journal", "-wal", "-shm", ".wal")
+# Within this long of a change, another one may leave the same timestamp.
+_TIMESTAMP_GRAIN = 0.02
+
+Stamp = tuple[int, ...] | None
+
+
+class Entry(NamedTuple):
+    mode: int
+    content: str
+    """A file's digest, or a link's target."""
+    modified_ns: int
+
+
+class _Seen(NamedTuple):
+    stamp: Stamp
+    entry: Entry
+    since: float
+    is_settled: bool
+    """The stamp had stood for longer than the grain of timestamps, so any later change gives another."""
+
+
+Capture = Mapping[str, Entry | None]
+
+
+class Files(StateBackend):
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._temporary = str(workspace.temporary)
+        self._store = Path(tempfile.mkdtemp(dir=workspace.private))
+        self._incidental = self._store / "incidental"
+        self._incidental.touch()
+        self._seen: dict[str, _Seen] = {}
+        self._originals: dict[str, Entry | None] = {}
+        self._paths: dict[str, str] = {}
+
+    def mark_incidental(self, path: str) -> None:
+        """What `tempfile` or a log handler made is not state, wherever it is. A killed process can still say so."""
+        if not path.startswith(self._temporary):
+            with self._incidental.open("ab") as listing:
+                listing.write(os.fsencode(self._workspace.actual(path)) + b"\0")
+
+    def stamps(self) -> dict[str, Stamp]:
+        stamps = {path: _stamp(path) for path in self._workspace.changed()}
+        return {self._workspace.shown(path): stamp for path, stamp in stamps.items()}
+
+    def capture(self) -> Capture:
+        return {path: self._entry(path) for path in chain(self._workspace.changed(), below(self._temporary))}
+
+    def restore(self, captured: Capture) -> None:
+        now = self.capture()
+        wanted = {path: captured[path] if path in captured else self._original(path) for path in {*now, *captured}}
+        stale = sorted(path for path, entry in wanted.items() if entry != now.get(path, self._original(path)))
+        for path in reversed(stale):
+            present, entry = now.get(path), wanted[path]
+            # A file or folder that is to stay one is put back in place.
+            if present and not (entry and stat.S_IFMT(entry.mode) == stat.S_IFMT(present.mode) != stat.S_IFLNK):
+                remove(path)
+        for path in stale:
+            entry, present = wanted[path], now.get(path)
+            if entry and present and (entry.mode, entry.content) == (present.mode, present.content):
+                os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
+            elif entry:
+                self._put_back(path, entry)
+
+    def versions(self, captured: Capture) -> Versions:
+        incidental = {*os.fsdecode(self._incidental.read_bytes()).split("\0"), self._temporary} - {""}
+        below_incidental = tuple(f"{path}/" for path in incidental)
+        owners = {self._journal_owner(path, captured) for path in captured}
+        versions = {}
+        for path in owners - incidental:
+            name = self._workspace.shown(path)
+            if not path.startswith(below_incidental) and not _NOT_STATE.search(name):
+                self._paths[name] = path
+                versions[name] = self._version(path, captured)
+        return versions
+
+    def initial(self, name: str) -> Version | None:
+        return self._version(self._paths[name], {})
+
+    def written(self, captured: Capture) -> Iterator[tuple[str, Path]]:
+        for name, version in self.versions(captured).items():
+            entry = captured.get(path := self._paths[name])
+            if version and entry and stat.S_ISREG(entry.mode) and entry != self._original(path):
+                yield name, self._copy_of(path, entry)
+
+    def _entry(self, path: str) -> Entry | None:
+        """What is at a path now. A file's content is copied to the store."""
+        stamp, seen = _stamp(path), self._seen.get(path)
+        if seen and seen.stamp == stamp and seen.is_settled:
+            return seen.entry
+        since = seen.since if seen and seen.stamp == stamp else time.perf_counter()
+        entry = _read_entry(path)
+        if entry and stat.S_ISREG(entry.mode):
+            if not (self._store / entry.content).exists():
+                shutil.copyfile(path, self._store / entry.content)
+            self._seen[path] = _Seen(stamp, entry, since, is_settled=time.perf_counter() - since > _TIMESTAMP_GRAIN)
+        return entry
+
+    def _original(self, path: str) -> Entry | None:
+        if path not in self._originals:
+            is_temporary = path.startswith(f"{self._temporary}/")
+            self._originals[path] = None if is_temporary else _read_entry(self._workspace.original(path))
+        return self._originals[path]
+
+    def _copy_of(self, path: str, entry: Entry) -> Path:
+        stored = self._store / entry.content
+        return stored if stored.exists() else Path(self._workspace.original(path))
+
+    def _put_back(self, path: str, entry: Entry) -> None:
+        if stat.S_ISLNK(entry.mode):
+            os.symlink(entry.content, path)
+            return
+        if stat.S_ISDIR(entry.mode):
+            os.makedirs(path, exist_ok=True)
+        elif stat.S_ISREG(entry.mode):
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(path, stat.S_IMODE(entry.mode) | stat.S_IWUSR)
+            shutil.copyfile(self._copy_of(path, entry), path)
+            os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
+        else:
+            return
+        os.chmod(path, stat.S_IMODE(entry.mode))
+
+    def _journal_owner(self, path: str, captured: Capture) -> str:
+        for suffix in _JOURNALS:
+            if path.endswith(suffix) and (captured.get(owner := path.removesuffix(suffix)) or self._original(owner)):
+                return owner
+        return path
+
+    def _version(self, path: str, captured: Capture) -> Version | None:
+        entry = captured[path] if path in captured else self._original(path)
+        if entry and stat.S_ISLNK(entry.mode):
+            return Version(entry.content, lambda: {"": Rows("link", lambda: [entry.content])})
+        if not entry or not stat.S_ISREG(entry.mode):
+            return None
+        parts = {"": entry} | {suffix: found for suffix in _JOURNALS if (found := captured.get(path + suffix))}
+        return Version(" ".join(part.content for part in parts.values()), partial(self._read, path, parts))
+
+    def _read(self, path: str, parts: dict[str, Entry]) -> Content:
+        file = self._copy_of(path, parts[""])
+        if len(parts) > 1:  # Opening a database replays its journal, so that is done on a copy.
+            file = Path(tempfile.mkdtemp(dir=self._store), "database")
+            for suffix, entry in parts.items():
+                shutil.copyfile(self._copy_of(path + suffix, entry), f"{file}{suffix}")
+        return read_file(os.path.basename(path), file, self._store)
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return () if stat.S_ISDIR(status.st_mode) else (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
+
+
+def _read_entry(path: str) -> Entry | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISREG(status.st_mode):
+        with open(path, "rb") as file:
+            return Entry(status.st_mode, hashlib.file_digest(file, "sha256").hexdigest(), status.st_mtime_ns)
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(status.st_mode, os.readlink(path), 0)
+    # The sandbox may have made a folder ahead of time with other permissions than the original's.
+    return Entry(stat.S_IFDIR | 0o755, "", 0) if stat.S_ISDIR(status.st_mode) else Entry(status.st_mode, "", 0)

@@ -1,1 +1,0 @@
-"""What tasks leave behind: capturing it, rolling it back, and comparing it by content."""

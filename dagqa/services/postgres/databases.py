@@ -1,0 +1,271 @@
+"""The databases that stand in for Connections, as state that can be compared and rolled back."""
+
+import glob
+import itertools
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import event, exc
+from sqlalchemy.pool import Pool
+
+from dagqa.errors import UsageError
+from dagqa.facts.runs import TABLE
+from dagqa.records.tables import quoted
+from dagqa.rerun.state import Rows, Version, Versions
+from dagqa.services import Fields, Service, ServiceContext
+from dagqa.services.postgres.cluster import USER
+from dagqa.services.postgres.server import HOST, Server, query
+
+_TABLES = """
+    SELECT format('%I.%I', nspname, relname), CASE nspname WHEN 'public' THEN '' ELSE nspname || '.' END || relname,
+        ARRAY(
+            SELECT attname::text FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+            WHERE attrelid = pg_class.oid AND (attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%')
+        )
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'm') AND relispopulated AND NOT relispartition
+        AND nspname <> 'information_schema' AND nspname NOT LIKE 'pg\\_%'
+    ORDER BY 1
+"""
+_BATCH = 4096
+
+
+class Snapshot:
+    """Once nothing refers to it, its name joins `unused`, for the owner of the server to drop."""
+
+    def __init__(self, server: Server, name: str, unused: list[str]) -> None:
+        self.name = name
+        self._server = server
+        self._unused = unused
+
+    def __del__(self) -> None:
+        self._unused.append(self.name)
+
+    @property
+    def version(self) -> Version:
+        content = {
+            TABLE + shown: Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest)
+            for table, shown, numbered, digest in self._tables
+        }
+        return Version(repr([(name, rows.digest) for name, rows in content.items()]), lambda: content)
+
+    @cached_property
+    def _tables(self) -> list[tuple[str, str, list[str], str]]:
+        """The server sums up each table, which spares reading the rows of two equal ones."""
+        with closing(self._server.connect(self.name)) as connection:
+            summing = "SELECT count(*), sum(hashtextextended(to_json(t.*)::text, 0)) FROM {} t"
+            return [
+                (table, shown, numbered, repr(query(connection, summing.format(table))))
+                for table, shown, numbered in query(connection, _TABLES)
+            ]
+
+    def _rows(self, table: str) -> Iterator[Any]:
+        with closing(self._server.connect(self.name)) as connection:
+            query(connection, f"BEGIN; DECLARE every CURSOR FOR SELECT to_json(t.*) FROM {table} t")
+            while batch := query(connection, f"FETCH {_BATCH} FROM every"):
+                yield from (row for (row,) in batch)
+
+
+PREFIX = "Postgres "
+# Dropping a database costs as much as copying one, so it is put off.
+_MOST_UNUSED_BYTES = 128 * 2**20
+_ARE_LARGE = "SELECT sum(pg_database_size(name)) > %s FROM unnest(%s::name[]) name"
+_KEPT_EXTRAS = ("cursor", "options")
+
+Capture = dict[str, Snapshot]
+"""By database. One that is left out is as its seed made it."""
+
+
+class Databases(Service):
+    """The server starts, and a database is seeded, when a task first asks for its Connection."""
+
+    def __init__(self, context: ServiceContext) -> None:
+        self._context = context
+        self._settings = context.project.settings.postgres
+        self._owner = os.getpid()
+        self._lock = threading.RLock()
+        self._server: Server | None = None
+        self._failures: dict[str | None, str] = {}
+        """By database, or None for the server's own."""
+        self._admin: Any = None
+        self._seeded: Capture = {}
+        self._current: Capture = {}
+        """The databases that are known to equal a snapshot."""
+        self._unused: list[str] = []
+        self._numbers = itertools.count()
+        self._transactions = self._strategy = ""
+        self._changes = self._disconnections = 0
+        self._listeners = {"connect": self._mark_pooled, "checkout": self._refuse_stale}
+        for name, listener in self._listeners.items():
+            event.listen(Pool, name, listener)
+
+    def connection(self, conn_id: str, own: Fields) -> Fields | None:
+        if conn_id not in self._settings:
+            return None
+        database = self._database_of(conn_id)
+        with self._lock:
+            if database not in self._seeded:
+                with self._context.starting():
+                    self._prepare(conn_id, database)
+        assert self._server
+        extra = {name: value for name, value in own["extra"].items() if name in _KEPT_EXTRAS}
+        address = {"host": HOST, "port": self._server.port, "login": USER, "password": self._server.password}
+        return {"conn_type": "postgres", "schema": database, "extra": extra, **address}
+
+    def close(self) -> None:
+        for name, listener in self._listeners.items():
+            event.remove(Pool, name, listener)
+        if self._admin:
+            self._admin.close()
+        if self._server:
+            self._server.stop()
+
+    def stamps(self) -> dict[str, int]:
+        """It reads no table, since the task may hold a lock on one."""
+        with self._lock:
+            self._notice_changes()
+            return {PREFIX + database: self._changes for database in self._seeded if self._changes}
+
+    def statements(self) -> list[str]:
+        return self._server.take_statements() if self._server else []
+
+    def capture(self) -> Capture:
+        if self._seeded:
+            with self._administering():
+                for database in self._seeded.keys() - self._current.keys():
+                    self._current[database] = self._snapshot(database)
+        return dict(self._current)
+
+    def restore(self, captured: Capture) -> None:
+        if self._seeded:
+            with self._administering():
+                for database, seeded in self._seeded.items():
+                    wanted = captured.get(database, seeded)
+                    if self._current.get(database) is not wanted:
+                        self._replace(database, wanted)
+
+    def versions(self, captured: Capture) -> Versions:
+        return {PREFIX + database: snapshot.version for database, snapshot in captured.items()}
+
+    def initial(self, name: str) -> Version:
+        return self._seeded[name.removeprefix(PREFIX)].version
+
+    def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
+        for database, snapshot in captured.items():
+            yield from (((database, part.removeprefix(TABLE)), rows) for part, rows in snapshot.version.read().items())
+
+    def _database_of(self, conn_id: str) -> str:
+        return self._settings[conn_id].database or conn_id
+
+    def _prepare(self, conn_id: str, database: str) -> None:
+        """What failed once is not tried again."""
+        if os.getpid() != self._owner:
+            raise UsageError(f"A child process was the first to ask for the Connection {conn_id}. Read it beforehand.")
+        if not (self._failures.keys() & {None, database}):
+            try:
+                self._start()
+                self._seed(database)
+                return
+            except UsageError as failure:
+                self._failures[database if self._admin else None] = str(failure)
+        raise UsageError(
+            f"The Connection {conn_id} is not served. {self._failures.get(None) or self._failures[database]}"
+        )
+
+    def _start(self) -> None:
+        if not self._server:
+            self._server = Server(self._context)
+            self._server.start()
+            self._admin = self._server.connect("template1")
+            self._do("ALTER DATABASE postgres RENAME TO dagqa_first")  # A Connection may want the name.
+            is_recent = self._do("SELECT current_setting('server_version_num')::int >= 150000")[0][0]
+            self._strategy = "STRATEGY file_copy" if is_recent else ""  # It opens a fifth of the files.
+
+    def _seed(self, database: str) -> None:
+        sharing = [each for conn_id, each in self._settings.items() if self._database_of(conn_id) == database]
+        scripts = dict.fromkeys(script for each in sharing for seed in each.seeds for script in self._scripts(seed))
+        assert self._server
+        self._notice_changes()
+        self._copy("template0", database)
+        for script in scripts:
+            if complaint := self._server.run_script(database, script):
+                raise UsageError(f"Its seed failed: {complaint.removeprefix('psql:')}")
+        self._disconnect([database])
+        self._seeded[database] = self._current[database] = self._snapshot(database)
+        self._transactions = self._ended_transactions()
+
+    def _scripts(self, seed: str) -> list[Path]:
+        root = self._context.project.root
+        names = [seed] if (root / seed).is_file() else sorted(glob.glob(seed, root_dir=root, recursive=True))
+        if not names:
+            raise UsageError(f"Its seed {seed} matches no file.")
+        return [root / name for name in names]
+
+    def _notice_changes(self) -> None:
+        if self._seeded and (transactions := self._ended_transactions()) != self._transactions:
+            self._transactions = transactions
+            self._changes += 1
+            self._current.clear()
+
+    def _ended_transactions(self) -> str:
+        """It differs once any transaction that wrote has ended."""
+        return str(self._do("SELECT txid_current_snapshot()::text"))
+
+    @contextmanager
+    def _administering(self) -> Iterator[None]:
+        self._disconnect(list(self._seeded))
+        self._notice_changes()
+        self.statements()
+        yield
+        while self._unused and self._do(_ARE_LARGE, _MOST_UNUSED_BYTES, self._unused[:])[0][0]:
+            self._disconnect([name := self._unused.pop()])
+            self._do(f"DROP DATABASE {name}")
+        self._transactions = self._ended_transactions()
+
+    def _disconnect(self, databases: list[str]) -> None:
+        """As the end of a task's process would. Postgres copies no database that is in use."""
+        while self._do("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = ANY(%s)", databases):
+            self._disconnections += 1
+            time.sleep(0.001)
+
+    def _snapshot(self, database: str) -> Snapshot:
+        assert self._server
+        self._copy(database, name := f"dagqa_{next(self._numbers)}")
+        return Snapshot(self._server, name, self._unused)
+
+    def _replace(self, database: str, snapshot: Snapshot) -> None:
+        self._disconnect([snapshot.name])
+        self._copy(snapshot.name, "dagqa_next")
+        # A copy lacks what ALTER DATABASE has set, such as the search path.
+        number = "(SELECT oid FROM pg_database WHERE datname = %s)"
+        self._do(
+            f"UPDATE pg_db_role_setting SET setdatabase = {number} WHERE setdatabase = {number}", "dagqa_next", database
+        )
+        old = f"dagqa_{next(self._numbers)}"
+        self._do(f"ALTER DATABASE {quoted(database)} RENAME TO {old}")
+        self._unused.append(old)
+        self._do(f"ALTER DATABASE dagqa_next RENAME TO {quoted(database)}")
+        self._current[database] = snapshot
+
+    def _copy(self, source: str, target: str) -> None:
+        self._do(f"CREATE DATABASE {quoted(target)} TEMPLATE {quoted(source)} {self._strategy}")
+
+    def _do(self, sql: str, *parameters: object) -> list[Any]:
+        return query(self._admin, sql, parameters or None)
+
+    def _mark_pooled(self, connection: Any, record: Any) -> None:
+        if type(connection).__module__.startswith("psycopg"):
+            record.info["dagqa"] = (os.getpid(), self._disconnections)
+
+    def _refuse_stale(self, connection: Any, record: Any, proxy: Any) -> None:
+        """In Airflow each task has its own process, so an engine that tasks share never holds a dead connection."""
+        if record.info.get("dagqa") not in (None, (os.getpid(), self._disconnections)):
+            if record.info["dagqa"][0] != os.getpid():
+                record.dbapi_connection = proxy.dbapi_connection = None  # Closing it would end the parent's.
+            raise exc.DisconnectionError

@@ -1,0 +1,94 @@
+"""Tasks that return a given value in place of doing their work."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
+from typing import Any
+
+from dagqa.config.stand_ins import Stub
+from dagqa.errors import UsageError
+from dagqa.patching import Patch, patched
+from dagqa.phrases import did_you_mean
+from dagqa.worker.host.execution import operator_class
+
+Action = Callable[[Any, Any], Any]
+"""Takes the operator and the context, as `execute` does."""
+
+_HOOKS = ("_pre_execute_hook", "_post_execute_hook", "email")
+
+
+def choose_stubs(dag: Any, own: Mapping[str, Stub], shared: Mapping[str, Stub]) -> dict[str, Stub]:
+    """By task id. A DAG's own stubs come before the project's, and must each name something."""
+    for key in own:
+        if not any(_keys_for(task, [key]) for task in dag.tasks):
+            names = [name for task in dag.tasks for name in (task.task_id, operator_class(task).__name__)]
+            hint = did_you_mean(key, names)
+            raise UsageError(f"The stub {key} names no task or operator class of {dag.dag_id}.{hint}")
+    return {
+        task.task_id: stubs[keys[0]]
+        for stubs in (shared, own)
+        for task in dag.tasks
+        if (keys := _keys_for(task, list(stubs)))
+    }
+
+
+def stubbing(dag: Any, stubs: Mapping[str, Stub], on_use: Callable[[str], object]) -> AbstractContextManager[None]:
+    def answer(operator: Any, context: Any) -> Any:
+        on_use(operator.task_id)
+        value = stubs[operator.task_id].returns
+        if isinstance(value, BaseException):
+            raise value
+        if stubs[operator.task_id].template:
+            renderer = copy.copy(operator)
+            renderer.template_ext = ()  # A returned "a.json" is a name, not a template file.
+            value = renderer.render_template(value, context)
+        if value is not None and any("Branch" in kind.__name__ for kind in type(operator).__mro__):
+            operator.skip_all_except(context["ti"], value)
+        return value
+
+    return replacing(dag, dict.fromkeys(stubs, answer), render=False)
+
+
+def replacing(dag: Any, actions: Mapping[str, Action], *, render: bool) -> AbstractContextManager[None]:
+    """Classes are patched, not tasks, since Airflow builds each instance of a mapped task anew."""
+    kinds = {operator_class(dag.task_dict[task_id]) for task_id in actions}
+    return patched([patch for kind in kinds for patch in _patches(kind, actions, render)])
+
+
+def _patches(kind: Any, actions: Mapping[str, Action], render: bool) -> Iterator[Patch]:
+    execute, render_fields = kind.execute, kind._do_render_template_fields
+
+    def execute_or_act(operator: Any, *arguments: Any, **options: Any) -> Any:
+        if action := actions.get(operator.task_id):
+            return action(operator, arguments[0] if arguments else options["context"])
+        return execute(operator, *arguments, **options)
+
+    def silence_and_render(operator: Any, *arguments: Any, **options: Any) -> None:
+        if operator.task_id in actions:
+            _silence(operator)
+        if render or operator.task_id not in actions:
+            render_fields(operator, *arguments, **options)
+
+    execute_or_act.stubbed = frozenset(actions)  # type: ignore[attr-defined]
+    yield kind, "execute", execute_or_act
+    yield kind, "_do_render_template_fields", silence_and_render
+
+
+def _silence(operator: Any) -> None:
+    """What did not run has nothing to prepare or announce."""
+    fields = vars(operator)
+    fields |= {name: [] for name in fields if name.startswith("on_") and name.endswith("_callback")}
+    fields |= dict.fromkeys(_HOOKS) | dict.fromkeys(("pre_execute", "post_execute"), lambda *_, **__: None)
+
+
+def _keys_for(task: Any, keys: list[str]) -> list[str]:
+    """The most particular first: its id, a pattern of ids, its class, then the classes that one derives from."""
+    classes = [
+        key
+        for kind in operator_class(task).__mro__
+        for key in keys
+        if key in (kind.__name__, f"{kind.__module__}.{kind.__name__}")
+    ]
+    patterns = [key for key in keys if fnmatchcase(task.task_id, key)]
+    return [*sorted(patterns, key=lambda key: key != task.task_id), *classes]

@@ -1,0 +1,62 @@
+"""The jobs that the front end can ask a worker for. Each imports Airflow only when a worker calls it."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from dagqa.facts.parsing import FileFacts
+from dagqa.facts.runs import Proof
+from dagqa.sandbox.canary import try_to_reach
+from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.testing.scene import RunReport, Scene
+
+
+def prepare_to_load() -> None:
+    from dagqa.worker import parsing
+
+    parsing.warm_up()
+
+
+def prepare_to_run(modules: Collection[str]) -> None:
+    from dagqa.worker.running import warming
+
+    warming.warm_up(modules)
+
+
+def load_file(job: Job, path: str) -> FileFacts:
+    from dagqa.worker import parsing
+
+    return parsing.observe_file(job, path)
+
+
+def prove(job: Job, request: ProofRequest) -> Proof:
+    from dagqa.worker.running import proving
+
+    return proving.prove(job, request)
+
+
+def prove_together(job: Job, batch: tuple[list[ProofRequest], str]) -> None:
+    from dagqa.worker.running import proving
+
+    proving.prove_together(job, batch)
+
+
+def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
+    from dagqa.worker.running import recording
+
+    return recording.record(job, request)
+
+
+def run_for_test(job: Job, scene: Scene) -> RunReport:
+    from dagqa.worker.testing import jobs
+
+    return jobs.run_once(job, scene)
+
+
+def prove_for_test(job: Job, scene: Scene) -> Proof:
+    from dagqa.worker.testing import jobs
+
+    return jobs.prove(job, scene)
+
+
+def try_canary(job: Job, target: tuple[Path, int]) -> None:
+    try_to_reach(*target)

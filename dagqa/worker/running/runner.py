@@ -1,0 +1,369 @@
+"""Runs one DAG in this sandbox as often as asked, with a clock that can be set and state that can be rolled back."""
+
+import contextlib
+import gc
+import os
+import random
+import signal
+import sys
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dagqa.clock import Clock
+from dagqa.errors import UsageError
+from dagqa.frames import project_trace
+from dagqa.patching import patched
+from dagqa.project import Project
+from dagqa.rerun import verdict as reasons
+from dagqa.rerun.files import Files
+from dagqa.rerun.obstacles import SandboxObstacles
+from dagqa.rerun.runs import CannotRun, Checkpoint, Run, TryRecord
+from dagqa.rerun.state import State, StateBackend, Variables
+from dagqa.rerun.tracing import Listener, Tracer, TryTrace
+from dagqa.services import ServedStore, ServiceContext, open_services
+from dagqa.worker.hashing import Hashing
+from dagqa.worker.host.execution import Blocked, DagRun, History, Instance, Try, TryResult, begin, derives_from
+from dagqa.worker.host.logs import Log
+from dagqa.worker.host.runner import start_run
+from dagqa.worker.host.runs import RunSpec, neighbours, scheduled_run
+from dagqa.worker.host.serializing import load_plugins, plugins_folder
+from dagqa.worker.host.shortcuts import shortcuts
+from dagqa.worker.host.stubs import choose_stubs, stubbing
+from dagqa.worker.job import Job
+from dagqa.worker.parsing.importing import Parsed, parsed
+from dagqa.worker.parsing.surroundings import surroundings
+from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps
+from dagqa.worker.store import serving
+
+# Of the Connections that Airflow makes by default, those that lead to no service.
+_DEFAULT_CONNECTIONS: dict[str, Any] = {
+    "fs_default": {"conn_type": "fs", "extra": '{"path": "/"}'},
+    "sqlite_default": {"conn_type": "sqlite", "host": "/tmp/sqlite_default.db"},
+}
+
+Intervention = Callable[[DagRun, Try], Try]
+"""Called before an instance's first try. It returns the try to go on with."""
+
+
+class DagRunner:
+    """It takes over the process's logging, clock and audit hooks, so its worker serves no other job."""
+
+    def __init__(self, job: Job, path: str, dag_id: str) -> None:
+        job.retire()
+        self.job, self.path = job, path
+        self.project = job.project
+        deployment, private = job.project.deployment_of(path), job.workspace.private
+        self.clock = Clock()
+        self.log = Log()
+        self.files = Files(job.workspace)
+        self.variables = Variables(private / "variables.json", deployment.variables)
+        self._task_state = Variables(private / "task-state.json", {}, "task state ", counts=False)
+        self._asset_state = Variables(private / "asset-state.json", {}, "the state of Asset ")
+        self.obstacles = SandboxObstacles(job.workspace)
+        self.store = ServedStore(
+            self.variables, _DEFAULT_CONNECTIONS | deployment.connections, on_missing=self.obstacles.note_missing
+        )
+        self.listener = Listener(job.project, self.files, self.obstacles)
+        self.children = ChildProcesses(private / "children", self.clock)
+        self.waiting = Sleeps(self.clock, self.children.running)
+        self.shares_parses = False
+        """For a file with many DAGs that are all proved here."""
+        self.used_server = False
+        self._looked_for_macros = False
+        self._process = os.getpid()
+        # The Task SDK's handler ignores SIGTERM in a task's forks, so a process pool could never be ended.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        self.turn_to(dag_id)
+
+    def turn_to(self, dag_id: str) -> None:
+        """Start on a DAG of the file. Rolling back what the one before left is up to the caller."""
+        self.dag_id = dag_id
+        self.settings = self.project.settings.of_dag(dag_id)
+        self.backends: list[StateBackend] = [self.files, self.variables, self._task_state, self._asset_state]
+        self.history: History = {}
+        self.preparations: list[Callable[[Any], contextlib.AbstractContextManager[object]]] = []
+        """Each is entered with the freshly parsed DAG, for the length of a run."""
+        self.stubbed: set[str] = set()
+        self.periods: list[tuple[float, float]] = []
+        """When each run went on, by the clock that it saw."""
+        self._runs = 0
+        self.clock.reset()
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["DagRunner"]:
+        os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
+        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log):
+            self.job.workspace.refusals()
+            with patched([*self.waiting.patches(), *self.children.patches(), *self.listener.patches()]):
+                yield self
+
+    @property
+    def missed_the_clock(self) -> bool:
+        """Whether a shell or a database was used that does not see the moved clock on this machine."""
+        used = self.children.started or self.listener.used_sqlite or self.used_server
+        return used and not self.clock.reaches_everything
+
+    def checkpoint(self) -> Checkpoint:
+        self.job.step("comparing state", self.project.settings.limits.task_seconds * 10)
+        return Checkpoint(State.of(self.backends), dict(self.history))
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        gc.collect()  # A database connection of an earlier run must not close, and write, in the middle of the next.
+        checkpoint.state.restore()
+        self.history = dict(checkpoint.history)
+
+    @contextlib.contextmanager
+    def dag(self, lateness: timedelta | None = None) -> Iterator[Any]:
+        """Parsed afresh, as every task of a real deployment would find it, this long after the run was due."""
+        self.job.step("parsing", self.project.settings.limits.parse_seconds)
+        with contextlib.ExitStack() as stack:
+            with self.listener.listening():
+                result = stack.enter_context(self._parse(lateness))
+                self._load_macros()
+            dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
+            if obstacle := self.obstacles.take(failed=dag is None):
+                raise CannotRun(reasons.blocked(self.dag_id, None, replace(obstacle, what=f"{obstacle.what} to load")))
+            if dag is None:
+                why = f": {result.failures[0].error}: {result.failures[0].message}" if result.failures else "."
+                raise CannotRun(f"Parsed again, the file does not give the DAG {self.dag_id}{why}")
+            yield dag
+
+    def runs_to_check(self, dag: Any) -> tuple[RunSpec, list[RunSpec]]:
+        """The run that is verified, and its neighbours."""
+        try:
+            spec = scheduled_run(dag, self.settings.when())
+            others = neighbours(dag, spec)
+        except Exception as error:
+            raise CannotRun(f"Its timetable gives no run: {type(error).__name__}: {error}") from None
+        conf = self.settings.params
+        return replace(spec, conf=conf), [replace(other, conf=conf) for other in others]
+
+    def run(
+        self,
+        spec: RunSpec,
+        at: datetime,
+        *,
+        watch: bool = False,
+        intervene: Intervention | None = None,
+        keep_xcoms: bool = False,
+    ) -> Run:
+        """Run `spec`, or clear it and run it again, with the clock set to `at`."""
+        self.clock.set(at)
+        self._reseed()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(patched([Hashing(self.project).patch()]))
+            dag = stack.enter_context(self.dag(at - spec.run_after))
+            stack.enter_context(patched(shortcuts(dag)))
+            for prepare in self.preparations:
+                stack.enter_context(prepare(dag))
+            stored = begin(self.history, spec, at)
+            stored.task_state, stored.asset_state = self._task_state, self._asset_state
+            try:
+                dag_run = start_run(dag, stored, self.history)
+                tries, stopped = self._run_tasks(
+                    dag_run, Tracer(self.project, self.backends) if watch else None, intervene
+                )
+            except Blocked as unknown:
+                raise CannotRun(f"The DAG {unknown}.") from None
+            states = dag_run.states()
+            xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch or keep_xcoms else {}
+        self.periods.append((at.timestamp(), time.time()))
+        self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
+        return Run(spec, self.checkpoint(), tries, states, xcoms, stopped)
+
+    def execute(self, dag_run: DagRun, attempt: Try, watch: TryTrace | None = None) -> TryRecord:
+        """One try, through all the pokes of a sensor that reschedules itself."""
+        is_sensor = derives_from(dag_run.dag.task_dict[attempt.instance.task_id], "BaseSensorOperator")
+        if os.getpid() == self._process:  # A fork that is to be killed has its own time limit.
+            self.job.step(f"task {attempt.instance}", self.project.settings.limits.task_seconds)
+        self.waiting.begin(polls=is_sensor)
+        self.log.clear()
+        self.children.processes.clear()
+        started = time.perf_counter()
+        # A task that changes folder does so for itself alone.
+        with self.listener.listening(watch), contextlib.chdir("."):
+            ending = self._poke_until_ended(dag_run, attempt)
+        self.children.processes.clear()
+        gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
+        record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
+        record.posts = self.listener.take_posts()
+        if ending.error:
+            record.error = reasons.describe_error(ending.error, record.log, self.job.workspace)
+            record.trace = project_trace(self.project, ending.error.__traceback__)
+        if is_sensor and self.waiting.waited and ending.state != "success":
+            self.obstacles.block(NEVER_COMES)
+        record.obstacle = self.obstacles.take(ending.error)
+        return record
+
+    def _run_tasks(
+        self, dag_run: DagRun, tracer: Tracer | None, intervene: Intervention | None
+    ) -> tuple[list[TryRecord], str | None]:
+        """The tries, and why the run proves nothing if something was blocked."""
+        tries: list[TryRecord] = []
+        for instance in dag_run.ready():
+            own = self._run_instance(dag_run, instance, tracer, intervene)
+            tries += own
+            if obstacle := next((record.obstacle for record in own if record.obstacle), None):
+                return tries, reasons.blocked(self.dag_id, instance, obstacle)
+        with self.listener.listening():
+            dag_run.finish()
+        obstacle = self.obstacles.take()
+        return tries, reasons.blocked(self.dag_id, None, obstacle) if obstacle else None
+
+    def _run_instance(
+        self, dag_run: DagRun, instance: Instance, tracer: Tracer | None, intervene: Intervention | None
+    ) -> list[TryRecord]:
+        task = dag_run.dag.task_dict[instance.task_id]
+        earlier = dag_run.stored.tries.get(instance, 0)
+        attempt = Try(instance, earlier + 1, earlier + (task.retries or 0))
+        attempt = intervene(dag_run, attempt) if intervene else attempt
+        records: list[TryRecord] = []
+        while not records or records[-1].state == "up_for_retry":
+            if records:
+                self.clock.advance(timedelta.total_seconds(task.retry_delay))
+                # A blocked task would only be blocked again, so its next try is its last.
+                last = 0 if records[-1].obstacle else attempt.max_tries
+                attempt = Try(instance, attempt.number + 1, last)
+            if tracer and tracer.allowance > 0:
+                records.append(self._watch(dag_run, attempt, tracer))
+            else:
+                records.append(self.execute(dag_run, attempt))
+        dag_run.stored.tries[instance] = attempt.number
+        return records
+
+    def _watch(self, dag_run: DagRun, attempt: Try, tracer: Tracer) -> TryRecord:
+        watch, before = TryTrace(), State.of(self.backends)
+        self.children.note_commands()
+        with tracer.watching(watch):
+            record = self.execute(dag_run, attempt, watch)
+        watch.commands = self.children.take_commands()
+        return replace(record, watch=watch, before=before, after=State.of(self.backends) if watch.changes else before)
+
+    def _poke_until_ended(self, dag_run: DagRun, attempt: Try) -> TryResult:
+        while True:
+            poked = datetime.now(UTC)
+            ending = dag_run.execute(attempt)
+            if ending.state != "up_for_reschedule":
+                return ending
+            attempt = attempt._replace(reschedules=(*attempt.reschedules, poked))
+            try:
+                self.waiting.skip(max(((ending.resume_at or poked) - poked).total_seconds(), 1))
+            except Blocked as unknown:
+                return dag_run.give_up(attempt, unknown)
+
+    def _parse(self, lateness: timedelta | None) -> contextlib.AbstractContextManager[Parsed]:
+        if not self.shares_parses:
+            return parsed(self.project, self.path)
+        occasion = (self._runs, lateness and lateness.days, *self.variables.stamps().items())
+        return shared_parse(self.project, self.path, occasion)
+
+    def _load_macros(self) -> None:
+        """Plugins are slow to load, and only their macros matter to a task."""
+        if not self._looked_for_macros:
+            self._looked_for_macros = True
+            folder = plugins_folder(self.project.deployment_of(self.path))
+            if folder and any(b"macros" in file.read_bytes() for file in folder.rglob("*.py")):
+                load_plugins(folder)
+
+    def _reseed(self) -> None:
+        """Each run draws other random numbers, as it would in production, but the same ones every time dagqa runs."""
+        self._runs += 1
+        random.seed(self._runs)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(self._runs)
+
+
+_MOST_KEPT = 40
+
+
+class _Kept(NamedTuple):
+    result: Parsed
+    modules: dict[str, ModuleType]
+    paths: list[str]
+    env: dict[str, str]
+
+
+_kept: dict[tuple[str, Hashable], _Kept] = {}
+
+
+@contextmanager
+def shared_parse(project: Project, path: str, occasion: Hashable) -> Iterator[Parsed]:
+    """The file as it was parsed for another of its DAGs on the same occasion. No DAG may name one twice."""
+    if kept := _kept.get((path, occasion)):
+        with surroundings(project, project.deployment_of(path)):
+            sys.modules.update(kept.modules)
+            sys.path[:] = kept.paths
+            os.environ.update(kept.env)
+            yield kept.result
+        return
+    if len(_kept) >= _MOST_KEPT or any(other != path for other, _ in _kept):
+        _kept.clear()
+        gc.unfreeze()
+    modules, env = set(sys.modules), dict(os.environ)
+    with parsed(project, path) as result:
+        if not result.failures:
+            added = {name: module for name, module in sys.modules.items() if name not in modules}
+            _kept[path, occasion] = _Kept(result, added, list(sys.path), dict(os.environ.items() - env.items()))
+            gc.freeze()  # Or every collection would walk all the DAGs that are kept.
+        yield result
+
+
+if TYPE_CHECKING:
+    from dagqa.worker.running.runner import DagRunner
+
+
+@contextmanager
+def stand_ins(runner: "DagRunner") -> Iterator[None]:
+    runner.preparations.append(
+        lambda dag: stubbing(
+            dag, choose_stubs(dag, runner.settings.stubs, runner.project.settings.stubs), runner.stubbed.add
+        )
+    )
+    try:
+        with ExitStack() as stack:
+            _serve(runner, stack)
+            if runner.settings.http:
+                _replay(runner, runner.settings.http, stack)
+            yield
+    except UsageError as mistake:
+        raise CannotRun(str(mistake)) from None
+
+
+def _serve(runner: "DagRunner", stack: ExitStack) -> None:
+    @contextmanager
+    def starting() -> Iterator[None]:
+        runner.used_server = True
+        # A server is no child of the task's.
+        with runner.obstacles.starting_stand_in(), patched([(runner.children, "processes", [])]):
+            yield
+
+    context = ServiceContext(runner.project, runner.job.workspace.private, runner.job.outbox, runner.clock, starting)
+    runner.store.services = stack.enter_context(open_services(context))
+    runner.backends += runner.store.services
+    for service in runner.store.services:
+        service.redirect(os.environ)
+        service.redirect(runner.project.deployment_of(runner.path).env)
+
+
+def _replay(runner: "DagRunner", name: str, stack: ExitStack) -> None:
+    from dagqa.services.http.matching import RequestKey, has_effect, idempotency_key
+    from dagqa.services.http.replay import Recording, Replay
+
+    def note(asked: RequestKey, request: Any) -> None:
+        if has_effect(asked):
+            runner.listener.note_post(asked.origin + asked.path, idempotency_key(asked, request))
+
+    @contextmanager
+    def from_the_start(dag: Any) -> Iterator[None]:
+        replay.rewind()
+        yield
+
+    replay = Replay(Recording.of(runner.project, runner.dag_id, name), runner.dag_id, runner.obstacles.block, note)
+    stack.enter_context(replay.intercepting())
+    runner.backends.append(replay)
+    runner.preparations.append(from_the_start)
