@@ -17,8 +17,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from dagqa.records.tables import read_duckdb, read_parquet, read_sqlite
-from dagqa.rerun.state import Content, Rows
+from dagqa.records.tables import Content, Rows, read_duckdb, read_parquet, read_sqlite
 
 _DEEPEST_ARCHIVE = 4
 _COMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

@@ -1,14 +1,14 @@
 """Reads files that hold tables. DuckDB and pyarrow are used only when a task has written with them."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dagqa.facts.runs import TABLE
-from dagqa.rerun.state import Content, Rows
 
 _BATCH = 4096
 # A full-text table keeps its index in further tables, whose layout depends on the order of earlier writes.
@@ -26,6 +26,24 @@ _DUCKDB_TABLES = """
     WHERE table_type = 'BASE TABLE' GROUP BY ALL
 """
 _AS_TEXT = "CAST(COLUMNS(*) AS VARCHAR)"  # Some of DuckDB's types need further packages to become Python values.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One comparable part of something: a table, a list of records, the lines of a text."""
+
+    unit: str
+    """What one of them is called: "row", "record", "line"."""
+    read: Callable[[], Iterable[Any]]
+    ordered: bool = False
+    generated: tuple[str, ...] = ()
+    """Columns that the database numbers by itself."""
+    digest: str = ""
+    """Where there is one, parts with the same need not be read."""
+
+
+Content = Mapping[str, Rows]
+"""By the name of the part: a table, an archive's member, a key of a JSON object, or "" for the whole."""
 
 
 def read_sqlite(file: Path) -> Content:

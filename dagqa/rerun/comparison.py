@@ -12,7 +12,8 @@ from typing import Any
 
 from dagqa.facts.runs import VARIABLE, Difference, DifferenceKind
 from dagqa.phrases import shortened
-from dagqa.rerun.state import Changed, Rows, State, Version
+from dagqa.records.tables import Rows
+from dagqa.rerun.state import Changed, State, Version
 
 RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dagqa.records.formats import read_file
-from dagqa.rerun.state import Content, Rows, StateBackend, Version, Versions
+from dagqa.records.tables import Content, Rows
+from dagqa.rerun.state import StateBackend, Version, Versions
 from dagqa.sandbox.changes import CACHES
 from dagqa.sandbox.paths import below, remove
 from dagqa.sandbox.workspace import Workspace

@@ -11,24 +11,7 @@ from typing import Any, NamedTuple
 
 from dagqa.facts.runs import VARIABLE
 from dagqa.records.formats import read_text_value
-
-
-@dataclass(frozen=True)
-class Rows:
-    """One comparable part of something: a table, a list of records, the lines of a text."""
-
-    unit: str
-    """What one of them is called: "row", "record", "line"."""
-    read: Callable[[], Iterable[Any]]
-    ordered: bool = False
-    generated: tuple[str, ...] = ()
-    """Columns that the database numbers by itself."""
-    digest: str = ""
-    """Where there is one, parts with the same need not be read."""
-
-
-Content = Mapping[str, Rows]
-"""By the name of the part: a table, an archive's member, a key of a JSON object, or "" for the whole."""
+from dagqa.records.tables import Content
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from dagqa.clock import Clock
 from dagqa.project import Project
-from dagqa.rerun.state import Rows, State, StateBackend
+from dagqa.records.tables import Rows
+from dagqa.rerun.state import State, StateBackend
 from dagqa.worker.store import Store
 
 Fields = dict[str, Any]

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagqa.records.formats import read_file
+from dagqa.records.tables import Rows
 from dagqa.rerun.comparison import Comparison, holds_wall_clock
-from dagqa.rerun.state import Rows, Version
+from dagqa.rerun.state import Version
 
 tables = st.lists(st.fixed_dictionaries({"id": st.integers(0, 3), "name": st.sampled_from(["a", "b", None])}))
 

@@ -16,8 +16,8 @@ from sqlalchemy.pool import Pool
 
 from dagqa.errors import UsageError
 from dagqa.facts.runs import TABLE
-from dagqa.records.tables import quoted
-from dagqa.rerun.state import Rows, Version, Versions
+from dagqa.records.tables import Rows, quoted
+from dagqa.rerun.state import Version, Versions
 from dagqa.services import Fields, Service, ServiceContext
 from dagqa.services.postgres.cluster import USER
 from dagqa.services.postgres.server import HOST, Server, query

@@ -15,9 +15,10 @@ from dagqa.errors import UsageError
 from dagqa.patching import Patch, patched
 from dagqa.phrases import did_you_mean
 from dagqa.project import Project
+from dagqa.records.tables import Rows
 from dagqa.rerun import verdict as reasons
 from dagqa.rerun.obstacles import Obstacles
-from dagqa.rerun.state import Rows, State
+from dagqa.rerun.state import State
 from dagqa.sandbox.addresses import is_local
 from dagqa.services import ServedStore, Service, ServiceContext, open_services, tables_in
 from dagqa.worker.host.borrowing import borrowed_process
