@@ -32,6 +32,10 @@ class Part(NamedTuple):
     tokens: tuple[Token, ...] = ()
     """What an expression or a statement holds, without whitespace."""
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tuple(token.text for token in self.tokens)
+
 
 class Reference(NamedTuple):
     """A name in a template with the attributes and keys that are taken from it. Keywords such as `if` count too."""

@@ -83,6 +83,8 @@ class Action(Struct, frozen=True):
     cause: str | None = None
     """The call that makes the target vary."""
     origin: Place | None = None
+    repeated: bool = False
+    """It is done in a loop, or for each of many rows."""
 
 
 class TaskSource(Struct):

@@ -32,6 +32,10 @@ def bash(command):
     return in_dag(f"BashOperator(task_id='t', bash_command={command!r})")
 
 
+def insert_after(operator, arguments):
+    return sql(INSERT, wiring=f"from airflow.providers.x import {operator}\n{operator}(task_id='a', {arguments}) >> ts")
+
+
 def loads(*dispositions, wiring="pass"):
     each = "LoadOperator(task_id=f't{n}', destination_project_dataset_table='p.d.sales', write_disposition=how)"
     return in_dag(
@@ -151,7 +155,21 @@ CASES = {
     "anti-join": (sql(INSERT + " AND id NOT IN (SELECT id FROM shop.sales)"), None),
     "procedure first": (sql("CALL prepare()", INSERT), None),
     "commented out": (sql("-- " + INSERT + "\nSELECT 1"), None),
-    "audit": (sql("INSERT INTO load_audit VALUES (1)"), None),
+    "audit": (sql("INSERT INTO loads VALUES ('{{ run_id }}', now())"), None),
+    "audit from python": (in_task("ds.execute('INSERT INTO loads VALUES (%s, %s)', (ds, datetime.now()))"), None),
+    "stamped rows": (in_task("ds.executemany('INSERT INTO sales VALUES (%s, now())', ds)"), APPEND),
+    "stamped rows in a loop": (in_task("for x in ds:\n    ds.execute('INSERT INTO t VALUES (?, now())', x)"), APPEND),
+    "table named like a log": (sql("INSERT INTO price_history SELECT * FROM prices"), APPEND),
+    "task named like a delete": (sql(INSERT).replace("'t0'", "'load_dropbox_orders_clean'"), APPEND),
+    "sql in a string": (sql("INSERT INTO sales SELECT 'a; delete from sales ' FROM orders"), APPEND),
+    "deleting operator": (insert_after("BigQueryDeleteTableOperator", "deletion_dataset_table='p.d.sales'"), None),
+    "deleting another thing": (insert_after("DataprocDeleteClusterOperator", "cluster_name='etl'"), APPEND),
+    "delete given to a pod": (insert_after("PodOperator", "arguments=['-c', 'DELETE FROM sales']"), None),
+    "line with the time": (in_task("with open('runs.txt', 'a') as f:\n    f.write(f'{datetime.now()} done')"), None),
+    "file named like a log": (in_task("open('history/errors.csv', 'a').write(ds)"), APPEND),
+    "quoted arrows": (bash("echo start '>>' /data/load \"a\n>> /data/b\" # >> /data/c"), None),
+    "shell log": (bash("echo $(date) done >> /data/runs; ./load >> /data/out 2>&1; ./x |& tee -a /data/x"), None),
+    "words that are only printed": (bash("echo 'a test of python' if so; cat a >> /data/all.csv"), APPEND),
     "not sql": (sql("INSERT INTO ((( '"), None),
     "frame": (in_task("ds.to_sql('sales', ds, if_exists='append')"), APPEND),
     "frame after a delete": (

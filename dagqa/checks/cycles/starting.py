@@ -1,6 +1,5 @@
 """DAGs that start each other for ever."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault, Severity
 from dagqa.rules import rule
+from dagqa.templates import split
 
 _DECIDING = ("Branch", "ShortCircuit", "LatestOnly", "SkipMixin", "HITL", "Approval")
 _ALWAYS_RUN = (None, "all_success", "all_done", "none_failed", "none_failed_min_one_success", "always", "one_success")
@@ -27,7 +27,7 @@ _WITHOUT_OWN_CODE = (
     "FileSensor",
 )
 _SKIPPING = ("skip_on_exit_code", "skip_when_already_exists", "soft_fail", "never_fail", "skipped_states")
-_OWN_ID = re.compile(r"\{\{\s*(dag|dag_run|task|ti)\.dag_id\s*\}\}")
+_OWN_ID = {(owner, ".", "dag_id") for owner in ("dag", "dag_run", "task", "ti")}
 
 
 class Start(NamedTuple):
@@ -148,7 +148,7 @@ def _starts(dags: list[DagFacts], starters: dict[str, list[TaskFacts]]) -> Start
             for asset in task.outlets:
                 producers[asset].append((dag.dag_id, task))
             if isinstance(target := value_of(task.arguments, "trigger_dag_id"), str):
-                target = _OWN_ID.sub(dag.dag_id, target)
+                target = "".join(dag.dag_id if part.words in _OWN_ID else part.text for part in split(target))
                 starts.setdefault((dag.dag_id, target), Start(task, "trigger_dag_id", "triggers"))
     for dag in dags:
         for asset in (asset for needed in dag.assets if all(each in producers for each in needed) for asset in needed):

@@ -1,6 +1,5 @@
 """DAGs that wait for each other for ever."""
 
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from datetime import timedelta
@@ -16,9 +15,10 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.templates import split
 
 Node = tuple[str, str]
-_SAME_DATE = re.compile(r"\{\{\s*(logical_date|execution_date|ts)\s*\}\}")
+_SAME_DATE = [[(name,)] for name in ("logical_date", "execution_date", "ts")]
 _UNFINISHED = {"running", "queued", "scheduled", "deferred", "up_for_reschedule", None}
 _MOST_STATES = 100_000
 
@@ -115,7 +115,8 @@ def _wait(task: TaskFacts) -> Wait | None:
     given = task.arguments
     if is_a(task, "TriggerDagRunOperator") and value_of(given, "wait_for_completion"):
         date = value_of(given, "logical_date") or value_of(given, "execution_date")
-        return Wait(task, "trigger_dag_id", timedelta(0)) if _SAME_DATE.fullmatch(str(date)) else None
+        same_date = [part.words for part in split(str(date))] in _SAME_DATE
+        return Wait(task, "trigger_dag_id", timedelta(0)) if same_date else None
     if not is_a(task, "ExternalTaskSensor") or "**" in given:
         return None
     deciding = (name for name in given if name.startswith(("external_", "execution_d", "allowed_states")))

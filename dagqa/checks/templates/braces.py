@@ -1,23 +1,26 @@
-"""Braces in a template that Jinja leaves as they are."""
+"""Reports braces that nothing renders: single ones, nested ones, and templates in places that Airflow leaves alone."""
 
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.shared.jinja import CONTEXT_EXPRESSION, CONTEXT_NAME, without_verbatim
-from dagqa.checks.shared.places import lines_of
+from dagqa.checks.shared.arguments import is_a, strings_in
+from dagqa.checks.shared.places import at_text, extended, lines_of
+from dagqa.checks.shared.tasks import tasks_of
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
-from dagqa.facts.parsing import Template
-from dagqa.findings import Fault
+from dagqa.facts.parsing import TaskFacts, Template
+from dagqa.findings import Fault, Place
+from dagqa.phrases import listed
 from dagqa.rules import rule
-from dagqa.source.versions import DATED_NAMES
+from dagqa.source.versions import CONTEXT_NAMES, DATED_NAMES
+from dagqa.templates import references, split
 
-_SINGLE = re.compile(
-    rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{CONTEXT_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}"
-)
+_NAME = "|".join(sorted(CONTEXT_NAMES))
+_SINGLE = re.compile(rf"(?<![{{$%])\{{(?P<space> ?)(?P<name>{_NAME})(?P<rest>(?:[.\[]|\s*[|+-])[^{{}}\n]*)? ?\}}")
 _CONSTANT = re.compile(r"(?<![{$%])\{([A-Z][A-Z0-9_]+)\}(?!\})")
-_NESTED = re.compile(rf"""\{{\{{[^{{}}]*\([^{{}})]*['"][^{{}}'"]*(?P<inner>{CONTEXT_EXPRESSION.pattern})""")
 _USES_BRACES = re.compile(r"python|awk|jq|format")
+# Prose, or rendered by other means than `template_fields`.
+_EXEMPT = re.compile(r"doc(_\w+)?|description|map_index_template|default_args|\w*_callback|\w*trigger_args")
 
 
 @rule("templates")
@@ -50,7 +53,8 @@ def single_braces_in_template(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for each in templates_of(facts):
-        for found in _SINGLE.finditer(without_verbatim(each.template.text)):
+        outside = "\n".join(part.text for part in split(each.template.text) if part.kind == "text")
+        for found in _SINGLE.finditer(outside):
             # `{ds}` may be meant for the task's own `str.format`.
             if each.template.field.startswith("op_") and not found["space"]:
                 continue
@@ -89,11 +93,22 @@ def template_inside_template(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for each in templates_of(facts):
-        found = _NESTED.search(without_verbatim(each.template.text))
-        if found and not each.template.error and not each.task.renders_itself and "replace(" not in found[0]:
-            message = f"{found['inner']} stands inside another expression, where it is only text."
-            fix = "leave out the inner braces and their quotes, and join texts with ~."
-            yield each.fault(found["inner"], message, fix)
+        if each.template.error or each.task.renders_itself or each.template.text.count("{{") < 2:
+            continue
+        calls = (found for found in references(each.template.text) if found.path[-1] != "replace")
+        texts = strings_in([[*found.path[1:], found.arguments()] for found in calls if "{{" in found.part.text[2:]])
+        if inner := next(filter(None, map(_context_expression, texts)), None):
+            message = f"{inner} stands inside another expression, where it is only text."
+            yield each.fault(inner, message, "leave out the inner braces and their quotes, and join texts with ~.")
+
+
+def _context_expression(text: str) -> str | None:
+    """Return the first expression that starts with a name of Airflow's, and so is surely meant for Airflow."""
+    for part in split(text) if "{{" in text else ():
+        first = next((word for word in part.words if word != "("), None)
+        if part.kind == "expression" and first in CONTEXT_NAMES:
+            return part.text
+    return None
 
 
 def _is_written(each: TaskTemplate, text: str) -> bool:
@@ -116,3 +131,136 @@ def _unfilled_constants(each: TaskTemplate) -> Iterator[Fault]:
             yield each.fault(
                 found[0], message, "put `f` in front of it, and double the braces that are meant for Jinja."
             )
+
+
+@rule("templates")
+def template_in_plain_field(facts: Facts) -> Iterator[Fault]:
+    """A template is given to an argument that Airflow does not render.
+
+    Only the operator's `template_fields` are rendered. Any other argument, and any value in `params`, reaches the
+    task with its braces.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, BaseOperator
+
+
+    class ExportOperator(BaseOperator):
+        def __init__(self, target, **kwargs):
+            super().__init__(**kwargs)
+            self.target = target
+
+        def execute(self, context):
+            print(self.target)
+
+
+    with DAG("prices"):
+        ExportOperator(task_id="export", target="prices_{{ ds }}.csv")
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, BaseOperator
+
+
+    class ExportOperator(BaseOperator):
+        template_fields = ("target",)
+
+        def __init__(self, target, **kwargs):
+            super().__init__(**kwargs)
+            self.target = target
+
+        def execute(self, context):
+            print(self.target)
+
+
+    with DAG("prices"):
+        ExportOperator(task_id="export", target="prices_{{ ds }}.csv")
+    ```
+    """
+    for dag, task in tasks_of(facts):
+        if task.renders_itself or not _fields_are_known(task):
+            continue
+        for name, _ in task.unrendered_copies:
+            message = f"{task.operator} copies a template into `{name}` before it is rendered, so the braces stay."
+            at = at_text(facts, task, name, f"self.{name} =")
+            fix = "work the value out in `execute`."
+            yield Fault(at, message, fix, task.trace[-1:], dag_id=dag.dag_id, task_id=task.task_id)
+        rendered = "\n".join(template.text for template in task.templates or ())
+        for field, argument in task.arguments.items():
+            if field in (task.template_fields or ()) or _EXEMPT.fullmatch(field) or (task.mapped and field != "params"):
+                continue
+            text = next(filter(_context_expression, strings_in(argument.value)), "")
+            if (found := _context_expression(text)) and (field == "params" or not _reaches(text, rendered, task)):
+                message = f"`{field}` is not a template field of {task.operator}, so {found} stays as it is."
+                at = at_text(facts, task, field, text.strip().partition("\n")[0])
+                yield Fault(at, message, _remedy(task, field), dag_id=dag.dag_id, task_id=task.task_id)
+
+
+@rule("templates", "warning")
+def template_in_task_code(facts: Facts) -> Iterator[Fault]:
+    """A template is written in the body of a Python task, where nothing renders it.
+
+    Airflow renders an operator's arguments, and not the strings in a function. The task uses the braces as they are.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG, task
+
+    with DAG("exports"):
+
+        @task
+        def export():
+            print("exports/{{ ds }}.csv")
+
+        export()
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG, task
+
+    with DAG("exports"):
+
+        @task
+        def export(ds=None):
+            print(f"exports/{ds}.csv")
+
+        export()
+    ```
+    """
+    for dag, task in tasks_of(facts):
+        # `@task.bash` and its like render what the function returns.
+        if task.renders_itself or not is_a(task, "PythonOperator"):
+            continue
+        for text, function in task.braces_in_code:
+            if found := _context_expression(text):
+                lines = enumerate(lines_of(facts, function.path)[function.line - 1 :], function.line)
+                line = next((number for number, code in lines if found in code), function.line)
+                yield Fault(
+                    extended(task.trace, Place(function.path, line)),
+                    f"Nothing renders {found} in the body of a function.",
+                    "take the value as a parameter such as `ds`, or pass the template as an argument.",
+                    dag_id=dag.dag_id,
+                    task_id=task.task_id,
+                )
+
+
+def _fields_are_known(task: TaskFacts) -> bool:
+    if task.observed:
+        return task.templates is not None
+    # A subclass may hand its own argument to a template field of its parent.
+    return task.template_fields is not None and not {"BashOperator", "PythonOperator"} & {*task.bases}
+
+
+def _reaches(text: str, rendered: str, task: TaskFacts) -> bool:
+    """Whether the operator has moved the argument into a template field."""
+    given = [argument.value for field, argument in task.arguments.items() if field in (task.template_fields or ())]
+    return rendered.count(text) > sum(each.count(text) for each in strings_in(given))
+
+
+def _remedy(task: TaskFacts, field: str) -> str:
+    if field == "params":
+        return "write the expression in the template that uses the Param."
+    others = f", or use one that is: {listed(task.template_fields)}" if task.template_fields else ""
+    return f"add `{field}` to the operator's `template_fields`{others}."

@@ -1,19 +1,18 @@
 """Templates that take a run's data interval for longer than it is."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from dagqa.checks.shared.schedules import schedule_of
+from dagqa.checks.shared.shell import split_commands
 from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Template
 from dagqa.findings import Fault
 from dagqa.rules import rule
-from dagqa.templates import mask_expressions
+from dagqa.templates import mask_expressions, split
 
-_INTERVAL_END = re.compile(r"\{\{\s*data_interval_(start|end)\b([^{}]*)\}\}")
-_ECHO = re.compile(r"(?:echo|printf)\s(?:'[^']*'|\"[^\"`$]*\"|[^'\"|>;&`$\n])*")
+_ENDS = ("data_interval_start", "data_interval_end")
 
 
 @rule("templates", "warning")
@@ -50,17 +49,25 @@ def empty_data_interval(facts: Facts) -> Iterator[Fault]:
     """
     ends: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
     for each in templates_of(facts):
-        if "data_interval_" not in each.code or _only_prints(each.template):
+        if "data_interval_" not in each.template.text or _only_prints(each.template):
             continue
         schedule = schedule_of(facts, each.dag)
-        for end, filters in _INTERVAL_END.findall(each.code) if schedule and schedule.intervals is False else ():
-            alike = ends[id(each.task), filters.strip()]  # The same filters on both ends give the same text.
+        for part in split(each.template.text) if schedule and schedule.intervals is False else ():
+            end, *filters = part.words or ("",)
+            if end not in _ENDS:
+                continue
+            alike = ends[id(each.task), "".join(filters)]  # The same filters on both ends give the same text.
             if alike and end not in alike:
                 message = "data_interval_start and data_interval_end are the same instant in this DAG's runs."
                 fix = "schedule it with CronDataIntervalTimetable, or work out the start from the end."
-                yield each.fault(f"data_interval_{end}", message, fix)
+                yield each.fault(end, message, fix)
             alike.add(end)
 
 
 def _only_prints(template: Template) -> bool:
-    return template.field == "bash_command" and bool(_ECHO.fullmatch(mask_expressions(template.text).strip()))
+    try:
+        [command] = split_commands(mask_expressions(template.text) if template.field == "bash_command" else "")
+    except ValueError:  # It is not one command.
+        return False
+    does_more = any(word.startswith(">") or "$" in word or "`" in word for word in command.words)
+    return command.words[:1] in (("echo",), ("printf",)) and not does_more

@@ -1,11 +1,11 @@
 """Pulls of an XCom that will not be there."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
-from dagqa.checks.shared.arguments import value_of
+from dagqa.checks.shared.arguments import strings_in, value_of
 from dagqa.checks.shared.tasks import Order, task_sources
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
@@ -15,13 +15,7 @@ from dagqa.findings import Fault
 from dagqa.phrases import listed, nearest
 from dagqa.rules import rule
 
-_PULL = re.compile(r"\bxcom_pull\((?P<arguments>[^()]*)\)")
-_TASK_IDS = re.compile(r"""(?:^\s*|\btask_ids\s*=\s*)(?P<ids>'[^']*'|"[^"]*"|\[[^\]~+]*\])\s*(?:,|$)""")
-_PLAIN_PULL = re.compile(
-    r"""\bxcom_pull\((?:task_ids=)?['"](?P<task>[\w.-]+)['"](?:,\s*key=['"](?P<key>[\w.-]+)['"])?\)"""
-)
 _PLAIN_PYTHON = ("PythonOperator", "_PythonDecoratedOperator")
-_OTHER_RUN = re.compile(r"include_prior_dates|run_id\s*=")
 
 
 @rule("templates")
@@ -101,7 +95,8 @@ def xcom_from_task_not_upstream(facts: Facts) -> Iterator[Fault]:
         order, ids = Order(dag), {task.task_id for task in dag.tasks}
         for each in templates if dag.complete else ():
             own = each.task.task_id
-            for name in () if _OTHER_RUN.search(each.template.text) else _pulled(each):
+            other_run = any({"include_prior_dates", "run_id"} & given.keys() for given in _pulls(each))
+            for name in () if other_run else _pulled(each):
                 if name in ids and name != own and not order.is_before(name, own):
                     message = f"{name} is not upstream of {own}, so this pull may give None."
                     yield each.fault("xcom_pull", message, f"make it wait for {name}.")
@@ -146,9 +141,9 @@ def xcom_never_pushed(facts: Facts) -> Iterator[Fault]:
         sources = {source.task_id: source for source in read[dag.path, dag.dag_id]}
         pushed = {task.task_id: _pushed_keys(dag, task, sources.get(task.task_id)) for task in dag.tasks}
         for each in templates:
-            for pull in _PLAIN_PULL.finditer(each.code):
-                name, key = pull["task"], pull["key"] or "return_value"
-                if (keys := pushed.get(name)) is not None and key not in keys:
+            for given in (given for given in _pulls(each) if given.keys() <= {0, "task_ids", "key"}):
+                name, key = given.get("task_ids", given.get(0)), given.get("key", "return_value")
+                if isinstance(name, str) and key and (keys := pushed.get(name)) is not None and key not in keys:
                     message = f"{name} pushes nothing under the key {key}, so this pull gives None."
                     fix = f"pull a key that it has: {listed(sorted(keys))}." if keys else f"make {name} push the value."
                     yield each.fault("xcom_pull", message, fix)
@@ -157,7 +152,7 @@ def xcom_never_pushed(facts: Facts) -> Iterator[Fault]:
 def _pulling(facts: Facts) -> Iterator[tuple[DagFacts, list[TaskTemplate]]]:
     """The templates that pull, by their DAG."""
     for _, group in groupby(
-        (each for each in templates_of(facts) if "xcom_pull" in each.code), lambda each: id(each.dag)
+        (each for each in templates_of(facts) if each.uses("xcom_pull")), lambda each: id(each.dag)
     ):
         templates = list(group)
         yield templates[0].dag, templates
@@ -172,10 +167,14 @@ def _sources_by_dag(facts: Facts) -> defaultdict[tuple[str, str], list[TaskSourc
     return found
 
 
+def _pulls(each: TaskTemplate) -> list[dict[int | str, Any]]:
+    """Return the arguments of each pull from the same DAG."""
+    calls = (found.arguments() for found in each.uses("xcom_pull"))
+    return [given for given in calls if given and not {1, "dag_id"} & given.keys()]
+
+
 def _pulled(each: TaskTemplate) -> Iterator[str]:
-    for pull in _PULL.finditer(each.code):
-        if "dag_id" not in pull["arguments"] and (found := _TASK_IDS.search(pull["arguments"])):
-            yield from re.findall(r"""['"]([^'"]+)['"]""", found["ids"])
+    return strings_in([given.get("task_ids", given.get(0)) for given in _pulls(each)])
 
 
 def _no_such_task(name: str, ids: set[str]) -> tuple[str, str]:

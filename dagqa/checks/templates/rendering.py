@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from dagqa.checks.shared.arguments import value_of
-from dagqa.checks.shared.lookups import missing_accessors, parts_of_text
 from dagqa.checks.shared.places import at_text
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
@@ -13,11 +13,10 @@ from dagqa.findings import Fault, Severity
 from dagqa.phrases import nearest
 from dagqa.rules import rule
 from dagqa.source.versions import DATED_NAMES, REMOVED_NAMES
+from dagqa.templates import references
 
 _UNDEFINED = re.compile(r"'(?P<name>\w+)' is undefined|(?P<owner>.+) has no attribute '(?P<attribute>.+)'")
-_PART_OF_LAST_SUCCESS = re.compile(r"\b(prev_\w+_success)(?:\.\w|\s*[-+] )")
 _CLASS_PATH = re.compile(r"'\w+\.[\w.]+ object'")
-_GUARD = re.compile(r"\b(if|and)\b")
 
 
 @rule("templates")
@@ -78,21 +77,22 @@ def undefined_in_template(facts: Facts) -> Iterator[Fault]:
     for each, error in _errors(facts, "undefined"):
         found = _UNDEFINED.match(error.message)
         name = (found["name"] or found["attribute"]) if found else ""
-        if any(misuse[0].rstrip("'\"]").endswith(name) for misuse in (*parts_of_text(each), *missing_accessors(each))):
+        if any(not name or name in misuse.path for misuse in (*each.parts_of_text(), *each.missing_accessors())):
             continue  # The variables check names the cause.
         part = name if name and not error.line else _line(each.template, error)
         if found and found["name"]:
             yield each.fault(part, *_about_name(each.dag, name, error))
-        elif _is_taken_from("params", name, each.template):
+        elif _is_taken_from("params", name, each):
             yield each.fault(part, *_about_param(each.dag, name, error))
-        elif _is_taken_from("conf", name, each.template):
+        elif _is_taken_from("conf", name, each):
             message = f"The template uses `{name}` from dag_run.conf, which is empty in a run that Airflow starts."
             fix = f"give it a default, as in dag_run.conf.get('{name}', ...), or make it a Param."
             yield each.fault(part, message, fix)
         else:
             # The name that the template uses says more than the path of Airflow's class.
-            owner = re.search(rf"([\w.]+)\.{re.escape(name)}\b", each.code)
-            reason = _CLASS_PATH.sub(owner[1], error.message) if owner else error.message
+            uses = (use for use in each.uses(name) if name in use.path[1:])
+            owner = next((use.spellings[use.path.index(name, 1) - 1] for use in uses), "")
+            reason = _CLASS_PATH.sub(owner.replace("\\", ""), error.message) if owner else error.message
             yield each.fault(part, f"`{each.template.field}` cannot be rendered: {reason}.", "mend the expression.")
 
 
@@ -174,13 +174,13 @@ def template_raises(facts: Facts) -> Iterator[Fault]:
         at = at_text(facts, task, field, "template_fields")
         yield Fault(at, message, fix, task.trace[-1:], dag_id=each.dag.dag_id, task_id=task.task_id)
     for each in templates_of(facts):
-        if (
-            (found := _PART_OF_LAST_SUCCESS.search(each.code))
-            and not _GUARD.search(each.code)
-            and not each.template.error
-        ):
-            message = f"`{found[1]}` is None until a run has succeeded, so the first run fails here."
-            yield each.fault(found[1], message, f"give it a fallback: ({found[1]} or dag.start_date).")
+        used = references(each.template.text) if "_success" in each.template.text and not each.template.error else ()
+        for found in () if any(found.path[0] in ("if", "and") for found in used) else used:
+            name, in_a_sum = found.path[0], any(token.shape in ("+", "-") for token in found.following[:1])
+            if name.startswith("prev_") and name.endswith("_success") and (found.path[1:] or in_a_sum):
+                message = f"`{name}` is None until a run has succeeded, so the first run fails here."
+                yield each.fault(name, message, f"give it a fallback: ({name} or dag.start_date).")
+                break
 
 
 def _errors(facts: Facts, kind: str) -> Iterator[tuple[TaskTemplate, TemplateError]]:
@@ -210,5 +210,5 @@ def _about_param(dag: DagFacts, name: str, error: TemplateError) -> tuple[str, s
     return message, "declare it in `params`.", "warning" if by_hand else None
 
 
-def _is_taken_from(owner: str, name: str, template: Template) -> bool:
-    return bool(name and re.search(rf"""\b{owner}(\.|\[['"]){re.escape(name)}\b""", template.text))
+def _is_taken_from(owner: str, name: str, each: TaskTemplate) -> bool:
+    return any((owner, name) in pairwise(found.path) for found in each.uses(owner))

@@ -1,14 +1,15 @@
 """Tasks that use a Variable in place of an XCom."""
 
-import re
 from collections.abc import Iterator
 
+from dagqa.checks.shared.arguments import strings_in
 from dagqa.checks.shared.tasks import Order, dags_with_sources
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.facts.source import HOLE, TaskSource, VariableUse, with_gaps
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.templates import references
 
 
 @rule("variables", "warning")
@@ -87,5 +88,6 @@ def _uses(sources: dict[str, TaskSource], task_id: str, key: str) -> list[Variab
 
 
 def _in_template(task: TaskFacts, key: str) -> bool:
-    read = re.compile(rf"""var\.(?:value|json)\.(?:get\(\\?["'])?{re.escape(key)}\b""")
-    return any(read.search(str(argument.value)) for argument in task.arguments.values())
+    texts = (text for argument in task.arguments.values() for text in strings_in(argument.value) if key in text)
+    used = (found for text in texts for found in references(text) if found.path[0] == "var")
+    return any(found.path[2:3] == (key,) or key in (found.arguments() or {}).values() for found in used)

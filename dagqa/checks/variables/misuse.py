@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from dagqa.checks.shared.airflow import traits
-from dagqa.checks.shared.lookups import key_of, missing_accessors, parts_of_text, texts_as_numbers
 from dagqa.checks.shared.tasks import task_sources
 from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
@@ -39,13 +38,15 @@ def json_variable_read_as_text(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for each in templates_of(facts):
-        for found in parts_of_text(each):
-            message = f"var.value gives {key_of(found)} as text, which has no `{found['part'] or found['item']}`."
-            fix = f"write {found[0].replace('var.value', 'var.json', 1)}, which decodes it."
-            yield each.fault(found[0], message, fix)
-        for found in texts_as_numbers(each):
-            message = f"var.value gives {key_of(found)} as text, which is not a number."
-            yield each.fault(found[0], message, "convert it with `| int` or `| float`.")
+        for found in each.parts_of_text():
+            message = f"var.value gives {found.path[2]} as text, which has no `{found.path[3]}`."
+            fix = f"write {found.spellings[3].replace('value', 'json', 1)}, which decodes it."
+            yield each.fault(found.spellings[3], message, fix)
+        for found in (found for found in each.variables() if found.path[:-1] == ("var", "value")):
+            operator, operand, *_ = *(token.shape for token in found.following), "", ""
+            if operator in ("-", "+", "/", "<", ">", "<=", ">=") and operand in ("integer", "float"):
+                message = f"var.value gives {found.path[2]} as text, which is not a number."
+                yield each.fault(found.spellings[2], message, "convert it with `| int` or `| float`.")
     for _, source in task_sources(facts):
         for use in source.undecoded[:1]:
             lack = f"has no `{use.part}`" if use.used_as == "dict" else f"is not a {use.used_as}"
@@ -80,9 +81,9 @@ def var_without_accessor(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for each in templates_of(facts):
-        for found in missing_accessors(each):
+        for found in each.missing_accessors():
             fix = "write var.value.KEY for text, or var.json.KEY for JSON."
-            yield each.fault(found[0], f"`var` has no `{found['part']}`.", fix)
+            yield each.fault(found.spellings[1], f"`var` has no `{found.path[1]}`.", fix)
 
 
 @rule("variables")

@@ -1,7 +1,6 @@
 """Secrets from Variables that reach a task's log."""
 
 import json
-import re
 from collections.abc import Iterator
 
 from dagqa.checks.shared.airflow import setting, traits
@@ -13,9 +12,6 @@ from dagqa.rules import rule
 from dagqa.secrets import as_words, is_bookmark, is_secret, secrets_in
 from dagqa.source.versions import Traits
 
-_IN_TEMPLATE = re.compile(
-    r"""\{\{\s*var\.(?:value|json)((?:\.\w+|\[['"][^'"]+['"]\])+|\.get\(['"][^'"]+['"][^()]*\))\s*\}\}"""
-)
 _FIX = 'do not log it, and put "secret" or "password" in its key so that Airflow masks it everywhere.'
 
 
@@ -73,10 +69,9 @@ def secret_logged_unmasked(facts: Facts) -> Iterator[Fault]:
                 )
     for each in templates_of(facts):
         field = each.template.field
-        for found in _IN_TEMPLATE.finditer(each.code) if field in ("bash_command", "sql") else ():
-            names = tuple(re.findall(r"[\w-]+", found[1].removeprefix(".get(").partition(",")[0]))
-            if names and _is_exposed(facts, each.dag.path, names):
-                yield each.fault(found[0], _message(names, f"logged as a part of `{field}`"), _FIX)
+        for written, names in each.printed_variables() if field in ("bash_command", "sql") else ():
+            if _is_exposed(facts, each.dag.path, names):
+                yield each.fault(written, _message(names, f"logged as a part of `{field}`"), _FIX)
 
 
 def _is_exposed(facts: Facts, path: str, names: tuple[str, ...], held_as: str = "", by_hand: bool = False) -> bool:

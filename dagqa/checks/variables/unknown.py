@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.shared.lookups import key_of, required_keys
 from dagqa.checks.shared.tasks import task_sources
 from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
@@ -54,9 +53,9 @@ def unknown_variable_in_definition(facts: Facts) -> Iterator[Fault]:
     """
     for each in templates_of(facts):
         deployment = facts.project.deployment_of(each.dag.path)
-        for found in required_keys(each):
-            if _is_unlisted(deployment, key_of(found)):
-                yield each.fault(found[0], *_wording(deployment, key_of(found)))
+        for found in each.variables():
+            if _is_unlisted(deployment, found.path[2]):
+                yield each.fault(found.spellings[2], *_wording(deployment, found.path[2]))
     for file in facts.files.values():
         deployment = facts.project.deployment_of(file.path)
         for effect in file.effects:

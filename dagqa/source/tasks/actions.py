@@ -30,7 +30,7 @@ _BY_IF_EXISTS: dict[str, ActionKind] = {"append": "append", "fail": "create"}
 _MOVES = ("os.rename", "os.replace", "shutil.move")
 _COPIES = ("shutil.copy", "shutil.copy2", "shutil.copyfile")
 _STORES = re.compile(r"blob|Object|load_(?:string|file|bytes|file_obj)|upload\w*|f?put_object|get_object|read_key")
-_EMPTIES = re.compile(r"truncate|delete|drop_?(?:table|all)|purge")
+_EMPTIES = re.compile(r"(?<![a-z])(?:truncate|delete|drop_?(?:table|all)|purge)")
 _OBJECT_NAMES = ("key", "Key", "object_name", "blob_name", "bucket_key", "dest_bucket_key", "remote_path")
 _SELECTS_BY = re.compile(r"(?i)date|day|since|until|after|before|^(?:start|end|from|to)(?:_?time|_at)?$")
 _DATE_IN_URL = re.compile(rf"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/){VARYING}")
@@ -44,6 +44,10 @@ def note_action(machine: Machine, name: str, call: Call, receiver: Any) -> None:
         _write(machine, *file)
     elif _WRITES_FRAME.fullmatch(method) and (path := call.get(0, "path", "path_or_buf")) is not None:
         _write(machine, path, call.get(None, "mode", default="w"))
+    elif name.endswith("open().write") and machine.task and varying(call.args) and not _in_loop(machine):
+        # One line with the present time makes the file a log, to which each try is meant to add.
+        actions = machine.task.actions
+        actions[-1:] = [action for action in actions[-1:] if action.kind != "append" or action.on_table]
     elif name.startswith("subprocess.") or name == "os.system":
         if isinstance(command := call.get(0), str | Unknown):
             _add(machine, "shell", command)
@@ -56,7 +60,9 @@ def note_action(machine: Machine, name: str, call: Call, receiver: Any) -> None:
         _on_tables(machine, method, call)
 
 
-def _add(machine: Machine, kind: ActionKind, target: Any, *, on_table: bool = False, by: Any = None) -> None:
+def _add(
+    machine: Machine, kind: ActionKind, target: Any, *, on_table: bool = False, by: Any = None, many: bool = False
+) -> None:
     """`by` holds what makes the action vary, when that is not the target."""
     if not machine.task or any(mark.kind == "temporary" for mark in marks_of(target)):
         return
@@ -66,9 +72,13 @@ def _add(machine: Machine, kind: ActionKind, target: Any, *, on_table: bool = Fa
     mark = varying([target, by])
     cause, origin = (mark.names[0], mark.place) if mark else (None, None)
     text = text_of(target).replace(f"{machine.codebase.root}/", "")
-    action = Action(kind, text, machine.trace, on_table, certain, cause, origin)
+    action = Action(kind, text, machine.trace, on_table, certain, cause, origin, many or _in_loop(machine))
     if action not in machine.task.actions:
         machine.task.actions.append(action)
+
+
+def _in_loop(machine: Machine) -> bool:
+    return machine.loop_branches is not None
 
 
 def _write(machine: Machine, path: Any, mode: Any) -> None:
@@ -119,13 +129,14 @@ def _sql(machine: Machine, method: str, call: Call) -> None:
     position = 1 if method in ("execute_values", "execute_batch") else 0
     given = call.get(position, "sql", "query", "operation")
     parameters = call.get(position + 1, "parameters", "params", "vars") if "read_" not in method else None
+    many = method in ("executemany", "execute_values", "execute_batch")
     for statement in given if isinstance(given, list | tuple) else [given]:
         if isinstance(statement, Unknown) and (statement.text is None or not _SQL.search(statement.text)):
             # It may be the DELETE that makes a load safe.
             if method.startswith(("exec", "run")):
                 _add(machine, "sql", Unknown())
         elif isinstance(statement, str | Unknown) and _SQL.search(text_of(statement)):
-            _add(machine, "sql", statement, by=parameters or call.get(None, "params"))
+            _add(machine, "sql", statement, by=parameters or call.get(None, "params"), many=many)
 
 
 def _request(machine: Machine, call: Call) -> None:

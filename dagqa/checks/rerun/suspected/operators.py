@@ -20,7 +20,8 @@ _SQL_ARGUMENT = re.compile(r"(?:sql|query|preoperator|pre_sql|configuration\.que
 _DESTINATION = re.compile(r"destination_\w*table|.*destination_?[tT]able\.table_?[iI]d|table(?:_name|_id)?")
 _NAMES_DATA = re.compile(r"(?i)key|prefix|object|path|file|table|partition|uri|endpoint")
 _NAMES_OUTPUT = re.compile(r"^(?!op_)\w*(?:output|local|target|dest|dst|filename)")
-_CLEANS = re.compile(r"(?i)delete|truncate|drop|clean|clear|purge|remove|dedup|reset|borra|elimina")
+_DELETES = re.compile(r"(?:Delete|Drop|Truncate)(?![a-z])")
+_REMOVING_SQL = re.compile(r"(?i)\s*(?:delete\s+from|truncate|drop\s+table)\s")
 _MAX_PARTS = 500
 
 
@@ -45,8 +46,9 @@ def steps_of(task: TaskFacts, source: TaskSource | None, scripts: Scripts) -> li
         steps += _of_argument(task, name, text, scripts)
     for action in source.actions if source else ():
         steps += _of_action(action)
-    understood = any(step.kind in ("remove", "replace") for step in steps)
-    if (source and not source.complete) or (_CLEANS.search(f"{task.task_id} {task.operator}") and not understood):
+    if _DELETES.search(task.operator):
+        steps += _of_deleting_operator(task, texts)
+    if source and not source.complete:
         steps += [ANY_TABLE, ANY_FILE]
     return [replace(step, task_id=task.task_id) for step in steps]
 
@@ -70,8 +72,16 @@ def _of_load(task: TaskFacts, texts: dict[str, str]) -> Iterator[Step]:
         yield Step(kind, table, on_table=True, trace=task.trace)
 
 
+def _of_deleting_operator(task: TaskFacts, texts: dict[str, str]) -> Iterator[Step]:
+    """Take an operator such as BigQueryDeleteTableOperator to remove whatever its arguments name."""
+    if "Dataset" in task.operator:
+        yield ANY_TABLE
+    for target in (mask_expressions(text) for name, text in texts.items() if name != "task_id"):
+        yield from (Step("remove", target, on_table, certain=False) for on_table in (True, False))
+
+
 def _of_argument(task: TaskFacts, name: str, text: str, scripts: Scripts) -> Iterable[Step]:
-    is_sql = _SQL_ARGUMENT.fullmatch(name)
+    is_sql = _SQL_ARGUMENT.fullmatch(name) or (name != "bash_command" and _REMOVING_SQL.match(text))
     if not is_sql and name != "bash_command":
         clock = varying_call(text) if _NAMES_DATA.search(name) and not name.startswith("op_") else None
         if clock:
@@ -101,7 +111,8 @@ def _of_argument(task: TaskFacts, name: str, text: str, scripts: Scripts) -> Ite
 
 def _of_action(action: Action) -> Iterator[Step]:
     if action.kind == "sql":
-        steps: Iterable[Step] = sql_steps(action.target, action.cause is not None and VARYING not in action.target)
+        parameter_varies = action.cause is not None and VARYING not in action.target
+        steps: Iterable[Step] = sql_steps(action.target, parameter_varies, action.repeated)
     elif action.kind == "shell":
         steps = shell_steps(action.target, in_throwaway_folder=False)
     else:

@@ -15,9 +15,7 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.source import HOLE, VARYING, TaskSource
 
-# Adding a line for each try is what these are for.
-_KEEPS_A_RECORD = re.compile(r"(?i)(?:^|[\W_])(?:logs?|audit|journal|history|hist|backups?|errors?)(?:$|[\W_])")
-_ARGUMENT_AT_FAULT = re.compile(r"WRITE_APPEND|macros\.|>>|mkdir |date\b|tee ")
+_WORTH_PARSING = re.compile(r"WRITE_APPEND|macros\.|>>|mkdir |date\b|tee ")
 
 
 class Plan:
@@ -36,13 +34,13 @@ class Plan:
         seen = {step.origin or step.task_id for step in self.steps if step.kind == "remove" and step.cause}
         for step in self.steps:
             cause = step.origin or step.task_id
-            if step.cause and cause not in seen and not _KEEPS_A_RECORD.search(step.target):
+            if step.cause and cause not in seen and not step.is_log_file:
                 seen.add(cause)
                 yield step
 
     def appends(self) -> Iterator[Step]:
         for step in self._certain("append"):
-            if (step.is_named or step.on_table) and not _KEEPS_A_RECORD.search(step.name):
+            if (step.is_named or step.on_table) and not step.is_log_file:
                 yield step
 
     def creates(self) -> Iterator[Step]:
@@ -94,7 +92,7 @@ def _may_be_at_fault(dag: DagFacts, sources: dict[str, TaskSource], scripts: Scr
             task.operator in ("S3ToRedshiftOperator", "GenericTransfer")
             or any(action.cause or action.kind in ("append", "create", "shell") for action in actions)
             or any(MAY_BE_AT_FAULT.search(action.target) for action in actions)
-            or any(MAY_BE_AT_FAULT.search(text) or _ARGUMENT_AT_FAULT.search(text) for text in texts)
+            or any(MAY_BE_AT_FAULT.search(text) or _WORTH_PARSING.search(text) for text in texts)
         ):
             return True
     return False

@@ -82,8 +82,8 @@ def clock_selects_data(facts: Facts) -> Iterator[Fault]:
 def append_without_delete(facts: Facts) -> Iterator[Fault]:
     """A task seems to add rows that no task removes first.
 
-    Each retry or rerun then adds them again. It is not raised for an upsert, a log or audit table, a load that first
-    looks at what is there, or a DAG with a step that may be the missing delete.
+    Each retry or rerun then adds them again. It is not raised for an upsert, one row or line that records the time of
+    the try, a load that first looks at what is there, or a DAG with a step that may be the missing delete.
 
     Bad:
 

@@ -1,46 +1,56 @@
-"""What a shell command does to files."""
+"""Works out what a shell script does to files."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 
 from dagqa.checks.rerun.suspected.steps import ANY_FILE, ANY_TABLE, Kind, Step
+from dagqa.checks.shared.shell import REDIRECTION, Command, Unclosed, split_commands
 from dagqa.facts.source import HOLE, VARYING
 
 _MAX_LENGTH = 50_000
 _TEMPORARY = "__temporary__"
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)[^}]*\}|(\w+))")
-_CONDITIONAL = re.compile(r"\b(?:if|case|test)\s|\|\||\[\s")
 _NAMES_A_FILE = re.compile(rf"/[^\s/]*{VARYING}|{VARYING}\S*(?:/|\.[a-z]\w+$)")
-_TOUCHES_TABLES = re.compile(r"(?i)\b(?:psql|mysql|sqlite3|bq|snowsql|dbt|python3?)\b")
-_SEPARATORS = {";", "&&", "||", "|", "&", "(", ")", "do", "then", "else"}
+_DATABASE_CLIENT = re.compile(r"""(?:^["']?|\$\(|`|bin/)(?:psql|mysql|sqlite3|bq|snowsql|dbt|python[\d.]*)(?:\s|$)""")
+_PRINTS = ("echo", "printf")
 
 
-def shell_steps(script: str, in_throwaway_folder: bool) -> Iterator[Step]:
-    """A BashOperator with no `cwd` starts in a folder that is thrown away, so its relative paths are not state."""
-    if _TOUCHES_TABLES.search(script):
-        yield ANY_TABLE
-    if len(script) > _MAX_LENGTH or "<<" in script:
-        yield ANY_FILE
-        return
-    certain = not _CONDITIONAL.search(script)
-    relative_counts = not in_throwaway_folder or bool(re.search(r"\bcd\s", script))
+def shell_steps(script: str, in_throwaway_folder: bool) -> list[Step]:
+    """List the steps. A BashOperator with no `cwd` starts in a throwaway folder, where relative paths are not state."""
+    try:
+        commands = list(split_commands(script)) if len(script) <= _MAX_LENGTH else None
+    except Unclosed:
+        commands = None
+    if commands is None or any("<<" in command.words for command in commands):
+        return [ANY_TABLE, ANY_FILE]
+    programs = {command.words[0] for command in commands if command.words}
+    conditional = any("if" in command.keywords or command.separator == "||" for command in commands)
+    certain = not conditional and programs.isdisjoint({"case", "test", "[", "[["})
+    steps = [ANY_TABLE] if any(map(_may_change_tables, commands)) else []
     names = {"RANDOM": VARYING}
-    for number, line in enumerate(script.replace("\\\n", " ").splitlines()):
-        try:
-            lexer = shlex.shlex(_SUBSTITUTION.sub(_substitute, line), posix=True, punctuation_chars=True)
-            lexer.whitespace_split = True
-            tokens = list(lexer)
-        except ValueError:
-            yield ANY_FILE
-            continue
-        for kind, path in _of_line(tokens, names):
-            is_state = relative_counts or path.startswith(("/", "~", HOLE)) or "://" in path
-            if is_state and _TEMPORARY not in path and not path.startswith("/dev/"):
+    logging = False
+    for command in commands:
+        # Output that takes in the error stream is a log, also further down a pipeline.
+        logging |= bool({"2>&", "&>", "&>>"} & {*command.words}) or command.separator == "|&"
+        for kind, path in _of_command(command.words, names):
+            is_state = not in_throwaway_folder or "cd" in programs or path.startswith(("/", "~", HOLE)) or "://" in path
+            is_log = logging and (kind == "append" or (kind == "replace" and VARYING in path))
+            if is_state and not is_log and _TEMPORARY not in path and not path.startswith("/dev/"):
                 cause = "The shell's date" if VARYING in path and "$RANDOM" not in script else None
-                yield Step(kind, path.replace("*", HOLE), certain=certain, cause=cause, line=number)
+                steps.append(Step(kind, path.replace("*", HOLE), certain=certain, cause=cause, line=command.line))
+        logging &= command.separator in ("|", "|&")
+    return steps
+
+
+def _may_change_tables(command: Command) -> bool:
+    return any(map(_DATABASE_CLIENT.search, command.words)) and command.words[0] not in _PRINTS
+
+
+def _expanded(word: str, names: dict[str, str]) -> str:
+    word = _SUBSTITUTION.sub(_substitute, word)
+    return re.sub(r"""['"\\]""", "", _VARIABLE.sub(lambda match: names.get(match[1] or match[2], HOLE), word))
 
 
 def _substitute(match: re.Match[str]) -> str:
@@ -51,26 +61,20 @@ def _substitute(match: re.Match[str]) -> str:
     return VARYING if reads_clock else HOLE
 
 
-def _of_line(tokens: list[str], names: dict[str, str]) -> Iterator[tuple[Kind, str]]:
-    command: list[str] = []
-    for token in [*tokens, ";"]:
-        if token in _SEPARATORS:
-            yield from _of_command(command)
-            command = []
-            continue
-        word = _VARIABLE.sub(lambda match: names.get(match[1] or match[2], HOLE), token)
-        if command in ([], ["export"]) and (assignment := re.fullmatch(r"(\w+)=(.{0,500})", word)):
-            names[assignment[1]] = assignment[2]
-        else:
-            command.append(word)
-
-
-def _of_command(words: list[str]) -> Iterator[tuple[Kind, str]]:
-    for before, word in pairwise(words):
+def _of_command(written: tuple[str, ...], names: dict[str, str]) -> Iterator[tuple[Kind, str]]:
+    words: list[str] = []
+    outputs: list[tuple[Kind, str]] = []
+    for before, each in pairwise(("", *written)):
+        word = _expanded(each, names)
         if before in (">", ">>"):
-            yield "append" if before == ">>" else "replace", word
-    end = next((index for index, word in enumerate(words) if word.startswith((">", "<"))), len(words))
-    program, *rest = words[:end] or [""]
+            outputs.append(("append" if before == ">>" else "replace", word))
+        elif words in ([], ["export"]) and (assignment := re.fullmatch(r"(\w+)=(.{0,500})", word)):
+            names[assignment[1]] = assignment[2]
+        elif not REDIRECTION.fullmatch(before) and not REDIRECTION.fullmatch(each):
+            words.append(word)
+    program, *rest = words or [""]
+    logs_the_time = program in _PRINTS and any(VARYING in word for word in rest)
+    yield from (output for output in outputs if not (logs_the_time and output[0] == "append"))
     paths = [word for word in rest if not word.startswith("-")]
     flags = "".join(word for word in rest if word.startswith("-"))
     if program in ("rm", "rmdir", "mv", "truncate", "find"):
@@ -81,5 +85,5 @@ def _of_command(words: list[str]) -> Iterator[tuple[Kind, str]]:
         yield from (("append" if "a" in flags else "replace", path) for path in paths)
     elif program == "mkdir" and "p" not in flags and "m" not in flags:
         yield from (("create", path) for path in paths)
-    elif program not in ("echo", "printf", "rm", "find"):
+    elif program not in (*_PRINTS, "rm", "find"):
         yield from (("varying", path) for path in paths if _NAMES_A_FILE.search(path) and " " not in path)

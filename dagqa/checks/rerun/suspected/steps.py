@@ -38,6 +38,11 @@ class Step(Struct, frozen=True):
         return bool(self.name.replace(HOLE, "").strip("/._"))
 
     @property
+    def is_log_file(self) -> bool:
+        """Whether it is a `.log` file. Only a real run can tell whether one holds records, so none is suspected."""
+        return not self.on_table and self.target.endswith(".log")
+
+    @property
     def known_start(self) -> str:
         return self.name.partition(HOLE)[0]
 
