@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Self
 
-from dagqa.checks.witnesses import merge
 from dagqa.facts import Facts
 from dagqa.facts.data import Dataset
 from dagqa.facts.parsing import DagFacts, FileFacts
@@ -18,6 +17,7 @@ from dagqa.options import Options
 from dagqa.project import Project
 from dagqa.results import Results
 from dagqa.source import read_around, read_project
+from dagqa.source.merging import merge
 
 if TYPE_CHECKING:
     from dagqa.pool import Pool

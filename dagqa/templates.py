@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
 from dagqa.nondeterminism import nondeterminism_of
 
 _KINDS = {"variable": "expression", "block": "statement", "comment": "comment", "raw": "raw"}
@@ -161,5 +161,5 @@ def _masked(part: Part) -> str:
         return part.text
     if part.kind == "raw":
         return part.text.partition("%}")[2].rpartition("{%")[0]
-    marker = "" if part.kind != "expression" else VARYING if varying_call(part.text) else HOLE
+    marker = "" if part.kind != "expression" else VARYING_PART if varying_call(part.text) else UNKNOWN_PART
     return marker + "\n" * part.text.count("\n")

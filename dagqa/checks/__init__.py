@@ -1,4 +1,4 @@
-"""Plain facts in, faults out: one module or folder for each check."""
+"""Holds the rules, which turn facts into faults: one module or folder for each check."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""What dagqa's own settings ask of the DAGs that they name."""
+"""Reports DAGs that do not meet what dagqa's own settings ask of them."""
 
 from collections.abc import Iterator
 

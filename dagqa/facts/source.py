@@ -1,4 +1,4 @@
-"""What only the source shows."""
+"""Defines the facts that only the source shows, such as what the code of tasks would do."""
 
 from typing import Literal
 
@@ -6,23 +6,23 @@ from msgspec import Struct
 
 from dagqa.findings import Place, Trace
 
-HOLE = "__unknown__"
+UNKNOWN_PART = "__unknown__"
 """Stands in a text for a part that the source does not tell. It is a valid SQL name."""
-VARYING = "__varying__"
+VARYING_PART = "__varying__"
 """The same, for a part that comes from the clock or from chance."""
-GAP = "…"
+ELLIPSIS = "…"
 """Stands for either in an id, and in what a finding shows."""
 
 ActionKind = Literal["append", "replace", "remove", "create", "read", "sql", "shell", "varying"]
 UsedAs = Literal["dict", "list", "number"]
 
 
-def has_holes(text: str) -> bool:
-    return HOLE in text or VARYING in text
+def has_unknown_parts(text: str) -> bool:
+    return UNKNOWN_PART in text or VARYING_PART in text
 
 
-def with_gaps(text: str) -> str:
-    return text.replace(HOLE, GAP).replace(VARYING, GAP)
+def with_ellipses(text: str) -> str:
+    return text.replace(UNKNOWN_PART, ELLIPSIS).replace(VARYING_PART, ELLIPSIS)
 
 
 class VariableUse(Struct, frozen=True):
@@ -30,7 +30,7 @@ class VariableUse(Struct, frozen=True):
 
     writes: bool
     key: str
-    """It may have holes."""
+    """It may have unknown parts."""
     trace: Trace
     module: str
     """Where `Variable` was imported from."""
@@ -95,13 +95,13 @@ class TaskSource(Struct):
     """None for a callback."""
     place: Place
     texts: dict[str, str] = {}
-    """The operator's text arguments, with holes. A nested one is named by its keys, joined with dots."""
+    """The operator's text arguments, with unknown parts. A nested one is named by its keys, joined with dots."""
     variables: list[VariableUse] = []
     logged: list[LoggedVariable] = []
     undecoded: list[UndecodedUse] = []
     pulls: list[Pull] = []
     pushed: list[str] = []
-    """The keys of its XComs, with holes."""
+    """The keys of its XComs, with unknown parts."""
     actions: list[Action] = []
     complete: bool = True
     """False when its code was not read to the end, or was left out since many other tasks share it."""

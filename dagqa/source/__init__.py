@@ -21,7 +21,7 @@ class Reader:
         self._codebases: dict[int, Codebase] = {}
 
     def interpret(self, path: str) -> Pair:
-        """All but ruff's findings, which cost less for many files at once."""
+        """Read one file, without ruff's findings, which cost less for many files at once."""
         from dagqa.source.reading import read_module
 
         deployment = self.project.deployment_of(path)
@@ -61,13 +61,13 @@ class Reader:
 
 
 def read_project(project: Project, paths: Iterable[str] | None = None) -> Read:
-    """Every DAG file, or those in `paths`. One that safe mode skips is listed only if it builds a DAG."""
+    """Return every DAG file, or those in `paths`. One that safe mode skips is listed only if it builds a DAG."""
     reader = Reader(project)
     chosen = [*project.files, *project.skipped] if paths is None else paths
     return reader.collect({path: reader.interpret(path) for path in chosen})
 
 
 def read_around(project: Project, paths: Iterable[str]) -> Read:
-    """The files in `paths`, and the others that a finding in them could involve."""
+    """Return the files in `paths`, and the others that a finding in them could involve."""
     reader = Reader(project)
     return reader.collect(read_with_neighbours(project, paths, reader.interpret))

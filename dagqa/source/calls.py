@@ -12,10 +12,10 @@ from dagqa.source.library import MODELS, builtins, clock, containers, packages, 
 from dagqa.source.library.effects import note_effect
 from dagqa.source.python import expressions, modules, statements
 from dagqa.source.python.access import attribute, field_of
-from dagqa.source.python.functions import Function, Lazy, Partial, consumed
+from dagqa.source.python.functions import Function, Generator, Partial, consumed
 from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, NO_MARKS, Call, Unknown, derived_marks, escape
+from dagqa.source.python.values import MISSING, NO_TAINTS, Call, Unknown, derived_taints, escape
 from dagqa.source.tasks.actions import note_action, note_xcoms
 from dagqa.source.tasks.variables import note_arguments, note_assignment, note_logged, note_used_as, use_variable
 
@@ -47,7 +47,7 @@ _ENUMERATED = re.compile(r"\.(TriggerRule|WriteDisposition)\.([A-Z_]+)$")
 def call_foreign(machine: Machine, callee: Unknown, call: Call, receiver: Any = None) -> Any:
     """Call something from outside the project. `receiver` is the object of a method."""
     if callee.name in _LAZY:
-        return Lazy(lambda _: _call(machine, callee, call, receiver))
+        return Generator(lambda _: _call(machine, callee, call, receiver))
     return _call(machine, callee, call, receiver)
 
 
@@ -74,13 +74,13 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
     if not _ONLY_LOOKS.match(name):
         escape(call.values())
     # At parse time an object that is built from a varying value, such as a Param, differs with it.
-    keeps = callee.marks or _PURE.match(name) or (machine.task is None and name.rpartition(".")[2][:1].isupper())
-    return Unknown(f"{name}()", derived_marks([callee, *call.values()]) if keeps else NO_MARKS)
+    keeps = callee.taints or _PURE.match(name) or (machine.task is None and name.rpartition(".")[2][:1].isupper())
+    return Unknown(f"{name}()", derived_taints([callee, *call.values()]) if keeps else NO_TAINTS)
 
 
 def _consume_arguments(call: Call, runs_out: bool = True) -> None:
-    """Code that is not followed is taken to use up the generators that it is given."""
-    if Lazy in map(type, call.values()):
+    """Run the generators among the arguments, as code that is not followed is taken to do."""
+    if Generator in map(type, call.values()):
         call.args = [consumed(value, runs_out) for value in call.args]
         call.kwargs = {name: consumed(value, runs_out) for name, value in call.kwargs.items()}
 
@@ -115,12 +115,12 @@ def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
             return call_foreign(machine, Unknown(f"pathlib.Path().{name}"), call, receiver)
     if result is MISSING:
         escape(call.values())
-        return Unknown("", derived_marks(call.values()))
+        return Unknown("", derived_taints(call.values()))
     return result
 
 
 def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> Any:
-    if receiver.marks or receiver.text is not None:
+    if receiver.taints or receiver.text is not None:
         if name in ("items", "keys", "values"):
             note_used_as(machine, receiver, "dict", name)
         if name == "get" and call.args:
@@ -132,7 +132,7 @@ def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> A
 
 
 def foreign_value(machine: Machine, name: str) -> Any:
-    """What a dotted name stands for."""
+    """Return what a dotted name stands for."""
     if name in _CONSTANTS:
         return _CONSTANTS[name]
     if match := _ENUMERATED.search(name):

@@ -1,4 +1,4 @@
-"""The files of one deployment, each found and parsed once for all of its DAG files."""
+"""Finds and parses each file of one deployment, once for all of its DAG files."""
 
 import ast
 import os
@@ -65,7 +65,7 @@ class Codebase:
         self._sources.pop(file, None)
 
     def listing(self, folder: str) -> dict[str, bool]:
-        """The names in a folder, and whether each is a folder."""
+        """Return the names in a folder, and whether each is a folder."""
         return self.once(list_folder, folder)
 
     def locate(self, name: str, folders: tuple[str, ...]) -> Location | None:
@@ -82,14 +82,14 @@ class Codebase:
         return Location(None, tuple(portions)) if portions else None
 
     def locate_top(self, name: str, search: tuple[str, ...]) -> Location | None:
-        """Airflow puts the project at the end of `sys.path`, so what is installed comes first."""
+        """Find a top-level module in the project. What is installed comes first, as it does on Airflow's `sys.path`."""
         if name in sys.stdlib_module_names or name == "airflow":
             return None
         location = self.locate(name, search)
         return None if location and not location.file and name in _INSTALLED else location
 
     def on_disk(self, path: str) -> str | None:
-        """The project's file or folder that a path in the code stands for. Nothing else is ever read."""
+        """Return the project's file or folder that a path in the code stands for. Nothing else is ever read."""
         mapped = None if f"{path}{os.sep}".startswith(self._readable) else host_path(path, self.deployment.mounts)
         full = os.path.normpath(mapped or os.path.join(self.deployment.home, path))
         return full if f"{full}{os.sep}".startswith(self._readable) and "\0" not in full else None
@@ -119,7 +119,7 @@ def _generators(tree: ast.Module) -> Iterator[ast.AST]:
 
 
 def _check_scopes(content: bytes) -> None:
-    """A repeated keyword or a stray `return` is found only by the compiler. The code is never run."""
+    """Compile the code without running it, since only that finds a repeated keyword or a stray `return`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(content, "<dag>", "exec", dont_inherit=True)

@@ -1,4 +1,4 @@
-"""The project files that a DAG file depends on, whether or not parsing reaches the line that names them."""
+"""Finds the project files that a DAG file depends on, whether or not parsing reaches the line that names them."""
 
 import ast
 import os
@@ -19,7 +19,7 @@ _MAX_FILES = 5_000
 
 
 def dependencies(codebase: Codebase, imports: Imports, file: str, texts: Iterable[str], search: list[str]) -> set[str]:
-    """`texts` are values that may name a file, and `search` is where Airflow looks for templates."""
+    """Return their paths. `texts` are values that may name a file, and `search` is where templates are looked for."""
     import_paths = tuple(imports.search)
     named = [path for path in imports.named if os.path.isfile(path)]
     named += [path for text in texts if (path := find_named(codebase, text, search))]
@@ -61,13 +61,13 @@ def find_named(codebase: Codebase, text: str, folders: list[str]) -> str | None:
 
 
 def _find_anywhere(codebase: Codebase, name: str, folders: list[str]) -> list[str]:
-    """A name may be joined to a folder in code that is not followed, so any file of that name may be meant."""
+    """Find the named file, or else every file of that name, since unseen code may join it to any folder."""
     exact = find_named(codebase, name, folders)
     return [exact] if exact else codebase.once(_index, codebase).get(os.path.basename(name), [])
 
 
 def _index(codebase: Codebase) -> dict[str, list[str]]:
-    """The files near the DAGs, by their bare names."""
+    """Return the files near the DAGs, by their bare names."""
     index: dict[str, list[str]] = {}
     deployment = codebase.deployment
     pending = [str(deployment.dags), *(str(deployment.home / name) for name in ("include", "plugins", "sql"))]
@@ -100,7 +100,7 @@ def _import_statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _imported(codebase: Codebase, path: str, package: str, search: tuple[str, ...]) -> list[tuple[str, str]]:
-    """The project's files that a module imports anywhere, each with its package."""
+    """Return the project's files that a module imports anywhere, each with its package."""
     names = set()
     for node in _import_statements(codebase.source(path).tree.body):
         if isinstance(node, ast.Import):

@@ -10,7 +10,7 @@ MAX_BYTES = 16 * 2**20
 
 
 def read_bytes(path: str) -> bytes | None:
-    """The content of a regular file or of `archive.zip/member`. None when it is absent, unreadable or too large."""
+    """Read a regular file or `archive.zip/member`. Return None when it is absent, unreadable or too large."""
     archive, separator, member = path.partition(f".zip{os.sep}")
     try:
         if separator and os.path.isfile(f"{archive}.zip"):
@@ -24,7 +24,7 @@ def read_bytes(path: str) -> bytes | None:
 
 
 def read_text(path: str | Path) -> str:
-    """The text of a file that need not be there."""
+    """Return the text of a file that need not be there."""
     return (read_bytes(str(path)) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
@@ -40,7 +40,7 @@ def _read_member(archive: str, member: str) -> bytes | None:
 
 
 def parse(content: bytes) -> ast.Module:
-    """Raises SyntaxError for all that Python would refuse to parse."""
+    """Parse Python, and raise SyntaxError for all that it refuses."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(content)
@@ -49,7 +49,7 @@ def parse(content: bytes) -> ast.Module:
 
 
 def list_folder(folder: str) -> dict[str, bool]:
-    """The names in a folder, an archive or a folder in an archive, and whether each is a folder."""
+    """Return the names in a folder, an archive or a folder in an archive, and whether each is a folder."""
     archive, separator, inner = f"{folder}{os.sep}".partition(f".zip{os.sep}")
     try:
         if separator and os.path.isfile(f"{archive}.zip"):

@@ -9,7 +9,7 @@ from dagqa.source.files import parse, read_bytes
 
 
 def keyword_line(root: Path, place: Place, keyword: str) -> Place:
-    """The line of a keyword argument, or of a dict's key, in the call or statement at `place`."""
+    """Return the line of a keyword argument, or of a dict's key, in the call or statement at `place`."""
     for node in _nodes_at(root, place):
         for inner in ast.walk(node):
             if isinstance(inner, ast.keyword) and inner.arg == keyword:
@@ -21,7 +21,7 @@ def keyword_line(root: Path, place: Place, keyword: str) -> Place:
 
 
 def text_line(root: Path, place: Place, text: str) -> Place:
-    """The first line that holds `text` in the call or statement at `place`."""
+    """Return the first line that holds `text` in the call or statement at `place`."""
     lines = _read(root, place.path)[0].splitlines()
     for node in _nodes_at(root, place):
         for number in range(node.lineno, (node.end_lineno or node.lineno) + 1):
@@ -31,7 +31,7 @@ def text_line(root: Path, place: Place, text: str) -> Place:
 
 
 def _nodes_at(root: Path, place: Place) -> list[ast.expr | ast.stmt]:
-    """The calls that start on the line, then the calls and simple statements around it, innermost first."""
+    """Return the calls that start on the line, then the calls and simple statements around it, innermost first."""
     found: list[ast.expr | ast.stmt] = []
     pending: list[ast.AST] = [_read(root, place.path)[1]]
     while pending:

@@ -24,7 +24,7 @@ _MAKES_LINKS = re.compile(rb"Asset|Dataset|outlets|_dag_id")
 
 def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[[str], Pair]) -> dict[str, Pair]:
     found = {path: read(path) for path in paths}
-    words, linked = _telling_words(project, found), any(_has_links(facts) for facts, _ in found.values())
+    words, linked = _search_words(project, found), any(_has_links(facts) for facts, _ in found.values())
     local = {step.removesuffix(".py") for path in (*project.files, *project.skipped) for step in path.split("/")}
     own_modules = {name.encode() for name in (local | {"include", "plugins"}) - {"airflow"}}
     for path in [path for path in project.files if path not in found]:
@@ -37,8 +37,8 @@ def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[
     return found
 
 
-def _telling_words(project: Project, found: dict[str, Pair]) -> set[bytes]:
-    """A file that has one of these may bear on those that were found."""
+def _search_words(project: Project, found: dict[str, Pair]) -> set[bytes]:
+    """Return the words that another file must hold to bear on those that were found."""
     dags = [dag for facts, _ in found.values() for dag in facts.dags]
     words = {dag.dag_id for dag in dags}
     words |= {PurePosixPath(path).stem for path, (_, source) in found.items() if source.uncalled}

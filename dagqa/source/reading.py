@@ -17,7 +17,7 @@ from dagqa.source.codebase import Codebase, Location
 from dagqa.source.dependencies import dependencies, find_named, has_extension
 from dagqa.source.files import read_text
 from dagqa.source.python.classes import unwrapped
-from dagqa.source.python.machine import Exhausted, Machine, Module
+from dagqa.source.python.machine import Machine, Module, OutOfSteps
 from dagqa.source.python.modules import run_module
 from dagqa.source.python.values import parts
 from dagqa.source.ruff import is_newer_python
@@ -61,7 +61,7 @@ def _parse(codebase: Codebase, file: str, search: list[str], sets_backwards: boo
     module = Module("unusual_prefix", Location(file), codebase.relative(file))
     try:
         run_module(machine, module)
-    except (Exhausted, RecursionError):
+    except (OutOfSteps, RecursionError):
         machine.gave_up_at = machine.frame.line
     return machine, module
 
@@ -78,7 +78,7 @@ def _add_needed_files(machine: Machine, file: str, dags: list[Dag], source: Sour
 
 
 def _follows_set_order(codebase: Codebase, file: str, search: list[str], dags: list[DagFacts]) -> bool:
-    """Each process orders a set of texts differently. Read the file again, walking them backwards."""
+    """Tell whether the DAGs depend on the order of a set, by reading the file again with sets walked backwards."""
     if "PYTHONHASHSEED" in codebase.deployment.env:
         return False
     machine, module = _parse(codebase, file, search, sets_backwards=True)
@@ -103,7 +103,7 @@ def _explained(codebase: Codebase, failure: Failure) -> Failure:
 
 
 def _found_dags(machine: Machine, module: Module) -> list[Dag]:
-    """Airflow takes the DAGs that were used in a `with` block, and those that the module's names hold."""
+    """Return the DAGs that Airflow finds: those used in a `with` block, and those that the module's names hold."""
     held = {id(unwrapped(value)) for value in module.scope.names.values()}
     dags = (dag for dag in machine.notes.built if isinstance(dag, Dag))
     return [dag for dag in dags if not dag.nested and (dag.registered or id(dag) in held or dag.region)]

@@ -1,4 +1,4 @@
-"""What differs between releases of Airflow, for code that cannot ask an installed one."""
+"""Lists what differs between releases of Airflow, for code that cannot ask an installed one."""
 
 import re
 from functools import cache
@@ -112,7 +112,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     """Whether `apiKey` and `api-key` count as `api_key`."""
 
     def lacks(self, name: str) -> str | None:
-        """The part of a dotted name that is not there."""
+        """Return the part of a dotted name that is not there."""
         match = self.missing.match(name) if self.missing else None
         return match[0] if match else None
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
 from dagqa.nondeterminism import nondeterminism_of
 from dagqa.templates import mask_expressions, references, split, varying_call
 
@@ -25,7 +25,7 @@ def test_the_parts_add_up_to_any_template(template):
 def test_braces_in_a_string_a_comment_or_a_raw_block_end_nothing():
     template = "a {{ f('}}', {'k': {'j': 1}}) }}{# {{ b }} #}{% raw %}{{ c }}{% endraw %}{% if d -%}\n{{ e"
     assert [part.kind for part in split(template)] == ["text", "expression", "comment", "raw", "statement", "text"]
-    assert mask_expressions(template) == f"a {HOLE}{{{{ c }}}}\n{{{{ e"
+    assert mask_expressions(template) == f"a {UNKNOWN_PART}{{{{ c }}}}\n{{{{ e"
 
 
 def test_a_reference_has_one_path_however_it_is_spelt():
@@ -41,7 +41,7 @@ def test_only_literal_arguments_are_known():
 
 def test_a_macro_varies_only_when_it_is_called():
     assert varying_call("{{ macros.datetime.now().year }}") == "macros.datetime.now()"
-    assert mask_expressions("{{ macros.uuid.uuid4() }}") == VARYING
+    assert mask_expressions("{{ macros.uuid.uuid4() }}") == VARYING_PART
     assert varying_call("macros.random() {{ 'macros.random()' }} {{ macros.time.strftime('%F', at) }}") is None
 
 

@@ -1,4 +1,4 @@
-"""Short DAG files for tests of the source witness."""
+"""Short DAG files for tests of the source reader."""
 
 from textwrap import dedent, indent
 

@@ -1,15 +1,14 @@
-"""DAGs that start each other for ever."""
+"""Reports DAGs that start each other for ever."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dagqa.checks.cycles.wording import Link, loop_fault
-from dagqa.checks.shared.arguments import is_a, value_of
+from dagqa.checks.cycles import Link, loop_fault
 from dagqa.checks.shared.graphs import loops, reachable, successors
 from dagqa.checks.shared.places import at_argument
 from dagqa.checks.shared.schedules import repeats
-from dagqa.checks.shared.tasks import dags_by_deployment
+from dagqa.checks.shared.tasks import dags_by_deployment, is_a, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault, Severity
@@ -113,7 +112,7 @@ def _starts_without_end(dags: list[DagFacts], past_sensors: bool) -> Starts:
 
 
 def _sure_starters(dag: DagFacts, past_sensors: bool) -> list[TaskFacts]:
-    """The tasks that start other DAGs in every run that goes well."""
+    """Return the tasks that start other DAGs in every run that goes well."""
     starters = [task for task in dag.tasks if task.outlets or is_a(task, "TriggerDagRunOperator")]
     if not starters:
         return []
@@ -125,7 +124,7 @@ def _sure_starters(dag: DagFacts, past_sensors: bool) -> list[TaskFacts]:
 
 
 def _decides(task: TaskFacts, past_sensors: bool) -> bool:
-    """Whether it may hold back the tasks after it. A sensor comes first, since on Airflow 2 each is a SkipMixin."""
+    """Tell whether it may hold back the tasks after it. Sensors come first: on Airflow 2 each is a SkipMixin."""
     classes = " ".join((task.operator, *task.bases))
     return not past_sensors if "Sensor" in classes else any(word in classes for word in _DECIDING)
 

@@ -1,16 +1,15 @@
-"""DAGs that wait for each other for ever."""
+"""Reports DAGs that wait for each other for ever."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
-from dagqa.checks.cycles.wording import Link, loop_fault
-from dagqa.checks.shared.arguments import is_a, value_of
-from dagqa.checks.shared.graphs import successors, tangles
+from dagqa.checks.cycles import Link, loop_fault
+from dagqa.checks.shared.graphs import cyclic_components, successors
 from dagqa.checks.shared.places import at_argument
 from dagqa.checks.shared.schedules import is_timed
-from dagqa.checks.shared.tasks import dags_by_deployment
+from dagqa.checks.shared.tasks import dags_by_deployment, is_a, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault
@@ -72,9 +71,9 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
         needs = [*waits, *(((dag_id, edge.downstream), (dag_id, edge.upstream)) for dag_id, edge in edges)]
         needs += _needs_trigger(facts, dags)
         graph = successors(needs)
-        for tangle in tangles(needs):
-            starts = sorted({start for start, end in waits if start in tangle and end in tangle})
-            if loop := next(filter(None, (_same_date_loop(graph, waits, tangle, start) for start in starts)), None):
+        for component in cyclic_components(needs):
+            starts = sorted({start for start, end in waits if start in component and end in component})
+            if loop := next(filter(None, (_same_date_loop(graph, waits, component, start) for start in starts)), None):
                 links = [_link(facts, start, end, waits[start, end]) for start, end in loop]
                 fix = (
                     "wait for an earlier run with `execution_delta`, or for a task that does not depend on the sensor."
@@ -83,7 +82,7 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
 
 
 def _needs_trigger(facts: Facts, dags: list[DagFacts]) -> Iterator[tuple[Node, Node]]:
-    """A DAG that only one task starts cannot run before that task does."""
+    """Yield the dependencies of each DAG that only one task starts: it cannot run before that task does."""
     triggers: defaultdict[str, list[tuple[str, TaskFacts]]] = defaultdict(list)
     for dag in dags:
         for task in (task for task in dag.tasks if is_a(task, "TriggerDagRunOperator")):
@@ -136,7 +135,7 @@ def _awaited(task: TaskFacts, other: DagFacts) -> list[str]:
 def _same_date_loop(
     graph: dict[Node, list[Node]], waits: dict[tuple[Node, Node], Wait], within: set[Node], start: Node
 ) -> list[tuple[Node, Node]]:
-    """The waits that lead from a sensor back to itself in the same run: their deltas add up to nothing."""
+    """Return the waits that lead from a sensor back to itself in the same run: their deltas add up to nothing."""
     origin = start, timedelta(0)
     deltas = [wait.back for (sensor, _), wait in waits.items() if sensor in within]
     # No loop strays further than the deltas of the other sign can bring it back.

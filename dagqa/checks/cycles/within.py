@@ -1,11 +1,11 @@
-"""Loops inside one DAG."""
+"""Reports loops inside one DAG."""
 
 from collections.abc import Iterator
 
-from dagqa.checks.cycles.wording import Link, loop_fault
+from dagqa.checks.cycles import Link, loop_fault
 from dagqa.checks.shared.airflow import traits
 from dagqa.checks.shared.failures import error_line, failures_of
-from dagqa.checks.shared.graphs import loops, tangles
+from dagqa.checks.shared.graphs import cyclic_components, loops
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, Edge
 from dagqa.findings import Fault, Severity
@@ -92,7 +92,7 @@ def task_group_cycle(facts: Facts) -> Iterator[Fault]:
         edges = _between_siblings(dag) if groups else {}
         found = list(loops(edges))
         # A loop of tasks is the graver fault, and has its own rule.
-        for loop in found if found and not any(tangles(_certain_edges(dag))) else ():
+        for loop in found if found and not any(cyclic_components(_certain_edges(dag))) else ():
             if airflow.warns_of_group_loops or sum(up in groups for up, _ in loop) > 1:
                 real = [(up, edges[up, down]) for up, down in loop]
                 links = [Link(up, f"{edge.upstream} → {edge.downstream}", edge.trace) for up, edge in real]
@@ -111,7 +111,7 @@ def _certain_edges(dag: DagFacts) -> dict[tuple[str, str], Edge]:
 
 
 def _between_siblings(dag: DagFacts) -> dict[tuple[str, str], Edge]:
-    """Each edge, lifted to the two children of the innermost group that holds both its ends."""
+    """Lift each edge to the two children of the innermost group that holds both its ends."""
     paths = {task.task_id: (*task.groups, task.task_id) for task in dag.tasks}
     lifted: dict[tuple[str, str], Edge] = {}
     for (up, down), edge in _certain_edges(dag).items():

@@ -1,8 +1,8 @@
-"""Contracts that validate nothing."""
+"""Reports contracts that validate nothing."""
 
 from collections.abc import Iterator
 
-from dagqa.checks.data.faults import faults
+from dagqa.checks.data.datasets import faults
 from dagqa.config.contracts import XCOM, Contract
 from dagqa.data.showing import suggestion
 from dagqa.facts import Facts
@@ -125,7 +125,7 @@ def contract_matches_nothing(facts: Facts) -> Iterator[Fault]:
 
 
 def unverified_contracts(facts: Facts) -> list[str]:
-    """A note for each contract that validated nothing, perhaps because its DAG could not run."""
+    """Return a note for each contract that validated nothing, perhaps because its DAG could not run."""
     notes = []
     for contract, _, _, proofs in _unmatched(facts):
         if unfinished := [proof.dag_id for proof in proofs if not proof.completed]:

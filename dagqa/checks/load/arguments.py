@@ -1,12 +1,12 @@
-"""Schedules and Params that are not valid."""
+"""Reports schedules and Params that are not valid."""
 
 import re
 from collections.abc import Iterator
 
 from dagqa.checks.shared import cron
-from dagqa.checks.shared.arguments import value_of
-from dagqa.checks.shared.failures import at_culprit, error_line, failures_of
+from dagqa.checks.shared.failures import at_failing_argument, error_line, failures_of
 from dagqa.checks.shared.places import at_argument, at_keyword, constant_behind, extended
+from dagqa.checks.shared.tasks import value_of
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
@@ -51,7 +51,7 @@ def invalid_schedule(facts: Facts) -> Iterator[Fault]:
         if failure.dag_id not in explained:
             fix = _ZONE_FIX if "zone" in error_line(failure).lower() else _CRON_FIX
             message = f"The schedule is not valid: {error_line(failure)}."
-            yield Fault(at_culprit(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)
+            yield Fault(at_failing_argument(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)
 
 
 @rule("load")

@@ -1,4 +1,4 @@
-"""Ids that are used twice."""
+"""Reports ids that are used twice."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -108,6 +108,6 @@ def _content(dag: DagFacts) -> dict[str, dict[str, object]]:
 
 
 def _own_line(facts: Facts, dag: DagFacts) -> Place:
-    """Where a factory makes the DAG, the line to change is the DAG file's own."""
+    """Return the DAG file's own line, which is the one to change when a factory makes the DAG."""
     trace = at_argument(facts, dag, "dag_id")
     return next((place for place in reversed(trace) if place.path == dag.path), trace[-1])

@@ -1,16 +1,17 @@
-"""Files that cannot be imported."""
+"""Reports files that cannot be imported, or whose source cannot be read to the end."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from dagqa.checks.load.packages import remedy
 from dagqa.checks.shared.airflow import traits
-from dagqa.checks.shared.failures import at_culprit, error_line, failures_by_file, failures_of
+from dagqa.checks.shared.failures import at_failing_argument, error_line, failures_by_file, failures_of
 from dagqa.checks.shared.places import line_at
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.phrases import listed
 from dagqa.rules import rule
+from dagqa.source.versions import Traits
 
 _HINTS = {
     "must be callable": "pass the function itself, without calling it: python_callable=f.",
@@ -35,6 +36,21 @@ _SUPPLY = {
         "dagqa has only a placeholder for the Connection {}",
         "give its URI under [tool.dagqa.connections], or name an exported file with the `connections` setting.",
     ),
+}
+_NESTED_PROVIDERS = ("apache", "atlassian", "cncf", "common", "dbt", "ibm", "microsoft")
+_PACKAGES = {
+    "airflow.kubernetes": "apache-airflow-providers-cncf-kubernetes",
+    "bs4": "beautifulsoup4",
+    "cosmos": "astronomer-cosmos",
+    "cv2": "opencv-python",
+    "dagfactory": "dag-factory",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "MySQLdb": "mysqlclient",
+    "PIL": "pillow",
+    "psycopg2": "psycopg2-binary",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
 }
 
 
@@ -92,7 +108,7 @@ def missing_module(facts: Facts) -> Iterator[Fault]:
         missing = failure.subject or ""
         # Python names only the first missing part, and a provider's package is told by the rest.
         whole = re.search(rf"\b{re.escape(missing)}\b[\w.]*", line_at(facts, failure.trace[-1]))
-        fix = remedy(
+        fix = _fix_for_missing(
             whole[0] if whole else missing, traits(facts, path), facts.project.deployment_of(path).import_paths
         )
         yield Fault(failure.trace, f"The file does not load: {error_line(failure)}.", fix)
@@ -128,7 +144,7 @@ def import_error(facts: Facts) -> Iterator[Fault]:
         if failure.swallowed:
             lead = "A DAG is left out, with only a line in the log"
         yield Fault(
-            at_culprit(facts, failure),
+            at_failing_argument(facts, failure),
             f"{lead}: {error_line(failure)}.",
             next(hints, "mend what the error names."),
             related=failure.trace[-1:],
@@ -230,4 +246,59 @@ def serialization_error(facts: Facts) -> Iterator[Fault]:
             "register the class in a plugin." if unregistered else "give the argument a value of the type it asks for."
         )
         message = f"Airflow cannot serialize the DAG: {error_line(failure)}."
-        yield Fault(at_culprit(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)
+        yield Fault(at_failing_argument(facts, failure), message, fix, failure.trace[-1:], dag_id=failure.dag_id)
+
+
+def _fix_for_missing(module: str, airflow: Traits, import_paths: Iterable[Path]) -> str:
+    parts = module.split(".")
+    for pattern, instead in airflow.instead.items():
+        if found := re.fullmatch(pattern, module):
+            return found.expand(instead)
+    if parts[:2] == ["airflow", "providers"] and len(parts) > 2:
+        name = "-".join(parts[2 : 4 if parts[2] in _NESTED_PROVIDERS else 3]).replace("_", "-")
+        return f"install apache-airflow-providers-{name}, in a version that has this module."
+    if package := _PACKAGES.get(parts[0]) or _PACKAGES.get(".".join(parts[:2])):
+        return f"install {package} beside Airflow."
+    if parts[0] == "airflow":
+        return "import it from where this version of Airflow, or its provider, keeps it."
+    if parts[1:] and any((folder / parts[0] / "__init__.py").is_file() for folder in import_paths):
+        return f"mend the name, or add the module: {parts[0]} is the project's own package."
+    return f"install the package that provides {parts[0]}. If it is your own code, add its folder to `python-path`."
+
+
+@rule("load", "warning")
+def partly_read(facts: Facts) -> Iterator[Fault]:
+    """Following the file's code took more steps than dagqa allows, so its source was not read to the end.
+
+    What lies beyond that line has not been checked from the source. Code that needs so many steps is also slow for
+    Airflow, which runs it on every parse.
+
+    Bad:
+    ```python
+    from airflow.sdk import DAG
+
+
+    def paths(steps):
+        return paths(steps - 1) + paths(steps - 2) if steps > 1 else 1
+
+
+    dag = DAG("orders", schedule=None, max_active_tasks=paths(22) + paths(22))
+    ```
+
+    Good:
+    ```python
+    from airflow.sdk import DAG
+
+    dag = DAG("orders", schedule=None, max_active_tasks=57314)
+    ```
+    """
+    for source in facts.source.values():
+        if source.stopped and source.crash:
+            message = f"dagqa's source reader crashed on this file: {source.crash}"
+            yield Fault(source.stopped, message, "report this as a bug in dagqa.", severity="error")
+        elif source.stopped:
+            yield Fault(
+                source.stopped,
+                "This line runs too much code to follow, so the source was read no further.",
+                "move the work into a task, or compute its result once and keep it in a file.",
+            )

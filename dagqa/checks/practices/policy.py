@@ -1,4 +1,4 @@
-"""A team's own conventions. Each rule is silent until its key under `policy` is set."""
+"""Reports breaches of a team's own conventions. Each rule is silent until its key under `policy` is set."""
 
 import re
 from collections.abc import Iterator
@@ -168,7 +168,7 @@ def policy_dag_id(facts: Facts) -> Iterator[Fault]:
 
 
 def _values(dag: DagFacts, name: str) -> Iterator[tuple[str, Any]]:
-    """Each task's `owner` or `retries`, where it is known."""
+    """Yield each task's `owner` or `retries`, where it is known."""
     for task in dag.tasks:
         if task.observed:
             yield task.task_id, getattr(task, name)

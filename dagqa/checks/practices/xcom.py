@@ -1,4 +1,4 @@
-"""XComs that are too large for the metadata database."""
+"""Reports XComs that are too large for the metadata database."""
 
 from collections.abc import Iterator
 

@@ -1,1 +1,1 @@
-"""What the rules of several checks need. No check imports from another."""
+"""Holds what the rules of several checks need. No check imports from another."""

@@ -1,4 +1,4 @@
-"""The Airflow that a DAG file is meant for: its release, and the project's settings for it."""
+"""Looks up the Airflow that a DAG file is meant for: its release, and the project's settings for it."""
 
 from dagqa.facts import Facts
 from dagqa.source.versions import Traits, traits_of
@@ -9,7 +9,7 @@ def traits(facts: Facts, path: str) -> Traits:
 
 
 def setting(facts: Facts, path: str, name: str) -> str | None:
-    """`name` is SECTION__KEY."""
+    """Return the Airflow setting `name`, which is written SECTION__KEY."""
     return facts.project.deployment_of(path).env.get(f"AIRFLOW__{name}")
 
 

@@ -1,4 +1,4 @@
-"""Cron expressions, through the library that Airflow uses."""
+"""Evaluates cron expressions, through the library that Airflow uses."""
 
 from datetime import date, datetime, time, timedelta
 from functools import cache
@@ -16,7 +16,7 @@ _PRESETS = {
 
 @cache
 def mistake(expression: str) -> str | None:
-    """Why Airflow refuses it."""
+    """Tell why Airflow refuses it."""
     if expression in _PRESETS or expression in _NOT_CRON:
         return None
     from croniter import croniter
@@ -38,7 +38,7 @@ def never_fires(expression: str) -> bool:
 
 
 def after(expression: str, moment: datetime) -> datetime | None:
-    """None when it names a day that never comes."""
+    """Return the next time that it fires, or None when it names a day that never comes."""
     from croniter import CroniterBadDateError, croniter
 
     try:
@@ -48,7 +48,7 @@ def after(expression: str, moment: datetime) -> datetime | None:
 
 
 def count(expression: str, start: datetime, end: datetime) -> int:
-    """How often it fires from `start` to `end`, by the wall clock. Days and times of day are counted apart."""
+    """Tell how often it fires from `start` to `end`, by the wall clock. Days and times of day are counted apart."""
     from croniter import croniter
 
     expression = _PRESETS.get(expression, expression)

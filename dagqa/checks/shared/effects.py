@@ -9,14 +9,14 @@ from dagqa.findings import Fault, Place
 from dagqa.phrases import listed
 
 # One call often does several things, as when a hook looks up its Connection, calls, and sleeps between tries.
-_GRAVEST_FIRST = ("database", "network", "subprocess", "connection", "file-write", "sleep", "computation")
+_MOST_SERIOUS_FIRST = ("database", "network", "subprocess", "connection", "file-write", "sleep", "computation")
 
 
 def effect_faults(facts: Facts, kind: EffectKind, message: Callable[[str, Effect], str], fix: str) -> Iterator[Fault]:
-    """`message` is given the subjects at a line, in words, and the first effect there."""
+    """Yield a fault for each line with such an effect. `message` is given the subjects and the first effect there."""
     by_line: defaultdict[Place, list[Effect]] = defaultdict(list)
     for file in facts.files.values():
-        for effect in _gravest(file, kind):
+        for effect in _most_serious(file, kind):
             by_line[effect.trace[-1]].append(effect)
     # The call of a `@dag` function is on the way to all that its body does, and tells nothing.
     dag_calls = {dag.trace[0] for dag in facts.dags if dag.trace[0].path == dag.trace[-1].path and dag.trace[1:]}
@@ -28,10 +28,10 @@ def effect_faults(facts: Facts, kind: EffectKind, message: Callable[[str, Effect
             yield Fault(trace, text, fix, tuple(callers[:1]), severity="warning" if minor else None)
 
 
-def _gravest(file: FileFacts, kind: EffectKind) -> list[Effect]:
+def _most_serious(file: FileFacts, kind: EffectKind) -> list[Effect]:
     if kind == "variable-read":
-        graver: tuple[str, ...] = ("variable-write",)
+        worse: tuple[str, ...] = ("variable-write",)
     else:
-        graver = _GRAVEST_FIRST[: _GRAVEST_FIRST.index(kind)] if kind in _GRAVEST_FIRST else ()
-    taken = {effect.trace[-1] for effect in file.effects if effect.kind in graver}
+        worse = _MOST_SERIOUS_FIRST[: _MOST_SERIOUS_FIRST.index(kind)] if kind in _MOST_SERIOUS_FIRST else ()
+    taken = {effect.trace[-1] for effect in file.effects if effect.kind in worse}
     return [effect for effect in file.effects if effect.kind == kind and effect.trace[-1] not in taken]

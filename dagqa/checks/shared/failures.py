@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from typing import Literal
 
 from dagqa.checks.shared import cron
-from dagqa.checks.shared.arguments import value_of
 from dagqa.checks.shared.places import at_default, at_keyword, extended
+from dagqa.checks.shared.tasks import value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Failure, FileFacts
 from dagqa.findings import Trace
 
-Topic = Literal[
+FailureCategory = Literal[
     "elsewhere", "value", "syntax", "package", "exit", "duplicate-task", "schedule", "params", "start-date",
     "catchup-type", "serialization", "cycle", "other",
 ]  # fmt: skip
 """`elsewhere` is for a failure whose cause a rule finds in other facts, as it does a request at parse time."""
 
 _SCHEDULE_ERRORS = ("AirflowTimetableInvalid", "InvalidTimezone", "ZoneInfoNotFoundError", "UnknownTimeZoneError")
-_BY_KIND: dict[str, Topic] = {
+_BY_KIND: dict[str, FailureCategory] = {
     "syntax": "syntax",
     "exit": "exit",
     "crash": "exit",
     "timeout": "exit",
     "serialization": "serialization",
 }
-_BY_MESSAGE: dict[Topic, re.Pattern[str]] = {
+_BY_MESSAGE: dict[FailureCategory, re.Pattern[str]] = {
     "cycle": re.compile(r"(?i)\bcycle detected|nodes are in a cycle|contains a cycle|(cyclic|circular) dependenc"),
     "schedule": re.compile(r"is not a valid schedule|[Ii]nvalid time ?zone"),
     "params": re.compile(r"required params without default|Invalid input for param"),
@@ -43,15 +43,20 @@ _ARGUMENT_NAME = re.compile(r"(?<=['`])\w+(?=['`])|\b[a-z]+_\w+")
 _MOST_NAMES = 20
 
 
-def failures_of(facts: Facts, topic: Topic) -> Iterator[Failure]:
-    return (failure for _, failure in failures_by_file(facts, topic))
+def failures_of(facts: Facts, category: FailureCategory) -> Iterator[Failure]:
+    return (failure for _, failure in failures_by_file(facts, category))
 
 
-def failures_by_file(facts: Facts, topic: Topic) -> Iterator[tuple[str, Failure]]:
-    return ((path, each) for path, file in facts.files.items() for each in file.failures if _topic(file, each) == topic)
+def failures_by_file(facts: Facts, category: FailureCategory) -> Iterator[tuple[str, Failure]]:
+    return (
+        (path, each)
+        for path, file in facts.files.items()
+        for each in file.failures
+        if _category(file, each) == category
+    )
 
 
-def _topic(file: FileFacts, failure: Failure) -> Topic:
+def _category(file: FileFacts, failure: Failure) -> FailureCategory:
     if failure.cause:
         return "elsewhere" if failure.cause.kind == "effect" else "value"
     dags = [dag for dag in file.dags if dag.dag_id == failure.dag_id]
@@ -66,7 +71,7 @@ def _topic(file: FileFacts, failure: Failure) -> Topic:
         return "elsewhere" if any(_never_fires(value_of(dag.arguments, "schedule")) for dag in dags) else "schedule"
     if failure.kind == "import" and failure.subject:
         return "package"
-    by_message = (topic for topic, pattern in _BY_MESSAGE.items() if pattern.search(failure.message))
+    by_message = (category for category, pattern in _BY_MESSAGE.items() if pattern.search(failure.message))
     return _BY_KIND.get(failure.kind) or next(by_message, "other")
 
 
@@ -74,8 +79,8 @@ def _never_fires(schedule: object) -> bool:
     return isinstance(schedule, str) and cron.is_valid(schedule) and cron.never_fires(schedule)
 
 
-def at_culprit(facts: Facts, failure: Failure) -> Trace:
-    """Python names the first line of a call. The message often tells which of its arguments is meant."""
+def at_failing_argument(facts: Facts, failure: Failure) -> Trace:
+    """Return the line of the argument that the message names, since Python gives only the call's first line."""
     names = [name for name, pattern in _ABOUT_ARGUMENT.items() if pattern.search(failure.message)]
     names += _ARGUMENT_NAME.findall(failure.message.replace("(task_id:", ""))[:_MOST_NAMES]
     file = facts.files.get(failure.trace[0].path)
@@ -89,7 +94,7 @@ def at_culprit(facts: Facts, failure: Failure) -> Trace:
 
 
 def error_line(failure: Failure) -> str:
-    """The exception in one line."""
+    """Return the exception in one line."""
     lines = failure.message.strip().splitlines()
     text = lines[0].rstrip(".!:") if lines else ""
     return ": ".join(filter(None, [failure.error, f"{text[:300]}…" if len(text) > 300 else text]))

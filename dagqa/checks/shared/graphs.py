@@ -1,4 +1,4 @@
-"""Finding loops in a directed graph, in time linear in its size and without recursion."""
+"""Finds loops in a directed graph, in time linear in its size and without recursion."""
 
 from collections import defaultdict, deque
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ def successors(edges: Iterable[tuple[Node, Node]]) -> dict[Node, list[Node]]:
 
 
 def reachable(graph: Mapping[Node, list[Node]], starts: Iterable[Node], beyond: Container[Node] = ()) -> set[Node]:
-    """The starts and all that follows from them, without passing through `beyond`."""
+    """Return the starts and all that follows from them, without passing through `beyond`."""
     found, waiting = set(), list(starts)
     while waiting:
         if (node := waiting.pop()) not in found and node not in beyond:
@@ -24,8 +24,8 @@ def reachable(graph: Mapping[Node, list[Node]], starts: Iterable[Node], beyond: 
     return found
 
 
-def tangles(edges: Iterable[tuple[Node, Node]]) -> Iterator[set[Node]]:
-    """The strongly connected components that hold a loop (Kosaraju's algorithm)."""
+def cyclic_components(edges: Iterable[tuple[Node, Node]]) -> Iterator[set[Node]]:
+    """Yield the strongly connected components that hold a loop (Kosaraju's algorithm)."""
     pairs = dict.fromkeys(edges)
     forward, backward = successors(pairs), successors((end, start) for start, end in pairs)
     placed: set[Node] = set()
@@ -38,12 +38,12 @@ def tangles(edges: Iterable[tuple[Node, Node]]) -> Iterator[set[Node]]:
 
 
 def loops(edges: Iterable[tuple[Node, Node]]) -> Iterator[list[tuple[Node, Node]]]:
-    """One loop for each tangle, as its edges: the shortest through the tangle's earliest node."""
+    """Yield the edges of one loop for each cyclic component: the shortest through its earliest node."""
     pairs = list(edges)
     graph = successors(pairs)
     order = {node: position for position, node in enumerate(graph)}
-    for tangle in tangles(pairs):
-        yield _shortest_loop(graph, min(tangle, key=order.__getitem__), tangle)
+    for component in cyclic_components(pairs):
+        yield _shortest_loop(graph, min(component, key=order.__getitem__), component)
 
 
 def _finishing_order(graph: Mapping[Node, list[Node]]) -> list[Node]:

@@ -18,18 +18,18 @@ def at_argument(facts: Facts, owner: DagFacts | TaskFacts, name: str) -> Trace:
 
 
 def at_keyword(facts: Facts, trace: Trace, name: str) -> Trace:
-    """The line of a keyword, or of a dict's key, in the call at which the trace ends."""
+    """Return the line of a keyword, or of a dict's key, in the call at which the trace ends."""
     return extended(trace, keyword_line(facts.project.root, trace[-1], name))
 
 
 def at_default(facts: Facts, dag: DagFacts, name: str) -> Trace:
-    """The line of a key of `default_args`."""
+    """Return the line of a key of `default_args`."""
     place = dag.default_args[name].place or _search(facts, dag.trace, (f'"{name}":', f"'{name}':"))
     return extended(dag.trace, place) if place else at_argument(facts, dag, "default_args")
 
 
 def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
-    """Where a part of an argument is written: in the call, in a constant, or in YAML that the file reads."""
+    """Tell where a part of an argument is written: in the call, in a constant, or in YAML that the file reads."""
     place = text_line(facts.project.root, task.trace[-1], text)
     if text and text in line_at(facts, place):
         return extended(task.trace, place)
@@ -38,7 +38,7 @@ def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
 
 
 def constant_behind(facts: Facts, place: Place, keyword: str) -> tuple[Place, ...]:
-    """Where the module sets the name that is passed on this line, as in `keyword=NAME`."""
+    """Tell where the module sets the name that is passed on this line, as in `keyword=NAME`."""
     passed = re.search(rf"\b{keyword}\w*=(\w+)\s*(?:[,)]|$)", line_at(facts, place))
     lines = enumerate(lines_of(facts, place.path), 1)
     return tuple(Place(place.path, number) for number, line in lines if passed and line.startswith(f"{passed[1]} = "))
@@ -58,7 +58,7 @@ def line_at(facts: Facts, place: Place) -> str:
 
 
 def _search(facts: Facts, trace: Trace, texts: tuple[str, ...], only: bool = False) -> Place | None:
-    """The first line with one of the texts, in the files of the trace or in definitions that parsing read.
+    """Return the first line with one of the texts, in the files of the trace or in definitions that parsing read.
 
     With `only`, a file counts when it has just one such line.
     """

@@ -1,4 +1,4 @@
-"""A DAG's schedule as the scheduler would follow it."""
+"""Follows a DAG's schedule as the scheduler would."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dagqa.checks.shared import cron
 from dagqa.checks.shared.airflow import boolean_setting, number_setting, traits
-from dagqa.checks.shared.arguments import value_of
 from dagqa.checks.shared.places import at_argument, at_default
+from dagqa.checks.shared.tasks import value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts
 from dagqa.findings import Trace
@@ -35,7 +35,7 @@ class Schedule:
         return cron.after(self.cadence, moment.astimezone(self.zone))
 
     def runs(self, start: datetime, end: datetime | None, now: datetime) -> int:
-        """How many runs are due by now."""
+        """Tell how many runs are due by now."""
         if self.never_fires:
             return 0
         due = self._ticks(start, now) - bool(self.intervals)
@@ -59,7 +59,7 @@ class Schedule:
 
 
 def schedule_of(facts: Facts, dag: DagFacts) -> Schedule | None:
-    """None unless the DAG is known to repeat on a valid cron expression or a period."""
+    """Return the schedule, if the DAG is known to repeat on a valid cron expression or a period."""
     airflow = traits(facts, dag.path)
     is_default = "schedule" not in dag.arguments and airflow.daily_by_default
     cadence = timedelta(days=1) if is_default else value_of(dag.arguments, "schedule")
@@ -75,7 +75,7 @@ def schedule_of(facts: Facts, dag: DagFacts) -> Schedule | None:
 
 
 def is_timed(facts: Facts, dag: DagFacts) -> bool | None:
-    """Whether the clock starts its runs. None when that is not known."""
+    """Tell whether the clock starts its runs. None when that is not known."""
     schedule = dag.arguments.get("schedule")
     if schedule is None:
         return traits(facts, dag.path).daily_by_default
@@ -85,26 +85,26 @@ def is_timed(facts: Facts, dag: DagFacts) -> bool | None:
 
 
 def repeats(facts: Facts, dag: DagFacts) -> bool | None:
-    """Whether the clock starts it more than once. None when that is not known."""
+    """Tell whether the clock starts it more than once. None when that is not known."""
     return value_of(dag.arguments, "schedule") != "@once" and is_timed(facts, dag)
 
 
 def catches_up(facts: Facts, dag: DagFacts) -> bool | None:
-    """By the DAG's own argument, else by the project's Airflow settings, else by the version's default."""
+    """Tell whether it catches up: by its own argument, else by Airflow's settings, else by the version's default."""
     if given := dag.arguments.get("catchup"):
         return bool(given.value) if given.known else None
     return boolean_setting(facts, dag.path, "SCHEDULER__CATCHUP_BY_DEFAULT", traits(facts, dag.path).catchup_by_default)
 
 
 def active_runs(facts: Facts, dag: DagFacts) -> tuple[int, bool]:
-    """How many runs may be active together, and whether someone chose that number."""
+    """Tell how many runs may be active together, and whether someone chose that number."""
     usual = number_setting(facts, dag.path, "CORE__MAX_ACTIVE_RUNS_PER_DAG", _DEFAULT_ACTIVE_RUNS)
     own = value_of(dag.arguments, "max_active_runs")
     return own if isinstance(own, int) else usual, "max_active_runs" in dag.arguments or usual < _DEFAULT_ACTIVE_RUNS
 
 
 def date_argument(dag: DagFacts, name: str) -> Argument | None:
-    """The DAG's own `start_date` or `end_date`, or else the one in `default_args`."""
+    """Return the DAG's own `start_date` or `end_date`, or else the one in `default_args`."""
     given = (each[name] for each in (dag.arguments, dag.default_args) if name in each)
     return next((each for each in given if each.value is not None or not each.known), None)
 
@@ -115,7 +115,7 @@ def at_date(facts: Facts, dag: DagFacts, name: str) -> Trace:
 
 
 def moment_of(dag: DagFacts, argument: Argument | None) -> datetime | None:
-    """None when it is not known, or moves."""
+    """Return the argument as an aware datetime, or None when it is not known or moves."""
     value = argument.value if argument and not argument.varies else None
     if isinstance(value, str):
         try:

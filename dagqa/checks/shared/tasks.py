@@ -1,15 +1,18 @@
-"""Ways through a project's DAGs and tasks, and the source that belongs to each task."""
+"""Walks a project's DAGs and tasks, with their order, their arguments and their source."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from dagqa.checks.shared.graphs import reachable, successors
+from dagqa.checks.shared.places import at_argument, at_default, extended
 from dagqa.facts import Facts
-from dagqa.facts.parsing import DagFacts, TaskFacts
-from dagqa.facts.source import GAP, TaskSource
+from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
+from dagqa.facts.source import ELLIPSIS, TaskSource
+from dagqa.findings import Place, Trace
 
 
-class Order:
+class TaskOrder:
     """Which tasks of a DAG run before which."""
 
     def __init__(self, dag: DagFacts) -> None:
@@ -27,23 +30,23 @@ class Order:
 
 
 def dags_with_sources(facts: Facts) -> Iterator[tuple[DagFacts, dict[str, TaskSource]]]:
-    """Each DAG, and the source of its tasks by their ids. An id that only a real parse knew is matched by its line."""
+    """Yield each DAG with its tasks' sources by id. An id that only a real parse knew is matched by its line."""
     for path, file in facts.files.items():
         sources = [task for task in facts.source[path].tasks if task.task_id] if path in facts.source else []
         by_id = {(source.dag_id, source.task_id): source for source in sources}
-        by_line = {source.place: source for source in sources if GAP in f"{source.dag_id}{source.task_id}"}
+        by_line = {source.place: source for source in sources if ELLIPSIS in f"{source.dag_id}{source.task_id}"}
         for dag in file.dags:
             pairs = ((task, by_id.get((dag.dag_id, task.task_id)) or by_line.get(task.trace[-1])) for task in dag.tasks)
             yield dag, {task.task_id: source for task, source in pairs if source}
 
 
 def task_sources(facts: Facts) -> Iterator[tuple[str, TaskSource]]:
-    """Every task and callback whose code was read, with its DAG file."""
+    """Return every task and callback whose code was read, with its DAG file."""
     return ((path, task) for path, source in facts.source.items() for task in source.tasks)
 
 
 def dags_by_deployment(facts: Facts) -> Iterable[list[DagFacts]]:
-    """The DAGs that Airflow would hold together, and that can therefore refer to each other."""
+    """Return the DAGs that Airflow would hold together, and that can therefore refer to each other."""
     groups: defaultdict[int, list[DagFacts]] = defaultdict(list)
     for dag in facts.dags:
         if dag.id_known and dag.path in facts.project.files:
@@ -53,3 +56,51 @@ def dags_by_deployment(facts: Facts) -> Iterable[list[DagFacts]]:
 
 def tasks_of(facts: Facts) -> Iterator[tuple[DagFacts, TaskFacts]]:
     return ((dag, task) for dag in facts.dags for task in dag.tasks)
+
+
+def value_of(arguments: dict[str, Argument], name: str) -> Any:
+    """Return an argument's value, or None when it is absent or not known."""
+    return arguments[name].value if name in arguments and arguments[name].known else None
+
+
+def is_a(task: TaskFacts, *classes: str) -> bool:
+    return task.operator in classes or not set(classes).isdisjoint(task.bases)
+
+
+class Varying(NamedTuple):
+    """An argument that gets another value at each parse."""
+
+    name: str
+    argument: Argument
+    passed_at: Trace
+    task_id: str | None
+
+    @property
+    def caused_at(self) -> Trace:
+        return extended(self.passed_at, self.argument.origin) if self.argument.origin else self.passed_at
+
+
+def varying_arguments(facts: Facts, dag: DagFacts, wanted: Callable[[str], bool]) -> list[Varying]:
+    """List the arguments of the DAG, its `default_args` and its tasks that vary: the first for each causing line."""
+
+    def among(arguments: dict[str, Argument]) -> Iterator[tuple[str, Argument]]:
+        return ((name, each) for name, each in arguments.items() if each.varies and wanted(name))
+
+    found = [Varying(name, each, at_argument(facts, dag, name), None) for name, each in among(dag.arguments)]
+    found += [Varying(name, each, at_default(facts, dag, name), None) for name, each in among(dag.default_args)]
+    for task in dag.tasks:
+        found += [
+            Varying(name, each, at_argument(facts, task, name), task.task_id) for name, each in among(task.arguments)
+        ]
+    first: dict[Place, Varying] = {}
+    for varying in found:
+        first.setdefault(varying.caused_at[-1], varying)
+    return list(first.values())
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)

@@ -7,9 +7,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from dagqa.checks.shared.airflow import traits
-from dagqa.checks.shared.arguments import is_a, strings_in, value_of
 from dagqa.checks.shared.places import at_argument, at_text, extended
-from dagqa.checks.shared.tasks import tasks_of
+from dagqa.checks.shared.tasks import is_a, strings_in, tasks_of, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts, Template, TemplateError
 from dagqa.findings import Fault, Place, Severity
@@ -65,7 +64,7 @@ class TaskTemplate:
         return [each for each in found if each.path[1:2] not in ((), ("value",), ("json",), ("get",))]
 
     def fault(self, part: str, message: str, fix: str, severity: Severity | None = None) -> Fault:
-        """A fault at the line that holds `part` of the template."""
+        """Return a fault at the line that holds `part` of the template."""
         template, named = self.template, at_argument(self.facts, self.task, self.template.field)
         if template.file:
             line = template.text.count("\n", 0, max(template.text.find(part), 0)) + 1
@@ -92,14 +91,14 @@ def templates_as_written(facts: Facts, dag: DagFacts, task: TaskFacts) -> Iterat
 
 
 def _is_file_name(task: TaskFacts, field: str, text: str) -> bool:
-    """For the commonest operators, whether Airflow takes the text for the name of a template file."""
+    """Tell, for the commonest operators, whether Airflow takes the text for the name of a template file."""
     if is_a(task, "BashOperator"):
         return text.endswith((".sh", ".bash"))
     return field == "sql" and text.endswith(".sql")
 
 
 def _examined(facts: Facts, dag: DagFacts, task: TaskFacts, template: Template) -> Template:
-    """The template with its error, and with a file's content in place of its name."""
+    """Return the template with its error, and with a file's content in place of its name."""
     if "jinja_environment_kwargs" in dag.arguments:
         return template
     if _is_file_name(task, template.field, template.text):
@@ -121,7 +120,7 @@ def _is_file(path: Path) -> bool:
 
 
 def _search_path(facts: Facts, dag: DagFacts) -> list[Path] | None:
-    """None when the source does not tell it, or a part of it is not in the project."""
+    """Return the folders of template files, or None when one is not known or not in the project."""
     root, deployment = facts.project.root, facts.project.deployment_of(dag.path)
     given = dag.arguments.get("template_searchpath")
     if (given and not given.known) or not dag.path.endswith(".py"):
@@ -138,7 +137,7 @@ def _search_path(facts: Facts, dag: DagFacts) -> list[Path] | None:
 
 
 def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateError | None:
-    """In Jinja's own words, so that the rules need not know which witness found it."""
+    """Return the error that rendering would raise, in Jinja's own words, as a real parse reports it."""
     needed = _needs(text)
     if isinstance(needed, TemplateError):
         return needed
@@ -160,7 +159,7 @@ def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateE
 
 @cache
 def _needs(text: str) -> dict[str, int] | TemplateError:
-    """The names that the template surely takes from its context, each with its line."""
+    """Return the names that the template surely takes from its context, each with its line."""
     if not has_tags(text):
         return {}
     import jinja2
@@ -195,7 +194,7 @@ def context_keys(facts: Facts, dag: DagFacts) -> set[str]:
 
 
 def _params(dag: DagFacts, task: TaskFacts) -> set[str] | None:
-    """None when some are not known."""
+    """Return the names of the task's Params, or None when some are not known."""
     given = [each["params"] for each in (dag.arguments, dag.default_args, task.arguments) if "params" in each]
     if task.groups or task.mapped or "default_args" in task.arguments or value_of(dag.arguments, "schedule") is None:
         return None

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from dagqa.checks.shared.arguments import is_a, strings_in
 from dagqa.checks.shared.places import at_text, extended, lines_of
-from dagqa.checks.shared.tasks import tasks_of
+from dagqa.checks.shared.tasks import is_a, strings_in, tasks_of
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import TaskFacts, Template
@@ -112,13 +111,13 @@ def _context_expression(text: str) -> str | None:
 
 
 def _is_written(each: TaskTemplate, text: str) -> bool:
-    """Whether the Python code that makes the task has the text."""
+    """Tell whether the Python code that makes the task has the text."""
     paths = () if each.template.file else {place.path for place in each.task.trace}
     return any(text in line for path in paths for line in lines_of(each.facts, path))
 
 
 def _is_meant_for_jinja(template: Template, found: re.Match[str]) -> bool:
-    """`{ task }` may be meant for jq or awk."""
+    """Tell whether single braces were surely meant for Jinja. `{ task }` may be meant for jq or awk."""
     if template.field == "bash_command" and found["name"].startswith("ds") and not _USES_BRACES.search(template.text):
         return True
     return bool(found["space"]) and (found["name"] in DATED_NAMES or (found["rest"] or "").startswith("."))
@@ -254,7 +253,7 @@ def _fields_are_known(task: TaskFacts) -> bool:
 
 
 def _reaches(text: str, rendered: str, task: TaskFacts) -> bool:
-    """Whether the operator has moved the argument into a template field."""
+    """Tell whether the operator has moved the argument into a template field."""
     given = [argument.value for field, argument in task.arguments.items() if field in (task.template_fields or ())]
     return rendered.count(text) > sum(each.count(text) for each in strings_in(given))
 

@@ -1,4 +1,4 @@
-"""Templates that take a run's data interval for longer than it is."""
+"""Reports templates that take a run's data interval for longer than it is."""
 
 from collections import defaultdict
 from collections.abc import Iterator

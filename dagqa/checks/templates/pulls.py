@@ -1,16 +1,15 @@
-"""Pulls of an XCom that will not be there."""
+"""Reports pulls of an XCom that will not be there."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from dagqa.checks.shared.arguments import strings_in, value_of
-from dagqa.checks.shared.tasks import Order, task_sources
+from dagqa.checks.shared.tasks import TaskOrder, strings_in, task_sources, value_of
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
-from dagqa.facts.source import TaskSource, has_holes
+from dagqa.facts.source import TaskSource, has_unknown_parts
 from dagqa.findings import Fault
 from dagqa.phrases import listed, nearest
 from dagqa.rules import rule
@@ -92,7 +91,7 @@ def xcom_from_task_not_upstream(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for dag, templates in _pulling(facts):
-        order, ids = Order(dag), {task.task_id for task in dag.tasks}
+        order, ids = TaskOrder(dag), {task.task_id for task in dag.tasks}
         for each in templates if dag.complete else ():
             own = each.task.task_id
             other_run = any({"include_prior_dates", "run_id"} & given.keys() for given in _pulls(each))
@@ -150,7 +149,7 @@ def xcom_never_pushed(facts: Facts) -> Iterator[Fault]:
 
 
 def _pulling(facts: Facts) -> Iterator[tuple[DagFacts, list[TaskTemplate]]]:
-    """The templates that pull, by their DAG."""
+    """Yield the templates that pull, by their DAG."""
     for _, group in groupby(
         (each for each in templates_of(facts) if each.uses("xcom_pull")), lambda each: id(each.dag)
     ):
@@ -159,7 +158,7 @@ def _pulling(facts: Facts) -> Iterator[tuple[DagFacts, list[TaskTemplate]]]:
 
 
 def _sources_by_dag(facts: Facts) -> defaultdict[tuple[str, str], list[TaskSource]]:
-    """By file and DAG id. Callbacks are left out, since many DAGs share them."""
+    """Group the tasks' sources by file and DAG id. Callbacks are left out, since many DAGs share them."""
     found = defaultdict(list)
     for path, source in task_sources(facts):
         if source.task_id:
@@ -184,13 +183,15 @@ def _no_such_task(name: str, ids: set[str]) -> tuple[str, str]:
 
 
 def _pushed_keys(dag: DagFacts, task: TaskFacts, source: TaskSource | None) -> set[str] | None:
-    """None unless all of them are known."""
+    """Return the keys that the task pushes, or None unless all of them are known."""
     given = dag.default_args | task.arguments
     if any(name.endswith(("_execute", "_callback", "**")) or name == "output_processor" for name in given):
         return None
     if task.operator == "BashOperator":
         keys = {"return_value"}
-    elif task.operator in _PLAIN_PYTHON and source and source.complete and not any(map(has_holes, source.pushed)):
+    elif (
+        task.operator in _PLAIN_PYTHON and source and source.complete and not any(map(has_unknown_parts, source.pushed))
+    ):
         keys = set(source.pushed)
     else:
         return None

@@ -1,11 +1,11 @@
-"""Templates that fail when they are rendered."""
+"""Reports templates that fail when they are rendered."""
 
 import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from dagqa.checks.shared.arguments import value_of
 from dagqa.checks.shared.places import at_text
+from dagqa.checks.shared.tasks import value_of
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, Template, TemplateError

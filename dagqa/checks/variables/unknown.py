@@ -1,11 +1,11 @@
-"""Variables that the project does not list."""
+"""Reports Variables that the project does not list."""
 
 from collections.abc import Iterator
 
 from dagqa.checks.shared.tasks import task_sources
 from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
-from dagqa.facts.source import has_holes
+from dagqa.facts.source import has_unknown_parts
 from dagqa.findings import Fault
 from dagqa.phrases import nearest
 from dagqa.project import Deployment
@@ -115,7 +115,9 @@ def task_reads_unknown_variable(facts: Facts) -> Iterator[Fault]:
     for path, task in task_sources(facts):
         deployment = facts.project.deployment_of(path)
         for use in task.variables:
-            if _is_unlisted(deployment, use.key) and not (use.optional or use.key in written or has_holes(use.key)):
+            if _is_unlisted(deployment, use.key) and not (
+                use.optional or use.key in written or has_unknown_parts(use.key)
+            ):
                 message = f"The Variable {use.key} is not in {deployment.variables_file}, and has no default."
                 yield Fault(use.trace, message, _fix(deployment, use.key), dag_id=task.dag_id, task_id=task.task_id)
 

@@ -1,1 +1,1 @@
-"""Airflow's authoring interface: DAGs, tasks, groups and the edges between them."""
+"""Models Airflow's authoring interface: DAGs, tasks, groups and the edges between them."""

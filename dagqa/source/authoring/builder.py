@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from dagqa.facts.parsing import DagFacts
-from dagqa.facts.source import GAP, with_gaps
+from dagqa.facts.source import ELLIPSIS, with_ellipses
 from dagqa.source.authoring.graph import (
     Dag,
     Group,
@@ -20,9 +20,9 @@ from dagqa.source.authoring.graph import (
     make_asset,
 )
 from dagqa.source.python.classes import Class, Instance, unwrapped
-from dagqa.source.python.functions import Native
+from dagqa.source.python.functions import NativeFunction
 from dagqa.source.python.machine import Machine, Modelled
-from dagqa.source.python.values import MISSING, Call, Unknown, escape, is_vague, parts, text_of
+from dagqa.source.python.values import MISSING, Call, Unknown, escape, is_incomplete, parts, text_of
 
 _AUTHORING = re.compile(
     r"airflow\.(?:(?:decorators|sdk|models|utils|datasets|providers\.common\.compat)\.(?:\w+\.)*)?(\w+)"
@@ -36,7 +36,7 @@ OPERATOR_NAME = re.compile(r"(?:Operator|Sensor)(?:Async|V?\d)?$")
 
 
 def build(machine: Machine, name: str, call: Call) -> Any:
-    """The result of a call at parse time, or MISSING when it builds nothing."""
+    """Return the result of a call at parse time, or MISSING when it builds nothing."""
     owner, _, last = name.rpartition(".")
     if (match := _AUTHORING.fullmatch(name)) and (result := _of_airflow(machine, match[1], call)) is not MISSING:
         return result
@@ -86,7 +86,7 @@ def _chain(machine: Machine, call: Call, linear: bool) -> None:
     for before, after in pairwise(call.args):
         if linear or not (isinstance(before, list | tuple) and isinstance(after, list | tuple)):
             link(machine, before, after)
-        elif is_vague(before) or is_vague(after):
+        elif is_incomplete(before) or is_incomplete(after):
             escape([before, after])
         elif len(before) != len(after):
             machine.fail(
@@ -113,7 +113,7 @@ def make_dag(machine: Machine, call: Call) -> Dag:
 
 
 def _surroundings(machine: Machine, call: Call, group_keyword: str) -> tuple[Dag | None, Group | None, bool]:
-    """The DAG and the group that something new belongs to, and whether those are sure."""
+    """Return the DAG and the group that something new belongs to, and whether those are sure."""
     dag, group = unwrapped(call.kwargs.get("dag")), unwrapped(call.kwargs.get(group_keyword))
     sure = not isinstance(dag, Unknown) and not isinstance(group, Unknown)
     if not isinstance(dag, Dag):
@@ -127,7 +127,7 @@ def _surroundings(machine: Machine, call: Call, group_keyword: str) -> tuple[Dag
 def make_group(machine: Machine, call: Call, numbered: bool = False) -> Group:
     dag, parent, sure = _surroundings(machine, call, "parent_group")
     prefixes = call.get(1, "prefix_group_id", default=True)
-    name = _shown(call.get(0, "group_id")) + ("" if sure and isinstance(prefixes, bool) else GAP)
+    name = _shown(call.get(0, "group_id")) + ("" if sure and isinstance(prefixes, bool) else ELLIPSIS)
     name = (parent.prefix if parent else "") + name
     if dag:
         name = dag.unique(name) if numbered or call.kwargs.get("add_suffix_on_collision") else name
@@ -136,11 +136,11 @@ def make_group(machine: Machine, call: Call, numbered: bool = False) -> Group:
 
 
 def make_task(machine: Machine, classes: tuple[str, ...], call: Call, numbered: bool = False) -> Task:
-    """`numbered` is for TaskFlow, which gives a suffix to an id that is taken."""
+    """Make a task in the open DAG. `numbered` is for TaskFlow, which gives a suffix to an id that is taken."""
     dag, group, sure = _surroundings(machine, call, "task_group")
     name = (group.prefix if group else "") + _shown(call.get(None, "task_id", default=Unknown()))
     _check_id(machine, call.kwargs.get("task_id") if not numbered else None)
-    known = sure and GAP not in name
+    known = sure and ELLIPSIS not in name
     task = Task(machine, dag.unique(name) if dag and numbered and known else name, classes, call)
     task.id_known = known
     if isinstance(subdag := call.kwargs.get("subdag"), Dag):
@@ -159,8 +159,8 @@ def make_task(machine: Machine, classes: tuple[str, ...], call: Call, numbered: 
 
 
 def shift(machine: Machine, operator: str, left: Any, right: Any) -> Any:
-    """`>>` or `<<` with no task on either side."""
-    if all(isinstance(side, list) and not is_vague(side) for side in (left, right)):
+    """Apply `>>` or `<<` with no task on either side."""
+    if all(isinstance(side, list) and not is_incomplete(side) for side in (left, right)):
         sign = ">>" if operator == "RShift" else "<<"
         machine.fail("TypeError", f"unsupported operand type(s) for {sign}: 'list' and 'list'")
     lose_track(machine, everywhere=True)
@@ -168,20 +168,20 @@ def shift(machine: Machine, operator: str, left: Any, right: Any) -> Any:
 
 
 def enter_unknown(machine: Machine, value: Unknown) -> Any:
-    """A `with` block on something unknown may be a group, or another DAG."""
+    """Open a nameless group for a `with` block on something unknown, which may be a group or another DAG."""
     if machine.task or value.name.startswith(("builtins.", "pathlib.", "contextlib.")):
         return None
-    return Group(GAP, innermost(machine, Group), innermost(machine, Dag), prefixes=True).enter(machine)
+    return Group(ELLIPSIS, innermost(machine, Group), innermost(machine, Dag), prefixes=True).enter(machine)
 
 
 def inherited_attribute(machine: Machine, cls: Class, name: str) -> Any:
     if name == "partial" and any(OPERATOR_NAME.search(base) for base in cls.foreign):
-        return Native(lambda machine, call: PartialOperator(_class_names(cls), call))
+        return NativeFunction(lambda machine, call: PartialOperator(_class_names(cls), call))
     return cls.inherited(f".{name}")
 
 
 def init_foreign_base(machine: Machine, instance: Instance, call: Call) -> None:
-    """`__init__` of a base class from outside the project."""
+    """Run `__init__` of a base class from outside the project, which may make a DAG, a group or a task."""
     bases = [base.rpartition(".")[2] for base in instance.cls.foreign]
     if machine.task or instance.proxy:
         return
@@ -200,7 +200,7 @@ def init_foreign_base(machine: Machine, instance: Instance, call: Call) -> None:
         lose_track(machine)
 
 
-class Expansion(Unknown):
+class MappedElement(Unknown):
     """One element of what a task is mapped over."""
 
     __slots__ = ("source",)
@@ -211,11 +211,11 @@ class Expansion(Unknown):
 
 
 def expanded(call: Call) -> Call:
-    each = Call(kwargs={name: Expansion(value) for name, value in call.kwargs.items()})
+    each = Call(kwargs={name: MappedElement(value) for name, value in call.kwargs.items()})
     each.places = call.places
     each.open = call.open or bool(call.args)
     if call.args:
-        each.kwargs["**"] = Expansion(call.args[0])
+        each.kwargs["**"] = MappedElement(call.args[0])
     return each
 
 
@@ -227,7 +227,7 @@ class PartialOperator(Modelled):
         self.given = given
 
     def attribute(self, machine: Machine, name: str) -> Any:
-        return Native(self._expand) if name.startswith("expand") else Unknown()
+        return NativeFunction(self._expand) if name.startswith("expand") else Unknown()
 
     def _expand(self, machine: Machine, call: Call) -> Task:
         task = make_task(machine, self.classes, self.given.extended(expanded(call)))
@@ -236,7 +236,7 @@ class PartialOperator(Modelled):
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else with_gaps(text_of(value))
+    return value if isinstance(value, str) else with_ellipses(text_of(value))
 
 
 def _class_names(cls: Class) -> tuple[str, ...]:
@@ -257,11 +257,11 @@ def _fail_at_keyword(machine: Machine, call: Call, keyword: str) -> None:
 
 
 def _link_inputs(machine: Machine, task: Task) -> None:
-    """Passing one task's output to another makes an edge."""
+    """Add an edge from each task whose output this one is given."""
     pending = [value for value in task.given.kwargs.values() if not isinstance(value, str)]
     while pending:
         for part in parts(pending.pop()):
-            if isinstance(part, Expansion):
+            if isinstance(part, MappedElement):
                 pending.append(part.source)
             elif isinstance(part, Output):
                 link(machine, part, task)

@@ -1,4 +1,4 @@
-"""`@dag`, `@task`, `@task_group` and `@asset`, and mapping."""
+"""Models `@dag`, `@task`, `@task_group` and `@asset`."""
 
 from functools import partial
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from dagqa.findings import Place
 from dagqa.source.authoring.builder import expanded, make_dag, make_group, make_task
 from dagqa.source.authoring.graph import Output, lose_track, make_asset
-from dagqa.source.python.functions import Function, Native, invoke
+from dagqa.source.python.functions import Function, NativeFunction, invoke
 from dagqa.source.python.machine import Machine, Modelled
 from dagqa.source.python.values import MISSING, Call, Unknown, escape
 
@@ -50,7 +50,7 @@ class Decorated(Modelled):
         if name in ("function", "__wrapped__") and self.function is not MISSING:
             return self.function
         if name in ("override", "partial", "expand", "expand_kwargs") and not machine.task:
-            return Native(partial(self._derive, name))
+            return NativeFunction(partial(self._derive, name))
         return self.name if name == "__name__" else Unknown()
 
     def _derive(self, name: str, machine: Machine, call: Call) -> Any:
@@ -74,7 +74,7 @@ class TaskDecorator(Decorated):
         if self.function is not MISSING:
             return super().attribute(machine, name)
         if name in ("run_if", "skip_if"):
-            return Native(lambda machine, call: Native(lambda machine, call: call.get(0)))
+            return NativeFunction(lambda machine, call: NativeFunction(lambda machine, call: call.get(0)))
         return TaskDecorator(name, self.options)
 
     def applied(self, machine: Machine, options: Call, function: Any) -> Any:

@@ -15,7 +15,7 @@ from dagqa.source.authoring.graph import Assets, Dag, Task, all_of
 from dagqa.source.python.classes import Class, Instance
 from dagqa.source.python.functions import Function
 from dagqa.source.python.machine import Modelled, Module
-from dagqa.source.python.values import MAX_PARTS, MISSING, Unknown, is_plain, is_vague, parts, varying
+from dagqa.source.python.values import MAX_PARTS, MISSING, Unknown, is_constant, is_incomplete, parts, varying
 
 _JSON = (str, int, float, type(None), datetime, timedelta)
 _MAX_NESTING = 20
@@ -50,7 +50,7 @@ def _argument(value: Any, place: Place | None) -> Argument:
         if isinstance(part, PurePosixPath):
             return str(part)
         if isinstance(part, list | tuple | set | dict) and depth < _MAX_NESTING and budget > 0:
-            known &= not is_vague(part)
+            known &= not is_incomplete(part)
             if not isinstance(part, dict):
                 return [convert(each, depth + 1) for each in (sorted(part, key=str) if isinstance(part, set) else part)]
             return {str(key): convert(each, depth + 1) for key, each in part.items() if isinstance(key, _JSON)}
@@ -59,10 +59,10 @@ def _argument(value: Any, place: Place | None) -> Argument:
 
     converted = convert(value, 0)
     # Keys or elements that are listed count as all there are, so a container that may hold more is not listed.
-    converted = None if is_vague(value) else converted
-    mark = None if known else varying(value)
-    if mark:
-        return Argument(converted, False, place, "clock" if mark.kind == "clock" else "random", mark.place)
+    converted = None if is_incomplete(value) else converted
+    taint = None if known else varying(value)
+    if taint:
+        return Argument(converted, False, place, "clock" if taint.kind == "clock" else "random", taint.place)
     return Argument(converted, known, place)
 
 
@@ -82,7 +82,7 @@ def describe(dag: Dag, path: str) -> DagFacts:
         facts.arguments["dag_id"] = _argument(given.args[0], facts.trace[-1])
     facts.arguments |= {"schedule" if name in SCHEDULE_SPELLINGS else name: value for name, value in stated.items()}
     defaults = given.get(None, "default_args")
-    if is_vague(defaults) or not isinstance(defaults, dict | None):
+    if is_incomplete(defaults) or not isinstance(defaults, dict | None):
         facts.default_args = dict.fromkeys(_DEFAULT_ARGUMENTS, Argument(known=False))
     facts.default_args |= _arguments(dag.default_args, dag.default_args.places, facts.trace[-1])
     start = given.kwargs.get("start_date") or dag.default_args.get("start_date")
@@ -107,19 +107,19 @@ def _describe_task(task: Task) -> TaskFacts:
         bases=task.classes[1:],
         groups=tuple(group.group_id for group in task.group.lineage) if task.group else (),
         arguments=arguments | _arguments(stated, given.places, task.trace[-1]),
-        outlets=() if is_vague(stated.get("outlets")) else tuple(name for each in outlets for name in each.names),
+        outlets=() if is_incomplete(stated.get("outlets")) else tuple(name for each in outlets for name in each.names),
         template_fields=_own_fields(task.instance, stated) if task.instance else _TEMPLATE_FIELDS.get(task.classes[0]),
         mapped=task.mapped,
     )
 
 
 def _own_fields(instance: Instance, stated: dict[str, Any]) -> tuple[str, ...] | None:
-    """The arguments of the project's own operator that are rendered, when it is plain which those are."""
+    """Return the arguments of the project's own operator that are rendered, when it is plain which those are."""
     cls = instance.cls
     fields = instance.names.get("template_fields", cls.find("template_fields"))
     if fields is MISSING:
         fields = _TEMPLATE_FIELDS.get(cls.foreign[0].rpartition(".")[2]) if len(cls.foreign) == 1 else None
-    if not isinstance(fields, list | tuple) or not is_plain(fields) or _renders_by_itself(cls):
+    if not isinstance(fields, list | tuple) or not is_constant(fields) or _renders_by_itself(cls):
         return None
     # An argument may be stored under another name, or inside a longer text.
     for field in fields:
@@ -154,7 +154,7 @@ def uncalled_dags(built: list[Modelled], module: Module, tree: ast.Module) -> It
 
 
 def _uncalled_builders(path: str, tree: ast.Module) -> Iterator[UncalledDag]:
-    """A function with parameters is taken for a helper that is on offer to other files."""
+    """Find DAGs under `__main__` or in an unused function. One with parameters is taken for other files' helper."""
     parsed = [node for node in tree.body if not _is_main_block(node)]
     used = {name.id for node in parsed for name in ast.walk(node) if isinstance(name, ast.Name)}
     if "DAG" not in used and len(parsed) == len(tree.body):

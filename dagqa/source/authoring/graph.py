@@ -7,11 +7,11 @@ from itertools import chain, islice, product
 from typing import Any, TypeVar
 
 from dagqa.facts.parsing import DagFacts, Edge
-from dagqa.facts.source import GAP
+from dagqa.facts.source import ELLIPSIS
 from dagqa.source.python.classes import Instance, unwrapped
-from dagqa.source.python.functions import Native
+from dagqa.source.python.functions import NativeFunction
 from dagqa.source.python.machine import Machine, Modelled
-from dagqa.source.python.values import MAX_PARTS, MISSING, Call, Entries, Unknown, escape, is_vague
+from dagqa.source.python.values import MAX_PARTS, MISSING, Call, DictValue, Unknown, escape, is_incomplete
 
 _MAX_EDGES = 200_000
 
@@ -33,7 +33,7 @@ class Dag(Modelled):
         self.nested = False
         """It is a SubDAG."""
         defaults = given.kwargs.get("default_args")
-        self.default_args: Entries = defaults if isinstance(defaults, Entries) else Entries()
+        self.default_args: DictValue = defaults if isinstance(defaults, DictValue) else DictValue()
 
     def attribute(self, machine: Machine, name: str) -> Any:
         if name == "dag_id":
@@ -41,7 +41,7 @@ class Dag(Modelled):
         if name == "task":
             return machine.foreign_value("airflow.decorators.task").call(machine, Call(kwargs={"dag": self}))
         if name == "get_task":
-            return Native(lambda machine, call: self._find(call.get(0, "task_id")))
+            return NativeFunction(lambda machine, call: self._find(call.get(0, "task_id")))
         if name in ("params", "param"):
             self.given.kwargs["params"] = Unknown()
         elif name in ("tasks", "task_dict", "add_task", "add_tasks", "set_dependency", "roots", "leaves", "task_group"):
@@ -67,7 +67,7 @@ class Dag(Modelled):
         self.facts.complete = False
 
     def unique(self, name: str) -> str:
-        """The id that Airflow gives to a decorated task or group that is called again."""
+        """Return the id that Airflow gives to a decorated task or group that is called again."""
         if name not in self.taken:
             return name
         base = re.sub(r"__\d+$", "", name)
@@ -99,7 +99,7 @@ class Node(Linkable):
 
     def attribute(self, machine: Machine, name: str) -> Any:
         if name in ("set_downstream", "set_upstream"):
-            return Native(partial(self._set, name == "set_upstream"))
+            return NativeFunction(partial(self._set, name == "set_upstream"))
         return self.dag if name == "dag" and self.dag else Unknown()
 
     def _set(self, upstream: bool, machine: Machine, call: Call) -> None:
@@ -133,7 +133,7 @@ class Task(Node):
         if name == "output":
             return Output(self, whole=not self.mapped)
         if name in ("as_setup", "as_teardown"):
-            return Native(partial(self._mark, name))
+            return NativeFunction(partial(self._mark, name))
         return super().attribute(machine, name)
 
     def _mark(self, name: str, machine: Machine, call: Call) -> "Task":
@@ -186,7 +186,7 @@ class Output(Node):
 
     def attribute(self, machine: Machine, name: str) -> Any:
         if name in ("map", "zip", "concat"):
-            return Native(self._transform)
+            return NativeFunction(self._transform)
         if name in ("as_setup", "as_teardown"):
             return self.task.attribute(machine, name)
         return self.task if name == "operator" else super().attribute(machine, name)
@@ -222,7 +222,7 @@ class Group(Node):
         return [task for task in self.members if self.members.keys().isdisjoint(task.downstream)]
 
     def attribute(self, machine: Machine, name: str) -> Any:
-        if name == "group_id" and GAP not in self.group_id:
+        if name == "group_id" and ELLIPSIS not in self.group_id:
             return self.group_id
         if name not in ("set_downstream", "set_upstream", "dag"):
             self.escape()
@@ -264,7 +264,7 @@ def lose_track(machine: Machine, everywhere: bool = False) -> None:
 def _nodes(machine: Machine, value: Any) -> list[Node]:
     members = value if isinstance(value, list | tuple | set) else [value]
     nodes = list(map(unwrapped, members))
-    if is_vague(value) or not all(isinstance(node, Node) for node in nodes):
+    if is_incomplete(value) or not all(isinstance(node, Node) for node in nodes):
         lose_track(machine, everywhere=True)
     return [node for node in nodes if isinstance(node, Node)]
 
@@ -287,7 +287,7 @@ def link(machine: Machine, before: Any, after: Any) -> None:
             task.join(machine, dag)
     # The ends of a group are only as sure as the edges inside it.
     guessed = not dag.facts.complete and any(isinstance(node, Group) for node in (*ups, *downs))
-    certain = machine.region == dag.region and not guessed and not is_vague(before) and not is_vague(after)
+    certain = machine.region == dag.region and not guessed and not is_incomplete(before) and not is_incomplete(after)
     dag.facts.complete &= certain
     trace = machine.trace
     for first in firsts:
@@ -329,7 +329,7 @@ def make_asset(call: Call) -> Any:
 
 
 def _all_known(members: Any) -> bool:
-    listed = isinstance(members, list | tuple) and not is_vague(members)
+    listed = isinstance(members, list | tuple) and not is_incomplete(members)
     return listed and bool(members) and all(isinstance(member, Assets) for member in members)
 
 

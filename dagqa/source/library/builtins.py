@@ -15,17 +15,17 @@ from dagqa.source.python.values import (
     CONTAINERS,
     MAX_PARTS,
     MISSING,
-    REFUSALS,
+    OPERATION_ERRORS,
     SCALARS,
     Call,
-    Entries,
+    DictValue,
     Unknown,
     escape,
     formatted,
-    is_listed,
-    is_plain,
-    is_vague,
-    marks_of,
+    is_constant,
+    is_enumerable,
+    is_incomplete,
+    taints_of,
     text_of,
     truth,
 )
@@ -34,34 +34,34 @@ _TYPES = {f"builtins.{kind.__name__}": kind for kind in (str, int, float, bool, 
 
 
 def _all_elements(machine: Machine, value: Any) -> Any:
-    """The elements, when all of them are known and they are not too many. Otherwise None."""
+    """Return the elements, when all of them are known and they are not too many. Otherwise None."""
     known = elements(machine, value)
-    if not is_listed(known) or is_vague(known):
+    if not is_enumerable(known) or is_incomplete(known):
         return None
     machine.spend(len(known) // 8)
     return known
 
 
 def _on_constants(function: Callable[..., Any], machine: Machine, call: Call) -> Any:
-    if call.open or not is_plain(call.values()):
+    if call.open or not is_constant(call.values()):
         return MISSING
     if any(isinstance(value, range) and _all_elements(machine, value) is None for value in call.args):
         return MISSING
     try:
         return machine.own(function(*call.args, **call.kwargs))
-    except REFUSALS:
+    except OPERATION_ERRORS:
         return MISSING
 
 
 def _on_sequences(function: Callable[..., Any], machine: Machine, call: Call) -> Any:
-    """For functions that arrange elements without looking at them."""
+    """Apply a function that arranges elements without looking at them, such as `zip`."""
     given = [value if isinstance(value, int) else _all_elements(machine, value) for value in call.args]
-    if call.open or any(value is None for value in given) or not is_plain(list(call.kwargs.values())):
+    if call.open or any(value is None for value in given) or not is_constant(list(call.kwargs.values())):
         escape(call.args)
         return MISSING
     try:
         result = list(itertools.islice(function(*given, **call.kwargs), MAX_PARTS + 1))
-    except REFUSALS:
+    except OPERATION_ERRORS:
         return MISSING
     return machine.own(result, len(result) > MAX_PARTS)
 
@@ -77,12 +77,12 @@ MODELS["itertools.product"] = lambda machine, call: (
 
 def _make(kind: type, machine: Machine, call: Call) -> Any:
     known = elements(machine, call.get(0, default=()))
-    if not is_listed(known):
+    if not is_enumerable(known):
         return MISSING
     if kind is set and all(map(is_key, known)):
-        return machine.own(set(known), is_vague(known))
-    vague = is_vague(known) or kind is set
-    return tuple(known) if kind is tuple and not vague else machine.own(list(known), vague)
+        return machine.own(set(known), is_incomplete(known))
+    incomplete = is_incomplete(known) or kind is set
+    return tuple(known) if kind is tuple and not incomplete else machine.own(list(known), incomplete)
 
 
 MODELS.update({f"builtins.{kind.__name__}": partial(_make, kind) for kind in (list, tuple, set)})
@@ -108,14 +108,14 @@ def _sorted(machine: Machine, call: Call) -> Any:
     key = call.get(None, "key")
     keys = list(known) if key is None else [invoke(machine, key, Call([value])) for value in known]
     # Pairs with distinct names are ordered by those alone.
-    keys = [each[0] if isinstance(each, tuple) and each and not is_plain(each) else each for each in keys]
+    keys = [each[0] if isinstance(each, tuple) and each and not is_constant(each) else each for each in keys]
     reverse = truth(call.get(None, "reverse"))
     try:
-        if is_plain(keys) and reverse is not None:
+        if is_constant(keys) and reverse is not None:
             return machine.own(
                 [known[index] for index in sorted(range(len(known)), key=keys.__getitem__, reverse=reverse)]
             )
-    except REFUSALS:
+    except OPERATION_ERRORS:
         pass
     return machine.own(list(known), True)
 
@@ -150,7 +150,7 @@ def _reduce(machine: Machine, call: Call) -> Any:
 @models("builtins", "len")
 def _length(machine: Machine, call: Call) -> Any:
     value = call.get(0)
-    return len(value) if isinstance(value, (str, *CONTAINERS)) and not is_vague(value) else Unknown()
+    return len(value) if isinstance(value, (str, *CONTAINERS)) and not is_incomplete(value) else Unknown()
 
 
 @models("builtins", "bool")
@@ -167,7 +167,7 @@ def _text(machine: Machine, call: Call) -> Any:
 @models("json", "dumps")
 @models("builtins", "repr")
 def _shown(machine: Machine, call: Call) -> Any:
-    return Unknown("", marks_of(call.get(0)))
+    return Unknown("", taints_of(call.get(0)))
 
 
 @models("builtins", "isinstance")
@@ -181,8 +181,8 @@ def _is_of(value: Any, kind: Any) -> bool | None:
     if isinstance(kind, Class) and isinstance(value, (Instance, *SCALARS, *CONTAINERS)):
         return isinstance(value, Instance) and kind in value.cls.lineage
     builtin = _TYPES.get(kind.name) if isinstance(kind, Unknown) else None
-    # A tuple or a set of unknown members is kept as a vague list.
-    if builtin and isinstance(value, SCALARS + CONTAINERS) and not (is_vague(value) and isinstance(value, list)):
+    # A tuple or a set of unknown members is kept as an incomplete list.
+    if builtin and isinstance(value, SCALARS + CONTAINERS) and not (is_incomplete(value) and isinstance(value, list)):
         return isinstance(value, builtin)
     return None
 
@@ -203,13 +203,13 @@ def _setattr(machine: Machine, call: Call) -> Any:
     if isinstance(owner, Modelled) and isinstance(name, str):
         owner.assign(machine, name, call.get(2))
     else:
-        machine.frame.scope.module.scope.names.vague = True
+        machine.frame.scope.module.scope.names.incomplete = True
         escape(call.args)
         forget_contents(owner.names if isinstance(owner, Instance) else None)
 
 
 @models("builtins", "globals")
-def _globals(machine: Machine, call: Call) -> Entries:
+def _globals(machine: Machine, call: Call) -> DictValue:
     return machine.frame.scope.module.scope.names
 
 
@@ -220,7 +220,7 @@ def _locals(machine: Machine, call: Call) -> Any:
 
 @models("builtins", "exec eval")
 def _execute(machine: Machine, call: Call) -> Any:
-    machine.frame.scope.module.scope.names.vague = True
+    machine.frame.scope.module.scope.names.incomplete = True
     machine.lose_track()
     return Unknown()
 
@@ -253,5 +253,5 @@ def _import(machine: Machine, call: Call) -> Any:
 @models("sys", "exit")
 @models("builtins", "exit quit")
 def _exit(machine: Machine, call: Call) -> Any:
-    machine.fail("SystemExit", text_of(call.get(0, default="")) if is_plain(call.args) else "")
+    machine.fail("SystemExit", text_of(call.get(0, default="")) if is_constant(call.args) else "")
     raise Raised("SystemExit")

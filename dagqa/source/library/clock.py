@@ -1,4 +1,4 @@
-"""Dates, time zones, and the calls that give another value each time."""
+"""Models dates, time zones, and the calls that give another value each time."""
 
 import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
@@ -8,7 +8,7 @@ from typing import Any
 from dagqa.nondeterminism import nondeterminism_of
 from dagqa.source.library import MODELS, models
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, REFUSALS, Call, Mark, Origin, Unknown, is_plain
+from dagqa.source.python.values import MISSING, OPERATION_ERRORS, Call, Origin, Taint, Unknown, is_constant
 
 _TEMPORARY = re.compile(r"tempfile\.(?!gettempdir)\w+")
 _METHODS = {"strftime", "isoformat", "date", "replace", "weekday", "isoweekday", "total_seconds"}
@@ -24,11 +24,11 @@ def varying_result(machine: Machine, name: str, call: Call) -> Any:
     if kind is None or (kind == "temporary" and not machine.task) or (machine.notes.seeded and "random." in name):
         return MISSING
     shown = name.rpartition(".")[2] if name.endswith("days_ago") else ".".join(name.split(".")[-2:])
-    return Unknown(f"{name}()", frozenset({Mark(kind, machine.place, (f"{shown}()",))}))
+    return Unknown(f"{name}()", frozenset({Taint(kind, machine.place, (f"{shown}()",))}))
 
 
 def _construct(kind: type, machine: Machine, call: Call) -> Any:
-    if call.open or not is_plain(call.values()):
+    if call.open or not is_constant(call.values()):
         return MISSING
     try:
         return kind(*call.args, **call.kwargs)
@@ -92,9 +92,9 @@ def _zone(machine: Machine, call: Call) -> Any:
 
 
 def method(value: date | timedelta, name: str, call: Call) -> Any:
-    if name not in _METHODS or call.open or not is_plain(call.values()):
+    if name not in _METHODS or call.open or not is_constant(call.values()):
         return MISSING
     try:
         return getattr(value, name)(*call.args, **call.kwargs)
-    except REFUSALS:
+    except OPERATION_ERRORS:
         return MISSING

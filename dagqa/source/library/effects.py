@@ -1,4 +1,4 @@
-"""The calls that do work: which of them reach a service, start a process or write a file."""
+"""Records the calls at parse time that reach a service, start a process or write a file."""
 
 import re
 from functools import cache
@@ -56,7 +56,7 @@ def _kind_of(name: str) -> EffectKind | None:
 
 
 def opened(name: str, call: Call, receiver: Any) -> tuple[Any, Any] | None:
-    """The path and the mode, when the call opens a file."""
+    """Return the path and the mode, when the call opens a file."""
     if _OPENS.fullmatch(name):
         return call.get(0, "file", "filename"), call.get(1, "mode", default="r")
     if name in ("pathlib.Path().open", ".open"):

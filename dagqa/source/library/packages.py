@@ -1,4 +1,4 @@
-"""Single functions of the standard library and of common packages."""
+"""Models functions of common packages that copy, wrap or hand back their argument."""
 
 import textwrap
 from typing import Any
@@ -56,6 +56,6 @@ def _shuffle(machine: Machine, call: Call) -> None:
 
 @models("google.cloud.bigquery", "LoadJobConfig job.LoadJobConfig")
 def _load_job(machine: Machine, call: Call) -> Unknown:
-    """Its text is its write disposition."""
+    """Return a value whose text is the job's write disposition."""
     given = call.get(None, "write_disposition")
     return Unknown("", text=given if isinstance(given, str) else None)

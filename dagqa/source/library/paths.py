@@ -11,18 +11,18 @@ from typing import Any
 
 from dagqa.source.files import parse_yaml, read_text
 from dagqa.source.library import MODELS, models
-from dagqa.source.python.functions import Native
+from dagqa.source.python.functions import NativeFunction
 from dagqa.source.python.machine import Machine, Modelled
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MAX_PARTS,
     MISSING,
-    REFUSALS,
+    OPERATION_ERRORS,
     SCALARS,
     Call,
     Unknown,
     concatenate,
-    is_plain,
+    is_constant,
 )
 
 _PURE_METHODS = {"joinpath", "with_name", "with_suffix", "with_stem", "as_posix", "relative_to"}
@@ -30,7 +30,7 @@ _READ_MODES = ("r", "rt", "rb")
 
 
 def find_on_disk(machine: Machine, path: Any) -> str | None:
-    """The project's file or folder that a known path stands for."""
+    """Return the project's file or folder that a known path stands for."""
     return machine.codebase.on_disk(str(path)) if isinstance(path, str | PurePosixPath) else None
 
 
@@ -70,7 +70,7 @@ def _setting(machine: Machine, call: Call) -> Any:
 
 
 def _test_path(test: Callable[[str], bool], machine: Machine, call: Call) -> Any:
-    """What is absent here may be there when the project is deployed."""
+    """Test a path that exists. What is absent here may be there when the project is deployed."""
     file = None if machine.task else find_on_disk(machine, call.get(0))
     return test(file) if file and os.path.exists(file) else Unknown()
 
@@ -125,9 +125,9 @@ def method(machine: Machine, path: PurePosixPath, name: str, call: Call) -> Any:
         return _read_method(machine, path, name, call)
     if name in _PURE_METHODS:
         try:
-            if is_plain(call.args):
+            if is_constant(call.args):
                 return getattr(path, name)(*call.args)
-        except REFUSALS:
+        except OPERATION_ERRORS:
             return Unknown()
         return _joined(PurePosixPath, machine, Call([path, *call.args])) if name == "joinpath" else MISSING
     if name in ("resolve", "absolute"):
@@ -146,15 +146,17 @@ class OpenFile(Modelled):
 
     def attribute(self, machine: Machine, name: str) -> Any:
         if name == "readlines":
-            return Native(lambda machine, call: self.elements(machine))
-        return Native(lambda machine, call: Unknown() if call.args else self.text) if name == "read" else Unknown()
+            return NativeFunction(lambda machine, call: self.elements(machine))
+        return (
+            NativeFunction(lambda machine, call: Unknown() if call.args else self.text) if name == "read" else Unknown()
+        )
 
     def elements(self, machine: Machine) -> Any:
         return machine.own(self.text.splitlines(keepends=True))
 
 
 def _read(machine: Machine, path: Any) -> str | None:
-    """In a task only SQL is read, since an earlier task may have changed any other file."""
+    """Read a project file. In a task only SQL is read, since an earlier task may have changed any other file."""
     file = find_on_disk(machine, path)
     if file is None or not os.path.isfile(file):
         return None
@@ -176,7 +178,7 @@ def _parse(parser: Callable[[str], Any], machine: Machine, call: Call) -> Any:
     given = call.get(0, "stream", "fp")
     text = given.text if isinstance(given, OpenFile) else given
     if isinstance(given, Unknown):
-        return Unknown("", given.marks)
+        return Unknown("", given.taints)
     if not isinstance(text, str) or not call.kwargs.keys() <= {"Loader", "stream", "fp"}:
         return MISSING
     return _adopt(machine, machine.codebase.once(_parsed, parser, text))

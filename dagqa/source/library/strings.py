@@ -1,25 +1,25 @@
-"""Methods of strings, also of those that are known only in part."""
+"""Models the methods of strings, also of those that are known only in part."""
 
 import re
 from string import Formatter
 from typing import Any
 
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
 from dagqa.source.python.access import elements
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MAX_PARTS,
     MISSING,
-    REFUSALS,
+    OPERATION_ERRORS,
     Call,
     Unknown,
     concatenate,
     formatted,
     from_text,
-    is_plain,
-    is_vague,
-    marks_of,
+    is_constant,
+    is_incomplete,
+    taints_of,
     text_of,
 )
 
@@ -38,12 +38,12 @@ def method(machine: Machine, text: str | bytes, name: str, call: Call) -> Any:
             return _join(machine, call.args[1], text.split(old))
     if call.open or name.startswith(("_", "format")) or name in ("replace", "join", "translate", "expandtabs"):
         return MISSING
-    if not is_plain(call.values()) or any(isinstance(value, int) and value > _MAX_WIDTH for value in call.values()):
+    if not is_constant(call.values()) or any(isinstance(value, int) and value > _MAX_WIDTH for value in call.values()):
         return MISSING
     try:
         machine.steps -= len(text) // 1000
         return machine.own(getattr(text, name)(*call.args, **call.kwargs))
-    except REFUSALS:
+    except OPERATION_ERRORS:
         return MISSING
 
 
@@ -52,19 +52,19 @@ def method_on_unknown(machine: Machine, value: Unknown, name: str, call: Call) -
         return value
     if value.text is None or name not in ("format", "replace", "lower", "upper"):
         return MISSING
-    if name == "replace" and (len(call.args) != 2 or text_of(call.args[0]) in HOLE + VARYING):
+    if name == "replace" and (len(call.args) != 2 or text_of(call.args[0]) in UNKNOWN_PART + VARYING_PART):
         return MISSING
     result = method(machine, value.text, name, call)
     if result is MISSING:
         return MISSING
-    text = text_of(result).replace(HOLE.upper(), HOLE).replace(VARYING.upper(), VARYING)
+    text = text_of(result).replace(UNKNOWN_PART.upper(), UNKNOWN_PART).replace(VARYING_PART.upper(), VARYING_PART)
     return from_text(text, [value, result])
 
 
 def _join(machine: Machine, separator: Any, values: Any) -> Any:
     known = elements(machine, values)
-    if isinstance(known, Unknown | range) or is_vague(known) or len(known) > MAX_PARTS:
-        return Unknown("", marks_of(values))
+    if isinstance(known, Unknown | range) or is_incomplete(known) or len(known) > MAX_PARTS:
+        return Unknown("", taints_of(values))
     if len(text_of(separator)) * len(known) > MAX_LENGTH:
         return Unknown()
     machine.steps -= len(known) // 4

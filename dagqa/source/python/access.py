@@ -1,4 +1,4 @@
-"""Attributes, items and elements of any value, and assignment to any target."""
+"""Reads the attributes, items and elements of any value, and assigns to any target."""
 
 import ast
 import re
@@ -6,19 +6,19 @@ from datetime import date, time, timedelta
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.source.python.functions import Native
+from dagqa.source.python.functions import NativeFunction
 from dagqa.source.python.machine import Machine, Modelled
 from dagqa.source.python.values import (
     MISSING,
     SCALARS,
-    Entries,
-    Items,
-    Mark,
+    DictValue,
+    ListValue,
+    Taint,
     Unknown,
-    derived_marks,
+    derived_taints,
     escape,
-    is_plain,
-    is_vague,
+    is_constant,
+    is_incomplete,
     join,
 )
 
@@ -32,19 +32,19 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
         return value.attribute(machine, name)
     if isinstance(value, Unknown):
         full = f"{value.name[-_MAX_NAME:]}.{name}"
-        if not value.marks and value.text is None:
+        if not value.taints and value.text is None:
             return machine.foreign_value(full)
-        return Unknown(full, frozenset() if name in _STEADY else derived_marks(value))
+        return Unknown(full, frozenset() if name in _STEADY else derived_taints(value))
     if isinstance(value, date | time | timedelta | PurePosixPath):
         if name == "parents" and isinstance(value, PurePosixPath):
             return tuple(value.parents)
         if _FIELDS.fullmatch(name):
             return getattr(value, name, Unknown())
-    return Native(lambda machine, call: machine.call_method(value, name, call))
+    return NativeFunction(lambda machine, call: machine.call_method(value, name, call))
 
 
 def is_key(value: Any) -> bool:
-    """Whether looking it up gives the answer that Python would."""
+    """Tell whether looking it up gives the answer that Python would."""
     return all(map(_is_simple_key, value)) if isinstance(value, tuple) else _is_simple_key(value)
 
 
@@ -52,11 +52,11 @@ def _is_simple_key(value: Any) -> bool:
     return isinstance(value, SCALARS) and not isinstance(value, slice)
 
 
-def key_for(entries: Entries, key: Any) -> Any:
-    """What to store a value under. A key that is not known makes the dict vague."""
+def key_for(entries: DictValue, key: Any) -> Any:
+    """Return what to store a value under. A key that is not known makes the dict incomplete."""
     if is_key(key):
         return key
-    entries.vague = True
+    entries.incomplete = True
     return key if isinstance(key, Modelled | Unknown) else Unknown()
 
 
@@ -64,7 +64,7 @@ def lookup(entries: dict[Any, Any], key: Any, default: Any) -> Any:
     found = entries.get(key, MISSING) if is_key(key) or isinstance(key, Modelled | Unknown) else MISSING
     if found is not MISSING:
         return found
-    if is_key(key) and not is_vague(entries) and all(map(is_key, entries)):
+    if is_key(key) and not is_incomplete(entries) and all(map(is_key, entries)):
         return default
     if not is_key(key):
         escape(entries)
@@ -78,38 +78,42 @@ def item(machine: Machine, value: Any, key: Any) -> Any:
         return lookup(value, key, Unknown())
     if isinstance(value, Unknown):
         return field_of(machine, value, key)
-    if isinstance(key, int | slice) and not is_vague(value):
+    if isinstance(key, int | slice) and not is_incomplete(value):
         try:
             return machine.own(value[key])
         except (IndexError, TypeError, ValueError):
             return Unknown()
     escape(value)
-    return Unknown("", derived_marks(key))
+    return Unknown("", derived_taints(key))
 
 
 def field_of(machine: Machine, value: Unknown, key: Any) -> Any:
     if value.name == "os.environ" and key == "AIRFLOW_HOME":
         return str(machine.codebase.deployment.home)
-    marks = derived_marks(value)
+    taints = derived_taints(value)
     if isinstance(key, str):
         machine.note_used_as(value, "dict", key)
-        marks |= {Mark(mark.kind, mark.place, (*mark.names, key)) for mark in value.marks if mark.kind == "variable"}
-    return Unknown(f"{value.name[-_MAX_NAME:]}[]", marks)
+        taints |= {
+            Taint(taint.kind, taint.place, (*taint.names, key)) for taint in value.taints if taint.kind == "variable"
+        }
+    return Unknown(f"{value.name[-_MAX_NAME:]}[]", taints)
 
 
 def elements(machine: Machine, value: Any) -> Any:
-    """A sequence of what iterating gives, which may be vague, or an unknown."""
+    """Return a sequence of what iterating gives, which may be incomplete, or an unknown."""
     if isinstance(value, Modelled):
         return value.elements(machine)
     if isinstance(value, list | tuple | range | str):
         return value
     if isinstance(value, dict):
-        return machine.own(list(value), is_vague(value))
+        return machine.own(list(value), is_incomplete(value))
     if isinstance(value, set):
         hashed = len(value) > 1 and machine.task is None and all(isinstance(member, str) for member in value)
         machine.notes.set_walk = machine.trace if hashed else machine.notes.set_walk
-        members = sorted(value, key=str, reverse=hashed and machine.sets_backwards) if is_plain(value) else list(value)
-        return machine.own(members, is_vague(value))
+        members = (
+            sorted(value, key=str, reverse=hashed and machine.sets_backwards) if is_constant(value) else list(value)
+        )
+        return machine.own(members, is_incomplete(value))
     return value if isinstance(value, Unknown) else Unknown()
 
 
@@ -139,14 +143,14 @@ def assign_name(machine: Machine, name: str, value: Any) -> None:
 
 
 def set_item(machine: Machine, owner: Any, key: Any, value: Any) -> None:
-    if isinstance(owner, Entries):
+    if isinstance(owner, DictValue):
         key = key_for(owner, key)
-        if key not in owner and owner.region != machine.region and is_plain(value):
-            owner.vague, value = True, Unknown()
+        if key not in owner and owner.region != machine.region and is_constant(value):
+            owner.incomplete, value = True, Unknown()
         machine.store(owner, key, value)
         if owner.places is not None:
             owner.places[key] = machine.place
-    elif isinstance(owner, Items) and isinstance(key, int) and -len(owner) <= key < len(owner):
+    elif isinstance(owner, ListValue) and isinstance(key, int) and -len(owner) <= key < len(owner):
         owner[key] = value if owner.region == machine.region else join(owner[key], value)
     else:
         forget_contents(owner)
@@ -155,25 +159,25 @@ def set_item(machine: Machine, owner: Any, key: Any, value: Any) -> None:
 
 def forget_contents(value: Any) -> None:
     """Forget what a list or a dict holds, after a change that cannot be followed."""
-    if isinstance(value, Entries):
+    if isinstance(value, DictValue):
         escape(value)
         value.update({key: Unknown() for key in value})
-        value.vague = True
-    elif hasattr(value, "vague"):
+        value.incomplete = True
+    elif hasattr(value, "incomplete"):
         escape(value)
         value.clear()
-        value.vague = True
+        value.incomplete = True
 
 
 def _unpack(machine: Machine, targets: list[ast.expr], value: Any) -> None:
     known = elements(machine, value)
     star = next((index for index, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
-    values = None if isinstance(known, Unknown | range) or is_vague(known) else list(known)
+    values = None if isinstance(known, Unknown | range) or is_incomplete(known) else list(known)
     if values is not None and star is not None and len(values) >= len(targets) - 1:
         end = len(values) - (len(targets) - star - 1)
         values[star:end] = [machine.own(values[star:end])]
     if values is None or len(values) != len(targets):
         escape(value)
-        values = [Unknown("", derived_marks(value)) for _ in targets]
+        values = [Unknown("", derived_taints(value)) for _ in targets]
     for target, each in zip(targets, values, strict=True):
         assign(machine, target.value if isinstance(target, ast.Starred) else target, each)

@@ -1,19 +1,19 @@
-"""The project's own classes and their instances."""
+"""Models the project's own classes and their instances."""
 
 import ast
 from collections.abc import Callable
 from typing import Any
 
-from dagqa.source.python.functions import Function, Native, Partial, invoke
+from dagqa.source.python.functions import Function, NativeFunction, Partial, invoke
 from dagqa.source.python.machine import Machine, Modelled
-from dagqa.source.python.values import MISSING, Call, Entries, Unknown, join
+from dagqa.source.python.values import MISSING, Call, DictValue, Unknown, join
 
 _HARMLESS_BASES = ("builtins.object", "abc.", "typing.")
 _OPERATORS = {"RShift": "rshift", "LShift": "lshift"}
 
 
 class Class(Modelled):
-    def __init__(self, node: ast.ClassDef, bases: list[Any], names: Entries) -> None:
+    def __init__(self, node: ast.ClassDef, bases: list[Any], names: DictValue) -> None:
         self.node = node
         self.name = node.name
         self.names = names
@@ -80,7 +80,7 @@ class Instance(Modelled):
     def __init__(self, machine: Machine, cls: Class, given: Call) -> None:
         self.cls = cls
         self.given = given
-        self.names: Entries = machine.own({})
+        self.names: DictValue = machine.own({})
         self.trace = machine.trace
         self.proxy: Modelled | None = None
         """The task, group or DAG that its base class from Airflow has made of it."""
@@ -100,7 +100,7 @@ class Instance(Modelled):
         if value is not MISSING:
             return value
         if name == "__init__":
-            return Native(lambda machine, call: machine.init_foreign_base(self, call))
+            return NativeFunction(lambda machine, call: machine.init_foreign_base(self, call))
         if self.proxy and not isinstance(found := self.proxy.attribute(machine, name), Unknown):
             return found
         return self.cls.inherited(f"().{name}")
@@ -152,5 +152,5 @@ class Super(Modelled):
 
 
 def unwrapped(value: Any) -> Any:
-    """The task, group or DAG that an instance of the project's own subclass stands for. Any other value as it is."""
+    """Return the task, group or DAG that an instance of a subclass stands for, and any other value as it is."""
     return value.proxy if isinstance(value, Instance) and value.proxy else value

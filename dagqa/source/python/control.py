@@ -1,4 +1,4 @@
-"""Branches, `try` and `with`, when it may not be known which way they go."""
+"""Runs branches, `try` and `with`, when it may not be known which way they go."""
 
 import ast
 from collections.abc import Callable, Sequence
@@ -65,11 +65,11 @@ def _if(machine: Machine, node: ast.If) -> Flow | None:
     decided = truth(test := machine.evaluate(node.test))
     if decided is not None:
         return machine.run(node.body if decided else node.orelse)
-    mark = None if machine.task or machine.muted else varying(test)
-    trace, size = (machine.trace, machine.notes.nodes) if mark else ((), 0)
+    taint = None if machine.task or machine.muted else varying(test)
+    trace, size = (machine.trace, machine.notes.nodes) if taint else ((), 0)
     flow = either(machine, [partial(machine.run, node.body), partial(machine.run, node.orelse)])
-    if mark and machine.notes.nodes > size:
-        machine.notes.reshaping = Reshaping("clock" if mark.kind == "clock" else "random", trace)
+    if taint and machine.notes.nodes > size:
+        machine.notes.reshaping = Reshaping("clock" if taint.kind == "clock" else "random", trace)
     return flow
 
 

@@ -1,4 +1,4 @@
-"""Names, literals, conditions and calls."""
+"""Evaluates names, literals, conditions and calls."""
 
 import ast
 import builtins
@@ -11,15 +11,15 @@ from dagqa.source.python.functions import Function, invoke
 from dagqa.source.python.machine import Machine, Modelled, Scope, handles
 from dagqa.source.python.values import (
     Call,
-    Entries,
+    DictValue,
     Unknown,
     concatenate,
     escape,
     formatted,
-    is_listed,
-    is_vague,
+    is_enumerable,
+    is_incomplete,
     join,
-    marks_of,
+    taints_of,
     truth,
 )
 
@@ -45,7 +45,7 @@ def _name(machine: Machine, node: ast.Name) -> Any:
     if name in _BUILTINS:
         return Unknown(f"builtins.{name}")
     module = machine.frame.scope.module
-    if not module.scope.names.vague and machine.frame.scope is module.scope:
+    if not module.scope.names.incomplete and machine.frame.scope is module.scope:
         machine.frame.line = node.lineno
         machine.fail("NameError", f"name '{name}' is not defined")
     star = module.scope.names.get("*")
@@ -69,31 +69,31 @@ def _slice(machine: Machine, node: ast.Slice) -> Any:
 
 
 def _spread(machine: Machine, nodes: list[ast.expr]) -> tuple[list[Any], bool]:
-    """The values, and whether a star may add others."""
+    """Return the values, and whether a star may add others."""
     values: list[Any] = []
-    vague = False
+    incomplete = False
     for node in nodes:
         if isinstance(node, ast.Starred):
             known = elements(machine, machine.evaluate(node.value))
-            listed = is_listed(known)
+            listed = is_enumerable(known)
             values += known if listed else ()
-            vague |= not listed or is_vague(known)
+            incomplete |= not listed or is_incomplete(known)
         else:
             values.append(machine.evaluate(node))
-    return values, vague
+    return values, incomplete
 
 
 @handles(ast.List, ast.Tuple, ast.Set)
 def _sequence(machine: Machine, node: ast.List | ast.Tuple | ast.Set) -> Any:
-    values, vague = _spread(machine, node.elts)
+    values, incomplete = _spread(machine, node.elts)
     if isinstance(node, ast.Set) and all(map(is_key, values)):
-        return machine.own(set(values), vague)
-    return tuple(values) if isinstance(node, ast.Tuple) and not vague else machine.own(values, vague)
+        return machine.own(set(values), incomplete)
+    return tuple(values) if isinstance(node, ast.Tuple) and not incomplete else machine.own(values, incomplete)
 
 
 @handles(ast.Dict)
-def _dict(machine: Machine, node: ast.Dict) -> Entries:
-    entries: Entries = machine.own({})
+def _dict(machine: Machine, node: ast.Dict) -> DictValue:
+    entries: DictValue = machine.own({})
     entries.places = places = {}
     for key_node, value_node in zip(node.keys, node.values, strict=True):
         key = machine.evaluate(key_node) if key_node else None
@@ -103,9 +103,9 @@ def _dict(machine: Machine, node: ast.Dict) -> Entries:
             if isinstance(key, str):
                 places[key] = Place(machine.frame.path, key_node.lineno)
             continue
-        if not isinstance(value, Entries) or value.vague:
+        if not isinstance(value, DictValue) or value.incomplete:
             forget_contents(entries)
-        if isinstance(value, Entries):
+        if isinstance(value, DictValue):
             entries.update(value)
             places.update(value.places or {})
     return entries
@@ -197,17 +197,17 @@ def _arguments(machine: Machine, node: ast.Call) -> Call:
         # What follows a star of unknown length has no known position.
         star = next(index for index, argument in enumerate(node.args) if isinstance(argument, ast.Starred))
         escape(call.args[star:])
-        call.args[star:] = [Unknown("", marks_of(value)) for value in call.args[star:]]
+        call.args[star:] = [Unknown("", taints_of(value)) for value in call.args[star:]]
     path = machine.frame.path
     for keyword in node.keywords:
         value = machine.evaluate(keyword.value)
         if keyword.arg:
             call.kwargs[keyword.arg] = value
             call.places[keyword.arg] = Place(path, keyword.lineno)
-        elif isinstance(value, Entries):
+        elif isinstance(value, DictValue):
             call.kwargs.update({key: each for key, each in value.items() if isinstance(key, str)})
             call.places.update(value.places or {})
-            call.open |= value.vague
+            call.open |= value.incomplete
         else:
             call.open = True
     return call

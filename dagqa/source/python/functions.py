@@ -1,4 +1,4 @@
-"""The project's own functions, and calling any value."""
+"""Models the project's own functions and generators, and calls any value."""
 
 import ast
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from functools import reduce
 from typing import Any
 
 from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Modelled, Scope
-from dagqa.source.python.values import Call, Entries, Items, Unknown, escape, join
+from dagqa.source.python.values import Call, DictValue, ListValue, Unknown, escape, join
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-class Native(Modelled):
+class NativeFunction(Modelled):
     """A function whose effect is modelled."""
 
     def __init__(self, run: Callable[[Machine, Call], Any]) -> None:
@@ -21,7 +21,7 @@ class Native(Modelled):
         return self.run(machine, call)
 
 
-class Lazy(Modelled):
+class Generator(Modelled):
     """A generator. Its code runs when something takes its elements, and then to its end."""
 
     def __init__(self, run: Callable[[bool], Any]) -> None:
@@ -29,7 +29,7 @@ class Lazy(Modelled):
         self._elements: Any = Unknown()
 
     def consume(self, runs_out: bool = True) -> Any:
-        """`runs_out` is false when the consumer may stop early."""
+        """Run it once, and return its elements. `runs_out` is false when the consumer may stop early."""
         run, self._run = self._run, None
         if run:
             self._elements = run(runs_out)
@@ -43,7 +43,7 @@ class Lazy(Modelled):
 
 
 def consumed(value: Any, runs_out: bool = True) -> Any:
-    return value.consume(runs_out) if type(value) is Lazy else value
+    return value.consume(runs_out) if type(value) is Generator else value
 
 
 class Function(Modelled):
@@ -70,7 +70,7 @@ class Function(Modelled):
 
     def attribute(self, machine: Machine, name: str) -> Any:
         if self.kind == "property" and name in ("setter", "deleter"):
-            return Native(lambda machine, call: self)
+            return NativeFunction(lambda machine, call: self)
         return self.name if name == "__name__" else Unknown()
 
     def assign(self, machine: Machine, name: str, value: Any) -> None:
@@ -80,10 +80,10 @@ class Function(Modelled):
     def call(self, machine: Machine, call: Call) -> Any:
         if self.node not in self.closure.module.generators:
             return self._run(machine, call)
-        generator = Lazy(lambda _: self._run(machine, call, machine.own([])))
-        return Managed(generator) if self.kind == "contextmanager" else generator
+        generator = Generator(lambda _: self._run(machine, call, machine.own([])))
+        return GeneratorContext(generator) if self.kind == "contextmanager" else generator
 
-    def _run(self, machine: Machine, call: Call, yielded: Items | None = None) -> Any:
+    def _run(self, machine: Machine, call: Call, yielded: ListValue | None = None) -> Any:
         # Recursion is followed while the source decides it. On unknown data it would never end.
         again = next((frame for frame in machine.frames if frame.definition is self.node), None)
         if len(machine.frames) >= MAX_DEPTH or (again and again.scope.names.region != machine.region):
@@ -109,9 +109,9 @@ class Function(Modelled):
 
     def escape(self) -> None:
         if any(isinstance(line, ast.Global) for line in ast.iter_child_nodes(self.node)):
-            self.closure.module.scope.names.vague = True
+            self.closure.module.scope.names.incomplete = True
 
-    def _bind(self, machine: Machine, call: Call, names: Entries) -> None:
+    def _bind(self, machine: Machine, call: Call, names: DictValue) -> None:
         names.update(zip(self.positional, call.args, strict=False))
         names.update({name: call.kwargs[name] for name in self.parameters if name in call.kwargs})
         for name in self.parameters:
@@ -125,10 +125,10 @@ class Function(Modelled):
             entries.places = dict(call.places)
 
 
-class Managed(Modelled):
+class GeneratorContext(Modelled):
     """What a `@contextmanager` function returns."""
 
-    def __init__(self, generator: Lazy) -> None:
+    def __init__(self, generator: Generator) -> None:
         self.generator = generator
 
     def enter(self, machine: Machine) -> Any:

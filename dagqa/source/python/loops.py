@@ -7,9 +7,9 @@ from typing import Any
 
 from dagqa.source.python.access import assign, elements, is_key, key_for
 from dagqa.source.python.control import Block, either, merge, nothing
-from dagqa.source.python.functions import Lazy, consumed
+from dagqa.source.python.functions import Generator, consumed
 from dagqa.source.python.machine import Flow, Frame, Machine, Scope, handles
-from dagqa.source.python.values import Entries, Items, Unknown, derived_marks, escape, is_vague, truth
+from dagqa.source.python.values import DictValue, ListValue, Unknown, derived_taints, escape, is_incomplete, truth
 
 # Loops are followed pass by pass up to these counts, with those of the loops around them multiplied in.
 _PASSES_AT_PARSE = 50_000
@@ -22,7 +22,7 @@ _HEAVY_PASSES = 10_000_000
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
-def _land(machine: Machine, *flows: Flow) -> None:
+def _join_jumps(machine: Machine, *flows: Flow) -> None:
     """Join the paths that jumped to this point."""
     frame = machine.frame
     if frame.jumps:
@@ -33,7 +33,7 @@ def _land(machine: Machine, *flows: Flow) -> None:
 
 def _maybe_pass(machine: Machine, body: Block) -> None:
     either(machine, [body, nothing])
-    _land(machine, Flow.CONTINUE, Flow.BREAK)
+    _join_jumps(machine, Flow.CONTINUE, Flow.BREAK)
 
 
 def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], runs_out: bool = True) -> Flow | None:
@@ -52,18 +52,18 @@ def repeat(machine: Machine, iterable: Any, body: Callable[[Any], Flow | None], 
     too_long = machine.passes > (_PASSES_IN_TASK if machine.task else _PASSES_AT_PARSE)
     flow = None
     try:
-        if isinstance(known, Unknown) or too_long or (is_vague(known) and machine.task):
+        if isinstance(known, Unknown) or too_long or (is_incomplete(known) and machine.task):
             escape(known)
-            element = Unknown("", derived_marks(consumed(iterable)))
+            element = Unknown("", derived_taints(consumed(iterable)))
             _summarise(machine, partial(body, element), cut_short=too_long and not isinstance(known, Unknown))
-        elif is_vague(known):
+        elif is_incomplete(known):
             for element in list(known):
                 _maybe_pass(machine, partial(body, element))
             _summarise(machine, partial(body, Unknown()), cut_short=False)
         else:
             machine.loop_branches = machine.branches if len(known) > 1 else top
             flow = _unroll(machine, list(known), body)
-        _land(machine, Flow.BREAK)
+        _join_jumps(machine, Flow.BREAK)
     finally:
         inner = frame.left
         machine.passes, machine.loop_branches, frame.jumps = passes, top, jumps
@@ -95,7 +95,7 @@ def _unroll(machine: Machine, known: list[Any], body: Callable[[Any], Flow | Non
             if Flow.CONTINUE not in left:
                 return flow
             left.add(flow)
-        _land(machine, Flow.CONTINUE)
+        _join_jumps(machine, Flow.CONTINUE)
         left.discard(Flow.CONTINUE)
         if not left:
             machine.region = region
@@ -124,7 +124,7 @@ def _summarise(machine: Machine, body: Block, cut_short: bool) -> None:
 
 
 def _settle(machine: Machine, body: Block) -> None:
-    """Later passes start from other values. Repeat the body, reporting nothing, until no more become unknown."""
+    """Repeat the body, reporting nothing, until no more names become unknown: later passes start from other values."""
     names = machine.frame.scope.names
     with machine.muting():
         for _ in range(_SETTLING_PASSES):
@@ -148,7 +148,7 @@ def _for(machine: Machine, node: ast.For) -> Flow | None:
         return machine.run(node.body)
 
     iterable = machine.evaluate(node.iter)
-    if isinstance(iterable, Lazy):
+    if isinstance(iterable, Generator):
         iterable = iterable.consume(_runs_out(node))
     machine.frame.line = node.lineno
     huge = isinstance(iterable, range | list) and _length(iterable) * machine.passes >= _HEAVY_PASSES
@@ -187,31 +187,31 @@ def _while(machine: Machine, node: ast.While) -> Flow | None:
 
 
 @handles(ast.ListComp)
-def _list(machine: Machine, node: ast.ListComp) -> Items:
+def _list(machine: Machine, node: ast.ListComp) -> ListValue:
     return _collect(machine, node, machine.frame.scope, machine.evaluate(node.generators[0].iter))
 
 
 @handles(ast.SetComp)
 def _set(machine: Machine, node: ast.SetComp) -> Any:
     values = _collect(machine, node, machine.frame.scope, machine.evaluate(node.generators[0].iter))
-    return machine.own(set(values), values.vague) if all(map(is_key, values)) else machine.own(list(values), True)
+    return machine.own(set(values), values.incomplete) if all(map(is_key, values)) else machine.own(list(values), True)
 
 
 @handles(ast.DictComp)
-def _dict(machine: Machine, node: ast.DictComp) -> Entries:
+def _dict(machine: Machine, node: ast.DictComp) -> DictValue:
     pairs = _collect(machine, node, machine.frame.scope, machine.evaluate(node.generators[0].iter))
-    entries: Entries = machine.own({}, pairs.vague)
+    entries: DictValue = machine.own({}, pairs.incomplete)
     for key, value in pairs:
         entries[key_for(entries, key)] = value
     return entries
 
 
 @handles(ast.GeneratorExp)
-def _generator(machine: Machine, node: ast.GeneratorExp) -> Lazy:
-    """As in Python, only what the first `for` walks through is worked out at once."""
+def _generator(machine: Machine, node: ast.GeneratorExp) -> Generator:
+    """Make a generator. As in Python, only what the first `for` walks through is worked out at once."""
     maker, scope, first = machine.frame, machine.frame.scope, machine.evaluate(node.generators[0].iter)
 
-    def run(runs_out: bool) -> Items:
+    def run(runs_out: bool) -> ListValue:
         if machine.frame is not maker:
             with machine.inside(Frame(scope, node.lineno)):
                 return _collect(machine, node, scope, first, runs_out)
@@ -220,13 +220,13 @@ def _generator(machine: Machine, node: ast.GeneratorExp) -> Lazy:
         maker.line = line
         return values
 
-    return Lazy(run)
+    return Generator(run)
 
 
-def _collect(machine: Machine, node: Comprehension, around: Scope, first: Any, runs_out: bool = True) -> Items:
-    """The elements, or for a dict the pairs. `first` is what the first `for` walks through."""
+def _collect(machine: Machine, node: Comprehension, around: Scope, first: Any, runs_out: bool = True) -> ListValue:
+    """Return the elements, or for a dict the pairs. `first` is what the first `for` walks through."""
     frame, region = machine.frame, machine.region
-    results: Items = machine.own([])
+    results: ListValue = machine.own([])
 
     def descend(depth: int) -> None:
         if depth == len(node.generators):
@@ -234,7 +234,7 @@ def _collect(machine: Machine, node: Comprehension, around: Scope, first: Any, r
                 results.append((machine.evaluate(node.key), machine.evaluate(node.value)))
             else:
                 results.append(machine.evaluate(node.elt))
-            results.vague |= machine.region != region
+            results.incomplete |= machine.region != region
             return
         generator = node.generators[depth]
 
@@ -260,13 +260,13 @@ def _collect(machine: Machine, node: Comprehension, around: Scope, first: Any, r
 
 @handles(ast.Yield, ast.YieldFrom)
 def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom) -> Unknown:
-    """The function is not suspended: it runs to its end, and gives the list of what it yields."""
+    """Collect what is yielded. The function is not suspended, but runs to its end."""
     frame, yielded = machine.frame, machine.frame.yielded
     value = machine.evaluate(node.value) if node.value else None
     known = elements(machine, value) if isinstance(node, ast.YieldFrom) else [value]
     if yielded is not None:
         listed = not isinstance(known, Unknown | range)
         yielded += known if listed else [Unknown()]
-        yielded.vague |= not listed or is_vague(known) or machine.region != frame.scope.names.region
+        yielded.incomplete |= not listed or is_incomplete(known) or machine.region != frame.scope.names.region
     machine.lose_track()
     return Unknown()

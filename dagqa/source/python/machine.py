@@ -1,4 +1,4 @@
-"""The state of the interpreter, and what keeps it bounded."""
+"""Holds the state of the interpreter and its limits, and defines the objects that act on that state."""
 
 import ast
 import time
@@ -16,11 +16,11 @@ from dagqa.source.python.values import (
     MAX_LENGTH,
     MISSING,
     Call,
-    Entries,
-    Items,
-    Mark,
-    Members,
+    DictValue,
+    ListValue,
     Object,
+    SetValue,
+    Taint,
     Unknown,
     escape,
     join,
@@ -30,7 +30,7 @@ MAX_DEPTH = 24
 PARSE_STEPS = 600_000
 # Steps differ in cost. This stops a file that spends all of its own on the dearest.
 _PROCESSOR_SECONDS = 10
-_OWN: dict[type, Any] = {list: Items, dict: Entries, set: Members}
+_OWN: dict[type, Any] = {list: ListValue, dict: DictValue, set: SetValue}
 _FAILURES: dict[str, Any] = {"ImportError": "import", "ModuleNotFoundError": "import", "SystemExit": "exit"}
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -60,7 +60,7 @@ class Raised(Exception):
         self.error = error
 
 
-class Exhausted(Exception):
+class OutOfSteps(Exception):
     """The budget of steps is spent."""
 
 
@@ -78,7 +78,7 @@ class Modelled(Object):
         return Unknown()
 
     def operate(self, machine: "Machine", operator: str, other: Any, reflected: bool) -> Any:
-        """`operator` is the name of its class in `ast`."""
+        """Apply a binary operator, which is named by its class in `ast`."""
         return MISSING
 
     def item(self, machine: "Machine", key: Any) -> Any:
@@ -119,12 +119,12 @@ class Scope:
     def __init__(self, module: Module, parent: "Scope | None", region: int) -> None:
         self.module = module
         self.parent = parent
-        self.names = Entries()
+        self.names = DictValue()
         self.names.region = region
         self.outer: dict[str, Scope] = {}
         """The scopes of names that are declared global or nonlocal."""
 
-    def holder(self, name: str) -> "Scope | None":
+    def owner_of(self, name: str) -> "Scope | None":
         scope: Scope | None = self
         while scope and name not in scope.names:
             scope = scope.parent
@@ -145,7 +145,7 @@ class Frame:
         self.jumps: list[tuple[Flow, dict[str, Any]]] = []
         """The names as they were on each path that left the current pass of a loop."""
         self.returned: list[Any] = []
-        self.yielded: Items | None = None
+        self.yielded: ListValue | None = None
         self.definition: ast.AST | None = None
         self.owner: Any = None
         self.subject: Any = None
@@ -183,9 +183,9 @@ class Notes:
     chance: Trace = ()
     """Where parsing last drew a random value."""
     seeded: bool = False
-    masked: set[Mark] = field(default_factory=set)
+    masked: set[Taint] = field(default_factory=set)
     """The values of Variables that the code masks itself."""
-    held_as: dict[Mark, str] = field(default_factory=dict)
+    held_as: dict[Taint, str] = field(default_factory=dict)
     """The name that each Variable's value is first assigned to."""
     read_as_text: set[Place] = field(default_factory=set)
 
@@ -274,7 +274,7 @@ class Machine:
         if self.steps < self._next_check:
             self._next_check = max(0, self.steps - 200)
             if self.steps < 0 or time.thread_time() > self._deadline:
-                raise Exhausted
+                raise OutOfSteps
 
     @property
     def is_low_on_steps(self) -> bool:
@@ -299,7 +299,7 @@ class Machine:
 
     @contextmanager
     def maybe(self) -> Iterator[None]:
-        """Code that may not run."""
+        """Enter code that may not run."""
         region = self.region
         self.new_region()
         self.branches += 1
@@ -348,26 +348,26 @@ class Machine:
             self.notes.effects[Effect(kind, subject, self.trace, minor=minor)] = None
 
     def fail(self, error: str, message: str, subject: str | None = None) -> None:
-        """The current line raises."""
+        """Record that the current line raises, if that fails the file."""
         if self.would_fail:
             self.notes.failures.append(Failure(_FAILURES.get(error, "exception"), error, message, self.trace, subject))
 
-    def own(self, value: Any, vague: bool = False) -> Any:
+    def own(self, value: Any, incomplete: bool = False) -> Any:
         """Make a value that Python itself has built one of the interpreter's."""
         kind = _OWN.get(type(value))
         if kind:
             self.steps -= len(value) // 16
             value = kind(value)
             value.region = self.region
-            value.vague = vague
+            value.incomplete = incomplete
         return Unknown() if isinstance(value, str | bytes | list | tuple) and len(value) > MAX_LENGTH else value
 
-    def store(self, entries: Entries, key: Any, value: Any) -> None:
+    def store(self, entries: DictValue, key: Any, value: Any) -> None:
         """Set a key or an attribute, allowing for the case that this line does not run."""
         if entries.region != self.region:
             old = entries.get(key, MISSING)
             if old is not MISSING:
                 value = join(old, value)
             else:
-                entries.vague = True
+                entries.incomplete = True
         entries[key] = value

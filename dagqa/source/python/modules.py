@@ -1,4 +1,4 @@
-"""Imports: the project's modules are read, and every other one is only a name."""
+"""Runs imports: the project's modules are read, and every other one is only a name."""
 
 import ast
 import os
@@ -104,14 +104,14 @@ def _import_from(machine: Machine, node: ast.ImportFrom) -> None:
 
 
 def _is_in_package(module: Module) -> bool:
-    """A helper is opened as a DAG file too, but its relative imports are for when it is imported."""
+    """Tell whether it is a package's `__init__`, whose relative imports are for when it is imported."""
     return os.path.basename(module.path) == "__init__.py"
 
 
 def _import_all(machine: Machine, module: Any) -> None:
     names = machine.frame.scope.names
     if not isinstance(module, Module):
-        names.vague = True
+        names.incomplete = True
         if module.name.startswith(("airflow", "datetime")):
             names["*"] = module.name
         return
@@ -119,7 +119,7 @@ def _import_all(machine: Machine, module: Any) -> None:
     listed = exported.get("__all__")
     public = listed if isinstance(listed, list | tuple) else [key for key in exported if str(key)[:1] != "_"]
     names.update({key: exported.get(key, Unknown()) for key in public if isinstance(key, str)})
-    names.vague |= exported.vague or not module.finished or isinstance(listed, Unknown)
+    names.incomplete |= exported.incomplete or not module.finished or isinstance(listed, Unknown)
 
 
 def _member(machine: Machine, module: Any, name: str) -> Any:
@@ -134,7 +134,7 @@ def _member(machine: Machine, module: Any, name: str) -> Any:
         value = _load(machine, f"{module.name}.{name}")
         if value is None:
             # A package may get further modules when it is deployed.
-            if module.finished and not (names.vague or module.location.folders or "__getattr__" in names):
+            if module.finished and not (names.incomplete or module.location.folders or "__getattr__" in names):
                 machine.fail("ImportError", f"cannot import name '{name}' from '{module.name}' ({module.path})")
             return Unknown(f"{module.name}.{name}")
     return value

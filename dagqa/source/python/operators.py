@@ -1,4 +1,4 @@
-"""Arithmetic and comparison. Python's own operations are used where the result stays small."""
+"""Evaluates arithmetic and comparison, with Python's own operations where the result stays small."""
 
 import ast
 import operator
@@ -12,14 +12,14 @@ from dagqa.source.python.machine import Machine, Modelled, handles
 from dagqa.source.python.values import (
     MAX_LENGTH,
     MISSING,
-    REFUSALS,
-    Entries,
+    OPERATION_ERRORS,
+    DictValue,
     Unknown,
     concatenate,
-    derived_marks,
+    derived_taints,
     escape,
-    is_plain,
-    is_vague,
+    is_constant,
+    is_incomplete,
     percent,
     truth,
     varying,
@@ -61,7 +61,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
     escape([left, right])
     # One moment less another is a duration, which names no data.
     elapsed = name == "Sub" and varying(left) and varying(right)
-    return Unknown() if elapsed else Unknown("", derived_marks([left, right]))
+    return Unknown() if elapsed else Unknown("", derived_taints([left, right]))
 
 
 def _note_use_as_number(machine: Machine, left: Any, right: Any) -> None:
@@ -80,24 +80,28 @@ def _on_text(name: str, left: Any, right: Any) -> Any:
     if name == "Mod" and isinstance(left, str):
         return percent(left, right)
     if name == "Div" and (isinstance(left, PurePosixPath) or _is_text(left) or _is_text(right)):
-        return MISSING if is_plain(left) and is_plain(right) else concatenate([left, "/", right])
+        return MISSING if is_constant(left) and is_constant(right) else concatenate([left, "/", right])
     return MISSING
 
 
 def _on_known(machine: Machine, name: str, left: Any, right: Any) -> Any:
     alike = any(isinstance(left, kind) and isinstance(right, kind) for kind in (list, tuple, dict))
-    if name not in _BINARY or not (alike or (is_plain(left) and is_plain(right))) or _too_large(name, left, right):
+    if (
+        name not in _BINARY
+        or not (alike or (is_constant(left) and is_constant(right)))
+        or _too_large(name, left, right)
+    ):
         return MISSING
-    if isinstance(right, dict) and is_vague(right):
+    if isinstance(right, dict) and is_incomplete(right):
         left = {key: Unknown() for key in left} if isinstance(left, dict) else left
     try:
         result = _BINARY[name](left, right)
-    except REFUSALS:
+    except OPERATION_ERRORS:
         return MISSING
     if isinstance(result, int) and result.bit_length() > _MAX_BITS:
         return MISSING
-    result = machine.own(result, is_vague(left) or is_vague(right))
-    if isinstance(result, Entries):
+    result = machine.own(result, is_incomplete(left) or is_incomplete(right))
+    if isinstance(result, DictValue):
         result.places = (getattr(left, "places", None) or {}) | (getattr(right, "places", None) or {})
     return result
 
@@ -113,7 +117,7 @@ def _too_large(name: str, left: Any, right: Any) -> bool:
 
 
 def _equal(left: Any, right: Any) -> bool | None:
-    if is_plain(left) and is_plain(right):
+    if is_constant(left) and is_constant(right):
         return bool(left == right)
     if left is None or right is None:
         return _identical(left, right)
@@ -132,7 +136,7 @@ def _contains(container: Any, value: Any) -> bool | None:
         return value in container if isinstance(value, str) else None
     if isinstance(container, range):
         return value in container if isinstance(value, int) else None
-    if not isinstance(container, list | tuple | dict | set) or is_vague(container):
+    if not isinstance(container, list | tuple | dict | set) or is_incomplete(container):
         return None
     if is_key(value) and isinstance(container, dict | set):
         return value in container
@@ -143,8 +147,8 @@ def _contains(container: Any, value: Any) -> bool | None:
 def _compare(kind: type, left: Any, right: Any) -> bool | None:
     if kind in _ORDER:
         try:
-            return bool(_ORDER[kind](left, right)) if is_plain(left) and is_plain(right) else None
-        except REFUSALS:
+            return bool(_ORDER[kind](left, right)) if is_constant(left) and is_constant(right) else None
+        except OPERATION_ERRORS:
             return None
     if kind in (ast.In, ast.NotIn):
         answer = _contains(right, left)
@@ -162,7 +166,7 @@ def _comparison(machine: Machine, node: ast.Compare) -> Any:
         _note_use_as_number(machine, *values[:2])
     if False in answers or None not in answers:
         return False not in answers
-    return Unknown() if machine.task else Unknown("", derived_marks(values))
+    return Unknown() if machine.task else Unknown("", derived_taints(values))
 
 
 @handles(ast.BinOp)
@@ -186,4 +190,4 @@ def _unary(machine: Machine, node: ast.UnaryOp) -> Any:
         return Unknown() if (answer := truth(value)) is None else not answer
     if isinstance(node.op, ast.USub) and hasattr(value, "__neg__"):
         return -value
-    return Unknown("", derived_marks(value))
+    return Unknown("", derived_taints(value))

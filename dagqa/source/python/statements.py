@@ -1,4 +1,4 @@
-"""Simple statements, and the definitions of functions and classes."""
+"""Runs simple statements, and the definitions of functions and classes."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from dagqa.source.python.classes import Class, Instance
 from dagqa.source.python.functions import Function, invoke
 from dagqa.source.python.machine import MAX_DEPTH, Flow, Frame, Machine, Raised, Scope, handles
 from dagqa.source.python.operators import binary
-from dagqa.source.python.values import Call, Entries, Items, Unknown, is_plain, text_of
+from dagqa.source.python.values import Call, DictValue, ListValue, Unknown, is_constant, text_of
 
 # Decorators from outside the project that leave a function doing what it did. Any other may make a task of it.
 _KINDS = re.compile(r"(?:\w+\.)+(?:cached_|abstract)?(property|staticmethod|classmethod|contextmanager)")
@@ -27,7 +27,7 @@ def _expression(machine: Machine, node: ast.Expr) -> None:
     # A foreign function that is called for no result may be there to change the dict that it is given.
     if isinstance(result, Unknown) and isinstance(node.value, ast.Call) and _MAY_CHANGE.match(result.name):
         for argument in node.value.args:
-            if isinstance(argument, ast.Name) and isinstance(given := machine.evaluate(argument), Entries):
+            if isinstance(argument, ast.Name) and isinstance(given := machine.evaluate(argument), DictValue):
                 forget_contents(given)
 
 
@@ -53,7 +53,7 @@ def _type_alias(machine: Machine, node: Any) -> None:
 @handles(ast.AugAssign)
 def _augmented(machine: Machine, node: ast.AugAssign) -> None:
     old, value, name = machine.evaluate(node.target), machine.evaluate(node.value), type(node.op).__name__
-    if (isinstance(old, Items) and name == "Add") or (isinstance(old, Entries) and name == "BitOr"):
+    if (isinstance(old, ListValue) and name == "Add") or (isinstance(old, DictValue) and name == "BitOr"):
         machine.call_method(old, "extend" if name == "Add" else "update", Call([value]))
     else:
         assign(machine, node.target, binary(machine, name, old, value))
@@ -66,7 +66,7 @@ def _delete(machine: Machine, node: ast.Delete) -> None:
             assign_name(machine, target.id, Unknown())
         elif isinstance(target, ast.Subscript):
             owner, key = machine.evaluate(target.value), machine.evaluate(target.slice)
-            if isinstance(owner, Entries):
+            if isinstance(owner, DictValue):
                 machine.call_method(owner, "pop", Call([key, None]))
             else:
                 forget_contents(owner)
@@ -76,9 +76,9 @@ def _delete(machine: Machine, node: ast.Delete) -> None:
 def _declare(machine: Machine, node: ast.Global | ast.Nonlocal) -> None:
     scope = machine.frame.scope
     for name in node.names:
-        holder = scope.module.scope if isinstance(node, ast.Global) else scope.holder(name)
-        if holder and holder is not scope:
-            scope.outer[name] = holder
+        owner = scope.module.scope if isinstance(node, ast.Global) else scope.owner_of(name)
+        if owner and owner is not scope:
+            scope.outer[name] = owner
 
 
 @handles(ast.Return)
@@ -109,7 +109,7 @@ def _raise(machine: Machine, node: ast.Raise) -> None:
     if len(machine.frames) == 1:
         given = [machine.evaluate(argument) for argument in getattr(node.exc, "args", ())]
         machine.frame.line = node.lineno
-        machine.fail(error, " ".join(text_of(value) for value in given if is_plain(value)))
+        machine.fail(error, " ".join(text_of(value) for value in given if is_constant(value)))
     raise Raised(error)
 
 
@@ -156,7 +156,7 @@ def _class(machine: Machine, node: ast.ClassDef) -> None:
         _make_members(machine, cls)
     elif any(base.endswith("Settings") for base in cls.foreign):
         # The environment overrides the defaults of a pydantic settings class.
-        cls.names.update({name: Unknown() for name, value in cls.names.items() if is_plain(value)})
+        cls.names.update({name: Unknown() for name, value in cls.names.items() if is_constant(value)})
     assign_name(machine, node.name, cls)
 
 

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from dagqa.facts.source import HOLE, VARYING, has_holes
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART, has_unknown_parts
 from dagqa.findings import Place
 
 SCALARS = (str, int, float, type(None), bytes, date, time, timedelta, tzinfo, PurePosixPath, range, slice)
 CONTAINERS = (list, tuple, dict, set)
-REFUSALS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+OPERATION_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """What Python raises when it is given known values that do not suit an operation."""
 MAX_LENGTH = 1_000_000
 MAX_PARTS = 20_000
@@ -26,7 +26,7 @@ _PERCENT = re.compile(r"(%(?:\((\w+)\))?[-+ #0]?\d{0,3}(?:\.\d{1,2})?[a-zA-Z%])"
 _WIDE = re.compile(r"\d{4}")
 
 
-class Mark(Struct, frozen=True, order=True):
+class Taint(Struct, frozen=True, order=True):
     """Where a value, or a part of it, comes from."""
 
     kind: Origin
@@ -39,38 +39,38 @@ class Mark(Struct, frozen=True, order=True):
         return self.kind in ("clock", "random")
 
 
-Marks = frozenset[Mark]
-NO_MARKS: Marks = frozenset()
+Taints = frozenset[Taint]
+NO_TAINTS: Taints = frozenset()
 
 
 class Unknown:
     """`name` says how it was reached from outside the project, as in `requests.Session().get`."""
 
-    __slots__ = ("marks", "name", "text")
+    __slots__ = ("name", "taints", "text")
 
-    def __init__(self, name: str = "", marks: Marks = NO_MARKS, text: str | None = None) -> None:
+    def __init__(self, name: str = "", taints: Taints = NO_TAINTS, text: str | None = None) -> None:
         self.name = name
-        self.marks = marks
+        self.taints = taints
         self.text = text
-        """For a string or a path, the known parts with holes between them."""
+        """For a string or a path, the known parts with unknown parts between them."""
 
 
 class Mutable:
     region = 0
     """Where it was made. A change made from another region may not happen."""
-    vague = False
+    incomplete = False
     """It may hold more or less than is listed."""
 
 
-class Items(list[Any], Mutable):
+class ListValue(list[Any], Mutable):
     """A list."""
 
 
-class Members(set[Any], Mutable):
+class SetValue(set[Any], Mutable):
     """A set."""
 
 
-class Entries(dict[Any, Any], Mutable):
+class DictValue(dict[Any, Any], Mutable):
     """A dict, or the names of a scope or an object."""
 
     places: dict[Any, Place] | None = None
@@ -117,7 +117,7 @@ class Object:
 
 
 def parts(value: Any) -> list[Any]:
-    """The value and all that it holds. One that is too large, or holds itself, ends with an unknown."""
+    """Return the value and all that it holds. One that is too large, or holds itself, ends with an unknown."""
     found = [value]
     for part in found:
         if isinstance(part, CONTAINERS):
@@ -129,96 +129,98 @@ def parts(value: Any) -> list[Any]:
     return found
 
 
-def is_vague(value: Any) -> bool:
-    return isinstance(value, Mutable) and value.vague
+def is_incomplete(value: Any) -> bool:
+    return isinstance(value, Mutable) and value.incomplete
 
 
-def is_listed(known: Any) -> bool:
-    """Whether `elements` gave a sequence that is short enough to go through. A range can be too long for `len`."""
+def is_enumerable(known: Any) -> bool:
+    """Tell whether `elements` gave a sequence that is short enough to go through. A range can be too long for `len`."""
     return not isinstance(known, Unknown) and len(known[: MAX_PARTS + 1]) <= MAX_PARTS
 
 
-def is_plain(value: Any) -> bool:
-    """Whether it is known through and through, so that Python's own operations apply."""
+def is_constant(value: Any) -> bool:
+    """Tell whether it is known through and through, so that Python's own operations apply."""
     if not isinstance(value, CONTAINERS):
         return isinstance(value, SCALARS)
-    return all(isinstance(part, SCALARS + CONTAINERS) and not is_vague(part) for part in parts(value))
+    return all(isinstance(part, SCALARS + CONTAINERS) and not is_incomplete(part) for part in parts(value))
 
 
-def marks_of(value: Any) -> Marks:
+def taints_of(value: Any) -> Taints:
     if isinstance(value, Unknown):
-        return value.marks
+        return value.taints
     if not isinstance(value, CONTAINERS):
-        return NO_MARKS
-    return NO_MARKS.union(*[part.marks for part in parts(value) if isinstance(part, Unknown)])
+        return NO_TAINTS
+    return NO_TAINTS.union(*[part.taints for part in parts(value) if isinstance(part, Unknown)])
 
 
-def derived_marks(value: Any) -> Marks:
-    """The marks that something computed from the value keeps. It no longer shows a Variable's text."""
-    marks = marks_of(value)
-    return frozenset(mark for mark in marks if mark.kind != "variable") if marks else marks
+def derived_taints(value: Any) -> Taints:
+    """Return the taints that something computed from the value keeps. It no longer shows a Variable's text."""
+    taints = taints_of(value)
+    return frozenset(taint for taint in taints if taint.kind != "variable") if taints else taints
 
 
-def varying(value: Any) -> Mark | None:
-    marks = marks_of(value)
-    return min((mark for mark in marks if mark.varies), default=None) if marks else None
+def varying(value: Any) -> Taint | None:
+    taints = taints_of(value)
+    return min((taint for taint in taints if taint.varies), default=None) if taints else None
 
 
 def escape(value: Any) -> None:
-    """The value goes where it cannot be followed."""
+    """Tell the objects in a value that they go where they cannot be followed."""
     for part in parts(value):
         if isinstance(part, Object):
             part.escape()
 
 
 def text_of(value: Any) -> str:
-    """What `str` would give, with holes for what is not known."""
+    """Return what `str` would give, with unknown parts for what is not known."""
     if isinstance(value, Unknown) and value.text is not None:
         return value.text
-    if is_plain(value) and not isinstance(value, set):
+    if is_constant(value) and not isinstance(value, set):
         return str(value)
-    return VARYING if varying(value) else HOLE
+    return VARYING_PART if varying(value) else UNKNOWN_PART
 
 
 def concatenate(pieces: list[Any]) -> Any:
     texts = [piece if type(piece) is str else text_of(piece) for piece in pieces]
-    return from_text("".join(texts) if sum(map(len, texts)) <= MAX_LENGTH else HOLE, pieces)
+    return from_text("".join(texts) if sum(map(len, texts)) <= MAX_LENGTH else UNKNOWN_PART, pieces)
 
 
 def from_text(text: str, sources: Any) -> Any:
-    return Unknown("", marks_of(sources), text) if has_holes(text) else text
+    return Unknown("", taints_of(sources), text) if has_unknown_parts(text) else text
 
 
 def join(first: Any, second: Any) -> Any:
-    """A value that may be either."""
-    if first is second or (type(first) is type(second) and is_plain(first) and is_plain(second) and first == second):
+    """Return a value that may be either."""
+    if first is second or (
+        type(first) is type(second) and is_constant(first) and is_constant(second) and first == second
+    ):
         return first
     if isinstance(first, Unknown) and isinstance(second, Unknown):
         # The same name from two modules is how code supports two versions of a library.
         if first.name and first.name.rpartition(".")[2] == second.name.rpartition(".")[2]:
-            return Unknown(first.name, first.marks & second.marks)
-        return Unknown("", first.marks & second.marks, first.text if first.text == second.text else None)
+            return Unknown(first.name, first.taints & second.taints)
+        return Unknown("", first.taints & second.taints, first.text if first.text == second.text else None)
     escape([first, second])
     return Unknown()
 
 
 def truth(value: Any) -> bool | None:
-    if isinstance(value, Unknown) or is_vague(value):
+    if isinstance(value, Unknown) or is_incomplete(value):
         return None
     return value.truth() if isinstance(value, Object) else bool(value)
 
 
 def formatted(value: Any, spec: Any = "", quoted: bool = False) -> Any:
-    """One field of an f-string, of `str.format` or of `%`."""
+    """Format one field of an f-string, of `str.format` or of `%`."""
     if isinstance(value, Unknown) and not spec and not quoted:
         return value
-    if is_plain(value) and isinstance(spec, str) and not isinstance(value, set):
+    if is_constant(value) and isinstance(spec, str) and not isinstance(value, set):
         try:
             if "%" in spec or not _WIDE.search(spec):
                 return format(repr(value) if quoted else value, spec)
-        except REFUSALS:
+        except OPERATION_ERRORS:
             pass
-    return Unknown("", marks_of(value))
+    return Unknown("", taints_of(value))
 
 
 def percent(template: str, given: Any) -> Any:
@@ -232,8 +234,8 @@ def percent(template: str, given: Any) -> Any:
         by_key = given if isinstance(given, dict) else {}
         value = by_key.get(key, Unknown()) if key else next(values, Unknown())
         try:
-            pieces.append(field % ({key: value} if key else (value,)) if is_plain(value) else value)
-        except REFUSALS:
+            pieces.append(field % ({key: value} if key else (value,)) if is_constant(value) else value)
+        except OPERATION_ERRORS:
             pieces.append(Unknown())
         pieces.append(after)
     return concatenate(pieces)

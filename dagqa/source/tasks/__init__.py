@@ -1,1 +1,1 @@
-"""What the code of tasks and callbacks would do when it runs."""
+"""Works out what the code of tasks and callbacks would do when it runs."""

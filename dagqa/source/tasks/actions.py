@@ -4,11 +4,11 @@ import ast
 import re
 from typing import Any
 
-from dagqa.facts.source import HOLE, VARYING, Action, ActionKind, Pull
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART, Action, ActionKind, Pull
 from dagqa.source.library.effects import opened
 from dagqa.source.python.functions import Function
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import Call, Unknown, is_vague, marks_of, parts, text_of, varying
+from dagqa.source.python.values import Call, Unknown, is_incomplete, parts, taints_of, text_of, varying
 
 _RUNS_SQL = re.compile(
     r"execute|executemany|executescript|exec_driver_sql|execute_values|execute_batch|query|sql|run|copy_expert|command"
@@ -33,7 +33,7 @@ _STORES = re.compile(r"blob|Object|load_(?:string|file|bytes|file_obj)|upload\w*
 _EMPTIES = re.compile(r"(?<![a-z])(?:truncate|delete|drop_?(?:table|all)|purge)")
 _OBJECT_NAMES = ("key", "Key", "object_name", "blob_name", "bucket_key", "dest_bucket_key", "remote_path")
 _SELECTS_BY = re.compile(r"(?i)date|day|since|until|after|before|^(?:start|end|from|to)(?:_?time|_at)?$")
-_DATE_IN_URL = re.compile(rf"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/){VARYING}")
+_DATE_IN_URL = re.compile(rf"(?i)(?:(?:date|day|since|until|after|before|start|end|from|to)\w*=|/){VARYING_PART}")
 _INSTANCE = re.compile(r"(?:context\.(?:ti|task_instance|task)|.*get_current_context\(\)(?:\[\]|\.get\(\))?)$")
 _NOT_A_DICT = re.compile(r"(?:int|str|float|bool|None|[lL]ist)\b")
 
@@ -63,14 +63,14 @@ def note_action(machine: Machine, name: str, call: Call, receiver: Any) -> None:
 def _add(
     machine: Machine, kind: ActionKind, target: Any, *, on_table: bool = False, by: Any = None, many: bool = False
 ) -> None:
-    """`by` holds what makes the action vary, when that is not the target."""
-    if not machine.task or any(mark.kind == "temporary" for mark in marks_of(target)):
+    """Record an action. `by` holds what makes it vary, when that is not the target."""
+    if not machine.task or any(taint.kind == "temporary" for taint in taints_of(target)):
         return
     certain = not machine.in_branch
     if kind in ("create", "sql", "shell"):
         certain = certain and not machine.guards and not (kind == "create" and machine.may_have_returned)
-    mark = varying([target, by])
-    cause, origin = (mark.names[0], mark.place) if mark else (None, None)
+    taint = varying([target, by])
+    cause, origin = (taint.names[0], taint.place) if taint else (None, None)
     text = text_of(target).replace(f"{machine.codebase.root}/", "")
     action = Action(kind, text, machine.trace, on_table, certain, cause, origin, many or _in_loop(machine))
     if action not in machine.task.actions:
@@ -158,7 +158,7 @@ def note_xcoms(machine: Machine, name: str, call: Call) -> None:
             ids = (part for part in parts(call.get(0, "task_ids")) if isinstance(part, str))
             machine.task.pulls += [Pull(task_id, machine.trace) for task_id in ids]
     elif any(isinstance(part, Unknown) and _INSTANCE.match(part.name) for part in parts(call.values())):
-        machine.task.pushed.append(HOLE)  # Code that is not followed can push what it likes.
+        machine.task.pushed.append(UNKNOWN_PART)  # Code that is not followed can push what it likes.
 
 
 def returned_keys(result: Any, given: dict[str, Any]) -> list[str]:
@@ -168,4 +168,7 @@ def returned_keys(result: Any, given: dict[str, Any]) -> list[str]:
     annotation = getattr(function.node, "returns", None) if isinstance(function, Function) else ast.Name("dict")
     if not given.get("multiple_outputs") and (annotation is None or _NOT_A_DICT.match(ast.unparse(annotation))):
         return ["return_value"]
-    return ["return_value", *(map(text_of, result) if isinstance(result, dict) and not is_vague(result) else [HOLE])]
+    return [
+        "return_value",
+        *(map(text_of, result) if isinstance(result, dict) and not is_incomplete(result) else [UNKNOWN_PART]),
+    ]

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dagqa.facts.source import HOLE, TaskSource
+from dagqa.facts.source import UNKNOWN_PART, TaskSource
 from dagqa.findings import Trace
 from dagqa.source.authoring.graph import Dag, Output, Task
 from dagqa.source.python.functions import Function, Partial, consumed, invoke
-from dagqa.source.python.machine import Exhausted, Frame, Machine, Modelled, Module, Raised
-from dagqa.source.python.values import Call, Mark, Unknown, is_vague
+from dagqa.source.python.machine import Frame, Machine, Modelled, Module, OutOfSteps, Raised
+from dagqa.source.python.values import Call, Taint, Unknown, is_incomplete
 from dagqa.source.tasks.actions import returned_keys
 from dagqa.source.tasks.variables import note_logged
 from dagqa.templates import mask_expressions, varying_call
@@ -46,7 +46,7 @@ class TaskReader:
                 if not task.instance and task.given.kwargs.get("show_return_value_in_logs", True) is True:
                     note_logged(self.machine, self.results[task], (task.trace[0], self.machine.place), returned=True)
             else:
-                source.pushed.append(HOLE)
+                source.pushed.append(UNKNOWN_PART)
             found.append(source)
             callbacks = _callbacks(task.given.kwargs, task.trace) | callbacks
         for callback, trace in callbacks.items():
@@ -68,7 +68,7 @@ class TaskReader:
             return None
         args, kwargs = (self._rendered(given.kwargs.get(name), task) for name in ("op_args", "op_kwargs"))
         call = Call(args if isinstance(args, list | tuple) else (), dict(kwargs) if isinstance(kwargs, dict) else {})
-        call.open = given.open or any(isinstance(value, Unknown) or is_vague(value) for value in (args, kwargs))
+        call.open = given.open or any(isinstance(value, Unknown) or is_incomplete(value) for value in (args, kwargs))
         context = dict(_CONTEXT)
         for name in function.positional[: len(call.args)] if isinstance(function, Function) else ():
             context.pop(name, None)
@@ -76,17 +76,19 @@ class TaskReader:
         return function, call
 
     def _rendered(self, value: Any, task: Task, depth: int = 0) -> Any:
-        """What the task receives: templates are filled in, and outputs are what their tasks return."""
+        """Return what the task receives: templates are filled in, and outputs are what their tasks return."""
         if isinstance(value, Output):
             return self.results.get(value.task, Unknown()) if value.whole else Unknown()
         if isinstance(value, str) and "{" in value and (text := mask_expressions(value)) != value:
             clock = varying_call(value)
-            return Unknown("", frozenset([Mark("clock", task.trace[-1], (clock,))] if clock else []), text)
+            return Unknown("", frozenset([Taint("clock", task.trace[-1], (clock,))] if clock else []), text)
         if not isinstance(value, list | tuple | dict) or len(value) > _MAX_WIDTH or depth > 2:
             return value
         if isinstance(value, dict):
-            return self.machine.own({k: self._rendered(v, task, depth + 1) for k, v in value.items()}, is_vague(value))
-        return self.machine.own([self._rendered(each, task, depth + 1) for each in value], is_vague(value))
+            return self.machine.own(
+                {k: self._rendered(v, task, depth + 1) for k, v in value.items()}, is_incomplete(value)
+            )
+        return self.machine.own([self._rendered(each, task, depth + 1) for each in value], is_incomplete(value))
 
     def _run(self, source: TaskSource, trace: Trace, function: Modelled, call: Call) -> Any:
         machine = self.machine
@@ -103,9 +105,9 @@ class TaskReader:
         try:
             return consumed(invoke(machine, function, call))
         except Raised:
-            source.pushed.append(HOLE)
+            source.pushed.append(UNKNOWN_PART)
             return Unknown()
-        except (Exhausted, RecursionError):
+        except (OutOfSteps, RecursionError):
             source.complete, source.too_long = False, True
             return Unknown()
         finally:
@@ -121,11 +123,11 @@ def _callbacks(arguments: Any, trace: Trace) -> dict[Modelled, Trace]:
 def _partial_texts(
     value: dict[Any, Any] | list[Any] | tuple[Any, ...], path: tuple[Any, ...] = ()
 ) -> Iterator[tuple[str, str]]:
-    """The arguments that are known only in part. The others are among the task's facts."""
+    """Yield the arguments that are known only in part. The others are among the task's facts."""
     if len(path) >= _MAX_NESTING or len(value) > _MAX_WIDTH:
         return
     for key, each in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(each, Unknown):
-            yield ".".join(map(str, (*path, key))), each.text or HOLE
+            yield ".".join(map(str, (*path, key))), each.text or UNKNOWN_PART
         elif isinstance(each, dict | list | tuple):
             yield from _partial_texts(each, (*path, key))

@@ -1,14 +1,14 @@
-"""Reads and writes of Variables, and what becomes of their values."""
+"""Records reads and writes of Variables, and what becomes of their values."""
 
 import re
 from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.facts.source import HOLE, LoggedVariable, UndecodedUse, UsedAs, VariableUse
+from dagqa.facts.source import UNKNOWN_PART, LoggedVariable, UndecodedUse, UsedAs, VariableUse
 from dagqa.findings import Trace
 from dagqa.source.python.machine import Flow, Machine
-from dagqa.source.python.values import MISSING, VARIABLE_TEXT, Call, Mark, Unknown, marks_of, text_of, truth
+from dagqa.source.python.values import MISSING, VARIABLE_TEXT, Call, Taint, Unknown, taints_of, text_of, truth
 
 _USE = re.compile(r"(airflow[\w.]*)\.Variable(?:\(\))?\.(get|get_variable_from_secrets|set|setdefault|update|delete)")
 _LOGS = re.compile(
@@ -44,7 +44,7 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
         machine.notes.read_as_text.add(machine.place)
     return Unknown(
         VARIABLE_TEXT if is_text and machine.task else "",
-        frozenset({Mark("variable", machine.place, (key,))} if key else ()),
+        frozenset({Taint("variable", machine.place, (key,))} if key else ()),
     )
 
 
@@ -53,7 +53,9 @@ def _record(machine: Machine, uses: list[VariableUse], use: VariableUse) -> None
     if same is None:
         uses.append(use)
     # A loop that may have been left by now is retrying or polling, and is meant to look again.
-    elif use.key != HOLE and machine.loop_branches == machine.branches and machine.frame.left <= {Flow.CONTINUE}:
+    elif (
+        use.key != UNKNOWN_PART and machine.loop_branches == machine.branches and machine.frame.left <= {Flow.CONTINUE}
+    ):
         uses[same] = replace(uses[same], repeated=True)
 
 
@@ -67,21 +69,21 @@ def _is_text(value: Any) -> bool:
 
 def note_assignment(machine: Machine, name: str, value: Any) -> None:
     if _is_text(value):
-        for mark in value.marks:
-            machine.notes.held_as.setdefault(mark, name)
+        for taint in value.taints:
+            machine.notes.held_as.setdefault(taint, name)
 
 
 def note_used_as(machine: Machine, value: Any, used_as: UsedAs, part: str = "") -> None:
     if machine.task and _is_text(value) and machine.surely_runs:
-        machine.task.undecoded += [UndecodedUse(mark.names[0], used_as, machine.trace, part) for mark in value.marks]
+        machine.task.undecoded += [UndecodedUse(taint.names[0], used_as, machine.trace, part) for taint in value.taints]
 
 
 def note_arguments(machine: Machine, name: str, call: Call) -> None:
-    """What a call that leaves the project does with the values of Variables."""
+    """Record what a call that leaves the project does with the values of Variables."""
     if _LOGS.fullmatch(name) and "file" not in call.kwargs:
         note_logged(machine, call.args, machine.trace)
     elif name.endswith(".mask_secret"):
-        machine.notes.masked |= marks_of(call.values())
+        machine.notes.masked |= taints_of(call.values())
     elif name in _TAKE_NUMBERS:
         for value in call.values():
             note_used_as(machine, value, "number")
@@ -89,9 +91,9 @@ def note_arguments(machine: Machine, name: str, call: Call) -> None:
 
 def note_logged(machine: Machine, value: Any, trace: Trace, returned: bool = False) -> None:
     notes = machine.notes
-    for mark in sorted(mark for mark in marks_of(value) if mark.kind == "variable" and mark not in notes.masked):
+    for taint in sorted(taint for taint in taints_of(value) if taint.kind == "variable" and taint not in notes.masked):
         logged = LoggedVariable(
-            mark.names, trace, notes.held_as.get(mark, ""), mark.place in notes.read_as_text, returned
+            taint.names, trace, notes.held_as.get(taint, ""), taint.place in notes.read_as_text, returned
         )
         if machine.task and logged not in machine.task.logged:
             machine.task.logged.append(logged)

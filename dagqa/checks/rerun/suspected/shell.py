@@ -6,13 +6,13 @@ from itertools import pairwise
 
 from dagqa.checks.rerun.suspected.steps import ANY_FILE, ANY_TABLE, Kind, Step
 from dagqa.checks.shared.shell import REDIRECTION, Command, Unclosed, split_commands
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
 
 _MAX_LENGTH = 50_000
 _TEMPORARY = "__temporary__"
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)[^}]*\}|(\w+))")
-_NAMES_A_FILE = re.compile(rf"/[^\s/]*{VARYING}|{VARYING}\S*(?:/|\.[a-z]\w+$)")
+_NAMES_A_FILE = re.compile(rf"/[^\s/]*{VARYING_PART}|{VARYING_PART}\S*(?:/|\.[a-z]\w+$)")
 _DATABASE_CLIENT = re.compile(r"""(?:^["']?|\$\(|`|bin/)(?:psql|mysql|sqlite3|bq|snowsql|dbt|python[\d.]*)(?:\s|$)""")
 _PRINTS = ("echo", "printf")
 
@@ -29,17 +29,24 @@ def shell_steps(script: str, in_throwaway_folder: bool) -> list[Step]:
     conditional = any("if" in command.keywords or command.separator == "||" for command in commands)
     certain = not conditional and programs.isdisjoint({"case", "test", "[", "[["})
     steps = [ANY_TABLE] if any(map(_may_change_tables, commands)) else []
-    names = {"RANDOM": VARYING}
+    names = {"RANDOM": VARYING_PART}
     logging = False
     for command in commands:
         # Output that takes in the error stream is a log, also further down a pipeline.
         logging |= bool({"2>&", "&>", "&>>"} & {*command.words}) or command.separator == "|&"
         for kind, path in _of_command(command.words, names):
-            is_state = not in_throwaway_folder or "cd" in programs or path.startswith(("/", "~", HOLE)) or "://" in path
-            is_log = logging and (kind == "append" or (kind == "replace" and VARYING in path))
+            is_state = (
+                not in_throwaway_folder
+                or "cd" in programs
+                or path.startswith(("/", "~", UNKNOWN_PART))
+                or "://" in path
+            )
+            is_log = logging and (kind == "append" or (kind == "replace" and VARYING_PART in path))
             if is_state and not is_log and _TEMPORARY not in path and not path.startswith("/dev/"):
-                cause = "The shell's date" if VARYING in path and "$RANDOM" not in script else None
-                steps.append(Step(kind, path.replace("*", HOLE), certain=certain, cause=cause, line=command.line))
+                cause = "The shell's date" if VARYING_PART in path and "$RANDOM" not in script else None
+                steps.append(
+                    Step(kind, path.replace("*", UNKNOWN_PART), certain=certain, cause=cause, line=command.line)
+                )
         logging &= command.separator in ("|", "|&")
     return steps
 
@@ -50,15 +57,15 @@ def _may_change_tables(command: Command) -> bool:
 
 def _expanded(word: str, names: dict[str, str]) -> str:
     word = _SUBSTITUTION.sub(_substitute, word)
-    return re.sub(r"""['"\\]""", "", _VARIABLE.sub(lambda match: names.get(match[1] or match[2], HOLE), word))
+    return re.sub(r"""['"\\]""", "", _VARIABLE.sub(lambda match: names.get(match[1] or match[2], UNKNOWN_PART), word))
 
 
 def _substitute(match: re.Match[str]) -> str:
     command = (match[1] or match[2] or "").strip()
     if command.startswith("mktemp"):
         return _TEMPORARY
-    reads_clock = re.match(r"date\b", command) and not re.search(rf"{HOLE}|\$|\s-r\b|\d{{4}}-\d\d", command)
-    return VARYING if reads_clock else HOLE
+    reads_clock = re.match(r"date\b", command) and not re.search(rf"{UNKNOWN_PART}|\$|\s-r\b|\d{{4}}-\d\d", command)
+    return VARYING_PART if reads_clock else UNKNOWN_PART
 
 
 def _of_command(written: tuple[str, ...], names: dict[str, str]) -> Iterator[tuple[Kind, str]]:
@@ -73,7 +80,7 @@ def _of_command(written: tuple[str, ...], names: dict[str, str]) -> Iterator[tup
         elif not REDIRECTION.fullmatch(before) and not REDIRECTION.fullmatch(each):
             words.append(word)
     program, *rest = words or [""]
-    logs_the_time = program in _PRINTS and any(VARYING in word for word in rest)
+    logs_the_time = program in _PRINTS and any(VARYING_PART in word for word in rest)
     yield from (output for output in outputs if not (logs_the_time and output[0] == "append"))
     paths = [word for word in rest if not word.startswith("-")]
     flags = "".join(word for word in rest if word.startswith("-"))

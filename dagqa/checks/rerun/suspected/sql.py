@@ -1,4 +1,4 @@
-"""What SQL does to tables. sqlglot is imported only for a statement that may matter."""
+"""Works out what SQL does to tables. sqlglot is imported only for a statement that may matter."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagqa.checks.rerun.suspected.steps import ANY_TABLE, Step
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
 
 _MAX_LENGTH = 100_000
 _CLOCK = r"current_date|current_timestamp|now\(\)|getdate\(\)|curdate\(\)|sysdate|'now'"
-MAY_BE_AT_FAULT = re.compile(rf"(?i)\binsert\s+into\b|\bcreate\s+table\s+(?!if\b)|{VARYING}|{_CLOCK}")
+MAY_BE_AT_FAULT = re.compile(rf"(?i)\binsert\s+into\b|\bcreate\s+table\s+(?!if\b)|{VARYING_PART}|{_CLOCK}")
 _CLEARS = re.compile(r"(?i)\b(?:delete|truncate|drop|replace|overwrite|rename|swap|call|exec|execute|temp|temporary)\s")
 _READS = re.compile(r"(?i)(?<!delete )\b(?:from|join)\s+([\w.`\"$-]+)")
 _PROSE = re.compile(r"'[^']*'|--[^\n]*|/\*(?:(?!/\*).)*?\*/", re.DOTALL)
@@ -25,15 +25,15 @@ _DIALECTS = ("postgres", "bigquery", "snowflake", "sqlite", "tsql")
 def sql_steps(text: str, parameter_varies: bool = False, repeated: bool = False) -> tuple[Step, ...]:
     """List the steps. `repeated` says that the text is run for each of many rows."""
     text = _PROSE.sub(_without_words, _PARAMETER.sub("?", text))
-    if not text.replace(HOLE, "").strip(" \n;") or len(text) > _MAX_LENGTH or _PROCEDURAL.search(text):
+    if not text.replace(UNKNOWN_PART, "").strip(" \n;") or len(text) > _MAX_LENGTH or _PROCEDURAL.search(text):
         return (ANY_TABLE,)
-    steps = [Step("read", name, on_table=True) for name in _READS.findall(text) if name != HOLE]
+    steps = [Step("read", name, on_table=True) for name in _READS.findall(text) if name != UNKNOWN_PART]
     line = 0
     for statement in text.split(";"):
         first = line + statement[: len(statement) - len(statement.lstrip())].count("\n")
         if MAY_BE_AT_FAULT.search(statement) or _CLEARS.search(statement) or parameter_varies:
             steps += [replace(step, line=first) for step in _of_statement(statement, parameter_varies, repeated)]
-        elif statement.strip().startswith(HOLE):
+        elif statement.strip().startswith(UNKNOWN_PART):
             steps.append(ANY_TABLE)
         line += statement.count("\n")
     return tuple(steps)
@@ -72,7 +72,7 @@ def _of_statement(statement: str, parameter_varies: bool, repeated: bool) -> Ite
     from sqlglot import exp
 
     subject = tree.this if isinstance(tree.this, exp.Expression) else tree
-    tables = [table.name or HOLE for table in subject.find_all(exp.Table)] or [HOLE]
+    tables = [table.name or UNKNOWN_PART for table in subject.find_all(exp.Table)] or [UNKNOWN_PART]
     if tree.key in ("delete", "drop", "truncatetable"):
         whole = tree.key != "delete" or not tree.args.get("where")
         yield from (Step("remove", table, on_table=True, whole=whole) for table in tables)
@@ -90,18 +90,20 @@ def _records_the_try(insert: Any, parameter_varies: bool) -> bool:
     source = insert.expression
     if source is None or source.key != "values" or len(source.expressions) > 1:
         return False
-    return parameter_varies or bool(re.search(f"{_CLOCK}|{VARYING}", source.sql(), re.IGNORECASE))
+    return parameter_varies or bool(re.search(f"{_CLOCK}|{VARYING_PART}", source.sql(), re.IGNORECASE))
 
 
 def _of_insert(tree: Any, table: str, statement: str) -> Iterator[Step]:
     if tree.args.get("overwrite"):
         yield Step("replace", table, on_table=True)
-    elif not any(map(tree.args.get, ("conflict", "alternative", "ignore"))) and not statement.strip().endswith(HOLE):
+    elif not any(map(tree.args.get, ("conflict", "alternative", "ignore"))) and not statement.strip().endswith(
+        UNKNOWN_PART
+    ):
         yield Step("append", table, on_table=True)
 
 
 def _selected_by_clock(tree: Any, parameter_varies: bool) -> Iterator[Step]:
-    """A day, or a window that ends now. `expires < now()` asks about the present, and is left alone."""
+    """Find a filter on today, or on a window that ends now. `expires < now()` is about the present, and is fine."""
     from sqlglot import exp
 
     for where in tree.find_all(exp.Where):
@@ -109,6 +111,6 @@ def _selected_by_clock(tree: Any, parameter_varies: bool) -> Iterator[Step]:
             bound = (test.args.get("low") or test.expression).sql()
             clock = re.search(_CLOCK, bound, re.IGNORECASE)
             is_window = test.key in ("eq", "between") or "-" in bound or "SUB" in bound.upper()
-            if VARYING in bound or (parameter_varies and bound == "?") or (clock and is_window):
-                yield Step("varying", HOLE, on_table=True, cause=clock[0].upper() if clock else None)
+            if VARYING_PART in bound or (parameter_varies and bound == "?") or (clock and is_window):
+                yield Step("varying", UNKNOWN_PART, on_table=True, cause=clock[0].upper() if clock else None)
                 return

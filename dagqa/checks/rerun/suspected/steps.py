@@ -1,10 +1,10 @@
-"""One thing that a task does to a table or a file, whichever language says it."""
+"""Defines a step: one thing that a task does to a table or a file, in SQL, a shell or Python."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from dagqa.facts.source import HOLE, VARYING
+from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
 from dagqa.findings import Place, Trace
 
 Kind = Literal["append", "replace", "remove", "create", "read", "varying"]
@@ -27,15 +27,15 @@ class Step(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """The target with its holes alike. A table goes without its schema, which may be left to a default."""
-        name = self.target.replace(VARYING, HOLE)
+        """The target with its unknown parts alike. A table goes without its schema, which may be left to a default."""
+        name = self.target.replace(VARYING_PART, UNKNOWN_PART)
         if self.on_table:
             return name.partition("$")[0].replace(":", ".").rpartition(".")[2].strip('`"[] ').lower()
         return name.removeprefix("./")
 
     @property
     def is_named(self) -> bool:
-        return bool(self.name.replace(HOLE, "").strip("/._"))
+        return bool(self.name.replace(UNKNOWN_PART, "").strip("/._"))
 
     @property
     def is_log_file(self) -> bool:
@@ -44,27 +44,27 @@ class Step(Struct, frozen=True):
 
     @property
     def known_start(self) -> str:
-        return self.name.partition(HOLE)[0]
+        return self.name.partition(UNKNOWN_PART)[0]
 
     @property
     def shown(self) -> str:
         if not self.is_named:
             return "a table" if self.on_table else "a file"
-        return (self.name if self.on_table else self.target).replace(HOLE, "…").replace(VARYING, "…")
+        return (self.name if self.on_table else self.target).replace(UNKNOWN_PART, "…").replace(VARYING_PART, "…")
 
     @property
     def decides(self) -> str:
         if self.target == "the request":
             return "what is requested"
-        if VARYING in self.target:
+        if VARYING_PART in self.target:
             return f"the name of {'a table' if self.on_table else 'a file'}"
         return "which rows are selected"
 
     def may_touch(self, other: "Step") -> bool:
-        """Whether the two could be about the same thing, whatever fills their holes."""
+        """Tell whether the two could be about the same thing, whatever fills their unknown parts."""
         if self.on_table != other.on_table:
             return False
-        mine, theirs = self.name.split(HOLE), other.name.split(HOLE)
+        mine, theirs = self.name.split(UNKNOWN_PART), other.name.split(UNKNOWN_PART)
         if self.kind == "remove" and not self.on_table:
             mine.append("")  # It may be a folder above.
         if len(mine) == len(theirs) == 1:
@@ -73,6 +73,6 @@ class Step(Struct, frozen=True):
         return starts and (mine[-1].endswith(theirs[-1]) or theirs[-1].endswith(mine[-1]))
 
 
-ANY_TABLE = Step("remove", HOLE, on_table=True, certain=False)
+ANY_TABLE = Step("remove", UNKNOWN_PART, on_table=True, certain=False)
 """Stands for something that could not be read, and so may be the delete that makes a load safe."""
-ANY_FILE = Step("remove", HOLE, certain=False)
+ANY_FILE = Step("remove", UNKNOWN_PART, certain=False)

@@ -1,13 +1,13 @@
-"""Two accounts of one parse, made into one.
+"""Merges what the source says of a file with what a real parse showed.
 
-Observation is sure of what ran. The source adds the branches that were not taken, what lay beyond a failure, and the
+The parse is sure of what ran. The source adds the branches that were not taken, what lay beyond a failure, and the
 lines on which arguments stand.
 """
 
 from msgspec.structs import replace
 
 from dagqa.facts.parsing import Argument, DagFacts, Effect, FileFacts, Reshaping
-from dagqa.facts.source import GAP
+from dagqa.facts.source import ELLIPSIS
 
 _MEASURED = ("heavy-import", "computation")
 _SAME_STATEMENT = 3
@@ -56,7 +56,7 @@ def _with_places(observed: DagFacts, read: DagFacts) -> DagFacts:
         written |= {
             seen.task_id: task.arguments
             for seen, task in pairs
-            if GAP in task.task_id and seen.trace[-1] == task.trace[-1]
+            if ELLIPSIS in task.task_id and seen.trace[-1] == task.trace[-1]
         }
     return replace(
         observed,

@@ -1,1 +1,0 @@
-"""Will the schedule start the runs that the author means?"""

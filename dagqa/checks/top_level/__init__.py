@@ -1,1 +1,0 @@
-"""Does parsing do work, or give another DAG each time?"""
