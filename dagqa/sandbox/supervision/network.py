@@ -36,7 +36,7 @@ def is_own_server(host: str, port: int) -> bool:
     known = _servers.get(port)
     if known and all(link_target(descriptor) == server for server, descriptor in known.items()):
         return True
-    servers = set(_sockets_on(port))
+    servers = set(sockets_on(port))
     own = _own_files() if servers else {}
     if not servers or not servers <= own.keys():
         return False
@@ -55,7 +55,7 @@ def attempt_at(address: Address) -> Refusal | None:
     return Refusal(Attempt.CONNECT, f"[{host}]:{port}" if ":" in host else f"{host}:{port}") if port else None
 
 
-def _sockets_on(port: int) -> Iterator[str]:
+def sockets_on(port: int) -> Iterator[str]:
     for table in ("tcp", "tcp6", "udp", "udp6"):
         with contextlib.suppress(FileNotFoundError), open(f"/proc/self/net/{table}") as rows:
             for _, local, _, state, *_, inode in (row.split()[:10] for row in rows):

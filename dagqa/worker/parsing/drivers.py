@@ -1,13 +1,17 @@
 """Libraries that reach databases, networks and files from C, where audit hooks see nothing."""
 
-import errno
+import contextlib
 import functools
+import importlib
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from dagqa.facts.parsing import EffectKind
-from dagqa.worker.parsing import effects
+
+EVENT = "dagqa.driver"
+"""The audit event of a call into one. Its arguments are the library, the kind of effect, `args` and `kwargs`."""
 
 _ENTRANCES: dict[str, list[tuple[str, EffectKind]]] = {
     **{
@@ -24,7 +28,7 @@ _waiting = set(_ENTRANCES)
 
 
 def watch_new_drivers() -> None:
-    """Wrap the drivers imported since the last call. The wrappers stay, and do nothing outside a watched parse."""
+    """Wrap the drivers imported since the last call. The wrappers stay, and only raise the audit event."""
     for name in [name for name in _waiting if name in sys.modules]:
         module = sys.modules[name]
         if getattr(getattr(module, "__spec__", None), "_initializing", False):
@@ -33,28 +37,35 @@ def watch_new_drivers() -> None:
         for path, kind in _ENTRANCES[name]:
             class_name, _, attribute = path.rpartition(".")
             owner = getattr(module, class_name, None) if class_name else module
-            if original := getattr(owner, attribute, None):
+            original = getattr(owner, attribute, None)
+            if original and not hasattr(original, "mock_calls"):
                 setattr(owner, attribute, _watched(original, name, kind))
 
 
 def _watched(original: Callable[..., Any], library: str, kind: EffectKind) -> Callable[..., Any]:
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if watch := effects.current():
-            _report(watch, library, kind, str(kwargs.get("database", args[0] if args else "")))
+        sys.audit(EVENT, library, kind, args, kwargs)
         return original(*args, **kwargs)
 
     return call
 
 
-def _report(watch: effects.Watch, library: str, kind: EffectKind, target: str) -> None:
-    if kind == "file-write":
-        watch.confine(kind, f"a file, through {library}")
-    elif library != "duckdb":
-        # The driver's own class lets the caller's `except` work. Its arguments may hold a password, so go unnamed.
-        error = getattr(sys.modules[library], "OperationalError", None)
-        refusal = error(effects.REFUSED) if error else ConnectionRefusedError(errno.ECONNREFUSED, effects.REFUSED)
-        watch.refuse(kind, f"a server, through {library}", refusal)
-    elif target and not target.startswith(":memory:"):
-        watch.inputs.untracked = True
-        watch.confine(kind, target.partition("?")[0])
+@functools.cache
+def import_installed() -> None:
+    """Import and wrap every driver now, for a caller that does not watch imports."""
+    for name in _ENTRANCES:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    watch_new_drivers()
+
+
+def opens_file(library: str, kind: EffectKind) -> bool:
+    return kind == "file-write" or library == "duckdb"
+
+
+def files_named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    """The file among the arguments of such a call, if it is given by name."""
+    given = (*args[:2], *(kwargs.get(name) for name in ("database", "where", "root_path")))
+    names = [os.fspath(each).partition("?")[0] for each in given if isinstance(each, str | os.PathLike)]
+    return [name for name in names[:1] if name and not name.startswith(":memory:")]

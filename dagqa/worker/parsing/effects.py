@@ -21,6 +21,7 @@ from dagqa.findings import Trace
 from dagqa.phrases import program_of
 from dagqa.project import Project
 from dagqa.sandbox.audit import FILE_EVENTS, PROGRAM_EVENTS, database_file, written_paths
+from dagqa.worker.parsing import drivers
 from dagqa.worker.parsing.callers import responsible
 from dagqa.worker.parsing.inputs import InputLog
 from dagqa.worker.placeholders import PREFIX
@@ -158,6 +159,19 @@ def _sqlite(watch: Watch, database: Any) -> None:
     watch.record("database", subject)
 
 
+def _driver(watch: Watch, library: str, kind: EffectKind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not drivers.opens_file(library, kind):
+        # The driver's own class lets the caller's `except` work. Its arguments may hold a password, so go unnamed.
+        error = getattr(sys.modules[library], "OperationalError", None)
+        refusal = error(REFUSED) if error else ConnectionRefusedError(errno.ECONNREFUSED, REFUSED)
+        watch.refuse(kind, f"a server, through {library}", refusal)
+    elif kind == "file-write":
+        watch.confine(kind, f"a file, through {library}")
+    elif files := drivers.files_named(args, kwargs):
+        watch.inputs.untracked = True
+        watch.confine(kind, files[0])
+
+
 _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _open,
     "os.listdir": lambda watch, path: watch.inputs.folder(path),
@@ -170,4 +184,5 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(("os.kill", "os.killpg"), _signal),
     "subprocess.Popen": _popen,
     "sqlite3.connect": _sqlite,
+    drivers.EVENT: _driver,
 }

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
-import socket
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from typing import Any
 from airflow.exceptions import AirflowSkipException
 
 from dagqa.errors import UsageError
-from dagqa.patching import Patch, patched
+from dagqa.frames import project_trace
+from dagqa.patching import patched
 from dagqa.phrases import did_you_mean
 from dagqa.project import Project
 from dagqa.records.tables import Rows
@@ -20,20 +23,25 @@ from dagqa.rerun import verdict as reasons
 from dagqa.rerun.obstacles import Obstacles
 from dagqa.rerun.state import State
 from dagqa.sandbox.addresses import is_local
-from dagqa.services import ServedStore, Service, ServiceContext, open_services, tables_in
+from dagqa.sandbox.refusals import Attempt, Refusal
+from dagqa.secrets import secrets_in
+from dagqa.services import Fields, ServedStore, Service, ServiceContext, open_services, tables_in
 from dagqa.worker.host.borrowing import borrowed_process
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.execution import DagRun, History, Instance, Try, TryResult, begin
+from dagqa.worker.host.execution import Blocked, DagRun, History, Instance, Try, TryResult, begin
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.stubs import Action, replacing
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.importing import load
 from dagqa.worker.parsing.surroundings import surroundings
 from dagqa.worker.running.warming import warm_up
-from dagqa.worker.store import redirections, serving
+from dagqa.worker.store import Store, redirections, serving
 from dagqa.worker.testing.choosing import chosen_run
+from dagqa.worker.testing.guard import PROGRAMS, Guard, Permissions, address_in, address_of, remedy_for
 from dagqa.worker.testing.patches import adopt_patches
 from dagqa.worker.testing.scene import Scene
+
+_LEADS_TO_A_SERVICE = re.compile(r"AIRFLOW_CONN_|PG[A-Z]+$|MYSQL_|AWS_|AZURE_|GOOGLE_APPLICATION|KUBECONFIG|SSH_AUTH")
 
 
 @dataclass
@@ -41,19 +49,41 @@ class Tried:
     """One try of one task."""
 
     ending: TryResult
-    xcoms: dict[str, Any]
-    variables: dict[str, str]
-    files: dict[str, Path]
-    tables: dict[tuple[str, str], Rows]
-    stopped: str | None
+    xcoms: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+    tables: dict[tuple[str, str], Rows] = field(default_factory=dict)
+    stopped: str | None = None
+
+
+@dataclass
+class _WithholdingStore(ServedStore):
+    """For a machine that cannot confine: gives only stand-ins and the Connections that the test has named."""
+
+    named: Collection[str] = ()
+    withheld: Collection[str] = ()
+    """The names of the environment variables that were taken away."""
+    refuse: Callable[[str], BaseException] = KeyError
+
+    def connection(self, conn_id: str) -> str | Fields | None:
+        found = super().connection(conn_id)
+        is_real = found == Store.connection(self, conn_id) and (found or _in_environment(conn_id) in self.withheld)
+        if not is_real or conn_id in self.named:
+            return found
+        if self.placeholders:
+            return None
+        raise self.refuse(conn_id)
 
 
 class Host:
     """Airflow in this process. Its stand-ins last for the session, and go back to their seeds before each task."""
 
-    def __init__(self, project: Project, site: ServiceContext, lifetime: contextlib.ExitStack) -> None:
+    def __init__(self, project: Project, site: ServiceContext, guard: Guard, lifetime: contextlib.ExitStack) -> None:
+        self.temporary = site.folder
+        """The folder below which a call may write, besides dagqa's own."""
         self._project = project
         self._site = site
+        self._guard = guard
         self._lifetime = lifetime
         self._services: list[Service] | None = None
         self._seeded = State(())
@@ -62,62 +92,152 @@ class Host:
             warm_up(())
         self._lookups = [(owner, name, vars(owner).get(name)) for owner, name, _ in redirections()]
 
-    def dag(self, scene: Scene) -> Any:
-        """For looking at, so a Variable that is not supplied gets a placeholder, as in the `load` check."""
-        with self._parsed(scene, ServedStore(placeholders=True)) as dag:
-            return dag
+    def dag(self, scene: Scene) -> tuple[Any, str | None]:
+        """Parse a DAG, and say what was refused. A missing Variable gets a placeholder, as in the `load` check."""
+        return self._guarded(scene, self._store(scene, placeholders=True), None, lambda dag: dag)
 
     def run_task(self, scene: Scene, instance: Instance, xcoms: Mapping[str, Any], act: Action | None = None) -> Tried:
         """One try. With `act`, that is called with the rendered operator, which does not run."""
-        self._obstacles.take()
-        services, folder = self._fresh_services(), Path.cwd()
-        store = ServedStore(services=services, on_missing=self._obstacles.note_missing)
-        with self._parsed(scene, store) as dag, contextlib.chdir(folder), self._replaying(scene):
-            _check_names(dag, [instance.task_id, *xcoms])
-            adopt_patches(self._project.root / scene.path)
-            history: History = {}
-            past = begin(history, chosen_run(dag, scene.settings(self._project.settings)), datetime.now(UTC))
-            with replacing(dag, {instance.task_id: act} if act else {}, render=True):
-                dag_run = start_run(dag, past, history)
-                _supply(dag_run, instance, xcoms)
-                ending = dag_run.execute(Try(instance, 1, 0))
-            pushed = {key: as_received(value) for key, value in dag_run.xcoms(instance).items()}
-        obstacle = self._obstacles.take(ending.error)
-        state = State.of(services)
-        stopped = reasons.blocked(scene.dag_id, instance, obstacle) if obstacle else None
-        return Tried(ending, pushed, dict(store.variables), state.written(), tables_in(state), stopped)
+        services, folder = self._fresh_services(), self._working_folder(scene)
+        store = self._store(scene, services=services, on_missing=self._obstacles.note_missing)
+        tried = Tried(TryResult("failed"))
 
-    @contextlib.contextmanager
-    def _parsed(self, scene: Scene, store: ServedStore) -> Iterator[Any]:
-        deployment = self._project.deployment_of(scene.path)
-        store.variables = {**deployment.variables, **scene.variables}
-        store.connections = {**deployment.connections, **scene.connections}
+        def run(dag: Any) -> None:
+            with contextlib.chdir(folder), self._replaying(scene):
+                _check_names(dag, [instance.task_id, *xcoms])
+                adopt_patches(self._project.root / scene.path)
+                history: History = {}
+                past = begin(history, chosen_run(dag, scene.settings(self._project.settings)), datetime.now(UTC))
+                with replacing(dag, {instance.task_id: act} if act else {}, render=True):
+                    dag_run = start_run(dag, past, history)
+                    _supply(dag_run, instance, xcoms)
+                    tried.ending = dag_run.execute(Try(instance, 1, 0))
+                tried.xcoms = {key: as_received(value) for key, value in dag_run.xcoms(instance).items()}
+
+        before = self._stamps(folder)
+        _, tried.stopped = self._guarded(scene, store, instance, run, lambda: tried.ending.error)
+        state = State.of(services)
+        written = {str(file.relative_to(folder)): file for file, _ in sorted(self._stamps(folder) - before)}
+        tried.variables, tried.files, tried.tables = dict(store.variables), written | state.written(), tables_in(state)
+        return tried
+
+    def _guarded(
+        self,
+        scene: Scene,
+        store: ServedStore,
+        instance: Instance | None,
+        use: Callable[[Any], Any],
+        failure: Callable[[], BaseException | None] = lambda: None,
+    ) -> tuple[Any, str | None]:
+        """Parse the DAG and use it, under guard. Return the result, and why it proves nothing."""
+
+        def parse_and_use() -> Any:
+            parsed = load(self._project, scene.path)
+            dag = next((dag for dag in parsed.dags if dag.dag_id == scene.dag_id), None)
+            if dag is None:
+                raise next(iter(parsed.errors), UsageError(f"{scene.path} does not give the DAG {scene.dag_id} here."))
+            dag.resolve_template_files()
+            return use(dag)
+
+        self._obstacles.take()
+        result, folder = None, Path.cwd()
         # What the test has patched, such as Variable.get, must outrank the store.
-        mocks = [
-            (owner, name, now)
-            for owner, name, original in self._lookups
-            if (now := vars(owner).get(name)) is not original
-        ]
+        mocks = [(owner, name, now) for owner, name, was in self._lookups if (now := vars(owner).get(name)) is not was]
         with (
             borrowed_process(),
-            surroundings(self._project, deployment, dict(scene.env)),
+            surroundings(self._project, self._project.deployment_of(scene.path), dict(scene.env)),
             serving(store),
-            patched([*mocks, *_refusing_other_machines(self._obstacles)]),
+            patched(mocks),
         ):
-            for name in scene.overridden_names():
+            allowed = self._prepare_environment(scene, store, folder)
+            try:
+                result = self._guard.call(parse_and_use, allowed, self._refuse)
+            except (Exception, Blocked) as error:
+                obstacle, instance = self._obstacles.take(error if isinstance(error, Blocked) else None), None
+                if obstacle is None:
+                    raise
+            else:
+                obstacle = self._obstacles.take(failure())
+        if obstacle and obstacle.trace == project_trace(self._project, sys._getframe()):
+            # The kernel's refusals are read afterwards, so only the task's error can tell their line.
+            obstacle = replace(obstacle, trace=project_trace(self._project, getattr(failure(), "__traceback__", None)))
+        return result, reasons.blocked(scene.dag_id, instance, obstacle) if obstacle else None
+
+    def _refuse(self, refusal: Refusal) -> BaseException:
+        what = f"reach {refusal.target}" if refusal.kind is Attempt.CONNECT else refusal
+        return self._obstacles.block(f"tried to {what}", remedy_for(refusal))
+
+    def _store(self, scene: Scene, **options: Any) -> ServedStore:
+        deployment = self._project.deployment_of(scene.path)
+        contents = {**deployment.variables, **scene.variables}, {**deployment.connections, **scene.connections}
+        if self._guard.confines:
+            return ServedStore(*contents, **options)
+
+        def refuse(conn_id: str) -> BaseException:
+            remedy = f'This machine cannot confine a task. Give it in `connections`, or pass `allow=["{conn_id}"]`.'
+            return self._obstacles.block(f"asked for the Connection {conn_id}, which is withheld", remedy)
+
+        return _WithholdingStore(*contents, **options, named={*scene.connections, *scene.allow}, refuse=refuse)
+
+    def _prepare_environment(self, scene: Scene, store: ServedStore, folder: Path) -> Permissions:
+        """Within `surroundings`, which puts the environment back. Return what the call may do."""
+        allowed = Permissions([os.path.realpath(each) for each in (self.temporary, self._site.folder)])
+        if not self._is_temporary(self._project.root):
+            allowed.shadowed = {os.path.realpath(self._project.root / name) for name in scene.files}
+        for name in scene.overridden_names():
+            os.environ.pop(name, None)
+        for conn_id in scene.connections:  # Tests give made-up logins for real hosts, so those are not meant.
+            address = address_of(Store.connection(store, conn_id) or {})
+            if address and (isinstance(address, str) or is_local(address[0])):
+                allowed.allow(address)
+        for name in scene.allow:
+            connection = Store.connection(store, name)
+            if name == PROGRAMS:
+                allowed.programs = True
+            elif address := address_of(connection) if connection else address_in(name):
+                allowed.allow(os.path.join(folder, address) if isinstance(address, str) else address)
+        private = self.temporary / "dagqa-tmp"
+        private.mkdir(exist_ok=True)
+        os.environ["TMPDIR"] = str(private)
+        if isinstance(store, _WithholdingStore):
+            found = {name for name, value in os.environ.items() if _is_credential(name, value)}
+            store.withheld = found - {*scene.env, *scene.allow, *map(_in_environment, scene.allow)}
+            for name in store.withheld:
                 os.environ.pop(name, None)
-            for service in store.services:
-                service.redirect(os.environ)
-            result = load(self._project, scene.path)
-            dag = next((dag for dag in result.dags if dag.dag_id == scene.dag_id), None)
-            if dag is None:
-                raise next(iter(result.errors), UsageError(f"{scene.path} does not give the DAG {scene.dag_id} here."))
-            dag.resolve_template_files()
-            yield dag
+            os.environ["HOME"] = scene.env.get("HOME", str(private))  # With ~/.pgpass, ~/.aws and ~/.ssh.
+        redirected: dict[str, str] = {}
+        for service in store.services:
+            service.redirect(os.environ)
+            service.redirect(redirected)
+        for url in (value for value in redirected.values() if "://" in value):
+            allowed.allow(address_in(url))
+        return allowed
+
+    def _working_folder(self, scene: Scene) -> Path:
+        """The current folder, with the test's files in it. Where that may not be written to, a new one."""
+        folder = Path.cwd()
+        if scene.files and not self._is_temporary(folder):
+            folder = Path(tempfile.mkdtemp(prefix="files-", dir=self.temporary))
+        for name, content in scene.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return folder
+
+    def _is_temporary(self, folder: Path) -> bool:
+        return folder.resolve().is_relative_to(self.temporary.resolve())
+
+    def _stamps(self, folder: Path) -> set[tuple[Path, tuple[int, ...]]]:
+        files = filter(Path.is_file, folder.rglob("*")) if self._is_temporary(folder) else ()
+        return {(file, (file.stat().st_size, file.stat().st_ctime_ns)) for file in files}
+
+    @contextlib.contextmanager
+    def _starting_stand_in(self) -> Iterator[None]:
+        with self._guard.excusing(), self._obstacles.starting_stand_in():
+            yield
 
     def _fresh_services(self) -> list[Service]:
         if self._services is None:
-            site = replace(self._site, starting=self._obstacles.starting_stand_in)
+            site = replace(self._site, starting=self._starting_stand_in)
             self._services = self._lifetime.enter_context(open_services(site))
             self._seeded = State.of(self._services)
         self._seeded.restore()
@@ -133,24 +253,12 @@ class Host:
         return Replay(recording, scene.dag_id, self._obstacles.block).intercepting()
 
 
-def _refusing_other_machines(obstacles: Obstacles) -> Iterator[Patch]:
-    look_up, connect = socket.getaddrinfo, socket.socket.connect
+def _is_credential(name: str, value: str) -> bool:
+    return not name.startswith("AIRFLOW__") and bool(_LEADS_TO_A_SERVICE.match(name) or secrets_in(value, name))
 
-    def refuse_remote(host: Any) -> None:
-        name = os.fsdecode(host or "localhost")
-        if not is_local(name):
-            raise obstacles.block(f"tried to reach {name}", "Patch the call, or record it with `dagqa record`.")
 
-    def look_up_local(host: Any, *arguments: Any, **options: Any) -> Any:
-        refuse_remote(host)
-        return look_up(host, *arguments, **options)
-
-    def connect_local(handle: socket.socket, address: Any) -> None:
-        refuse_remote(address[0] if isinstance(address, tuple) else None)
-        connect(handle, address)
-
-    yield socket, "getaddrinfo", look_up_local
-    yield socket.socket, "connect", connect_local
+def _in_environment(conn_id: str) -> str:
+    return f"AIRFLOW_CONN_{conn_id.upper()}"
 
 
 def noting_fields(fields: dict[str, Any]) -> Action:

@@ -27,6 +27,8 @@ class Scene:
     files: Mapping[str, bytes] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     explore: int = 0
+    allow: tuple[str, ...] = ()
+    """Connection ids, hosts and paths that a call in the test's process may use."""
 
     def settings(self, of_project: Settings) -> DagSettings:
         own = of_project.of_dag(self.dag_id)
