@@ -4,6 +4,7 @@ Python's own file functions translate them, and so does starting a program whose
 """
 
 import builtins
+import contextlib
 import functools
 import io
 import os
@@ -54,26 +55,37 @@ def is_new_temporary(path: str) -> bool:
     if not path.startswith(f"{_TEMPORARY}/"):
         return False
     try:
-        _lstat("/".join(path.split("/")[:3]))
+        _lstat("/" + "/".join(path.split("/")[:3]))  # Two slashes mean the original.
     except (OSError, ValueError):
         return True
     return False
 
 
 class Aliases:
-    def __init__(self, mounts: dict[str, Path]) -> None:
+    def __init__(self, mounts: dict[str, Path], links: Path) -> None:
+        """`links` is where to give a plain name to each folder whose own a shell would split."""
         self.mounts = mounts
-        self.mirror = ""
+        self.on_path: Callable[[str], object] = lambda _: None
+        """Told each path that a file function is about to get."""
+        self._links = links
+        self.copy = ""
         """The folder that stands for `/`, if there is one. New names in /tmp go there."""
         self.untranslated: list[str] = []
         """The paths that a program was given as they are, since a shell would have split what they stand for."""
         self._prefixes = tuple(f"{alias}/" for alias in reversed(mounts))
 
+    def alias_of(self, path: str) -> str | None:
+        """Return the innermost container path that holds a path."""
+        if not f"{path}/".startswith(self._prefixes):
+            return None
+        return next(prefix[:-1] for prefix in self._prefixes if f"{path}/".startswith(prefix))
+
     def actual(self, path: str) -> str:
-        if f"{path}/".startswith(self._prefixes):
-            alias = next(prefix[:-1] for prefix in self._prefixes if f"{path}/".startswith(prefix))
+        if alias := self.alias_of(path):
             return f"{self.mounts[alias]}{path.removeprefix(alias)}"
-        return self.mirror + path if self.mirror and is_new_temporary(path) else path
+        # The copy is usually in /tmp itself, under a name that is known to exist.
+        is_new = self.copy and path.split("/", 3)[:3] != self.copy.split("/", 3)[:3] and is_new_temporary(path)
+        return self.copy + path if is_new else path
 
     def imitate(self) -> None:
         """For the rest of this process."""
@@ -95,7 +107,7 @@ class Aliases:
             if keywords.get("cwd"):
                 keywords["cwd"] = self._folder(keywords["cwd"])
             if keywords.get("env"):
-                keywords["env"] = {name: self._path(value) for name, value in keywords["env"].items()}
+                keywords["env"] = {name: self._setting(value) for name, value in keywords["env"].items()}
             whole = isinstance(args, str | bytes | os.PathLike)
             start(process, self._command(args) if whole else list(map(self._command, args)), *others, **keywords)
 
@@ -103,11 +115,32 @@ class Aliases:
 
     def _path(self, path: Any) -> Any:
         text = os.fspath(path) if isinstance(path, os.PathLike) else path
-        return path if not isinstance(text, str) or (actual := self.actual(text)) is text else actual
+        if not isinstance(text, str):
+            if isinstance(text, bytes):
+                self.on_path(os.fsdecode(text))
+            return path
+        self.on_path(actual := self.actual(text))
+        return path if actual is text else actual
+
+    def _setting(self, value: Any) -> Any:
+        """A shell may use an environment variable without quotes."""
+        return self._unsplittable(value) if isinstance(value, str) and self.alias_of(value) else self._path(value)
+
+    def _unsplittable(self, path: str) -> str:
+        """Translate a path, by way of a link if the folder behind its alias has a space or the like in its name."""
+        alias = self.alias_of(path)
+        if not alias or shlex.quote(str(source := self.mounts[alias])) == str(source):
+            return str(self._folder(path))
+        folder, rest = (source, path.removeprefix(alias)) if source.is_dir() else (source.parent, f"/{source.name}")
+        link = self._links / str(list(self.mounts).index(alias)) / re.sub(r"\W", "_", os.path.basename(alias))
+        with contextlib.suppress(FileExistsError):
+            link.parent.mkdir(parents=True)
+            link.symlink_to(folder)
+        return f"{link}{rest or '/'}"  # Without the slash, `find` would stop at the link.
 
     def _folder(self, path: Any) -> Any:
-        """The mirror's /tmp holds both the machine's names and the new ones."""
-        return self.mirror + _TEMPORARY if str(path).rstrip("/") == _TEMPORARY else self._path(path)
+        """The copy's /tmp holds both the machine's names and the new ones."""
+        return self.copy + _TEMPORARY if str(path).rstrip("/") == _TEMPORARY else self._path(path)
 
     def _database(self, name: Any) -> Any:
         """Airflow's `SqliteHook` names its file by a URI."""
@@ -121,7 +154,7 @@ class Aliases:
         return re.sub(rf"(?<![\w.}})/~-])(?:{starts})(?:/[\w./-]*)?(?![\w.-])", self._word, command)
 
     def _word(self, found: re.Match[str]) -> str:
-        actual: str = self._folder(found[0]) + ("/" if found[0] == f"{_TEMPORARY}/" else "")
+        actual = self._unsplittable(found[0]) + ("/" if found[0] == f"{_TEMPORARY}/" else "")
         if actual.rstrip("/") == found[0].rstrip("/"):
             return found[0]
         if shlex.quote(actual) == actual or found[0] == found.string:

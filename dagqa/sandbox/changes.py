@@ -18,6 +18,9 @@ _NOT_A_FILE = re.compile(
 
 
 class Effect(Enum):
+    LOOK = auto()
+    """Needs only the name, type and size."""
+    READ = auto()
     CREATE = auto()
     """Fails if the path exists."""
     WRITE = auto()

@@ -1,6 +1,8 @@
 """Texts that one process writes and its forks read."""
 
 import os
+import sys
+import tempfile
 
 from dagqa.sandbox import linux
 
@@ -11,7 +13,11 @@ class Journal:
     """Each process keeps its own place in it, so a fork that reads takes nothing from its parent."""
 
     def __init__(self) -> None:
-        self._file = linux.memory_file("journal")
+        if sys.platform == "linux":
+            self._file = linux.memory_file("journal")  # It can be written when the disk is full.
+        else:
+            self._file, name = tempfile.mkstemp()
+            os.unlink(name)
         self._position = 0
 
     def add(self, *texts: str) -> None:

@@ -1,5 +1,6 @@
 """The second sandbox: Landlock and seccomp, for machines that refuse namespaces."""
 
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,10 +13,10 @@ from dagqa.project import Deployment, Project
 from dagqa.sandbox import linux
 from dagqa.sandbox.aliases import is_new_temporary
 from dagqa.sandbox.changes import Change, Effect
-from dagqa.sandbox.copied import Copied
 from dagqa.sandbox.journal import Journal
-from dagqa.sandbox.paths import below, is_within, remove
-from dagqa.sandbox.refusals import Refusal
+from dagqa.sandbox.paths import below, is_within, remove, resolve
+from dagqa.sandbox.project_copy import CopiedWorkspace
+from dagqa.sandbox.refusals import Attempt, Refusal, Refused
 from dagqa.sandbox.supervision import calls
 from dagqa.sandbox.supervision.supervisor import Supervisor
 from dagqa.sandbox.workspace import Workspace
@@ -40,7 +41,7 @@ class LandlockInPlace(Workspace):
         super().__init__(project, deployment, scratch, private)
         if not is_available():
             raise OSError("it needs Linux 5.19 or later, with Landlock enabled and allowed")
-        self._supervisor = Supervisor(self, shares_machine=True)
+        self._supervisor = Supervisor(self, shares_machine=True, reads=self.runs_tasks)
         self._writable = [str(scratch)]
         self._project_writes = Journal()
         self._shared_memory: set[str] = set()
@@ -48,7 +49,7 @@ class LandlockInPlace(Workspace):
     @classmethod
     def prepare(cls) -> None:
         is_available()
-        calls.compiled_filter()
+        calls.compiled_filter(reads=cls.runs_tasks)
 
     def restrict(self) -> None:
         super().restrict()
@@ -88,8 +89,8 @@ class LandlockInPlace(Workspace):
         paths = list(filter(None, (change.path, change.destination)))
         if all(map(self._is_free, paths)):
             return True
-        mirrored = any(is_within(path, str(self.project.root)) or is_new_temporary(path) for path in paths)
-        if mirrored and not change.is_incidental():
+        copied = any(is_within(path, str(self.project.root)) or is_new_temporary(path) for path in paths)
+        if copied and not change.is_incidental():
             self._project_writes.add(change.path)
         return False
 
@@ -103,10 +104,14 @@ class LandlockInPlace(Workspace):
         return path in self._shared_memory
 
 
-class Landlock(LandlockInPlace, Copied):
+class Landlock(LandlockInPlace, CopiedWorkspace):
+    """A copy of the project, which the supervisor fills just before each system call that needs it."""
+
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         super().__init__(project, deployment, scratch, private)
-        self._writable.append(self._mirror.base)
+        self._writable.append(self._copy.base)
+        self._ways_in = (str(scratch.parent), "/proc/", "/dev/")
+        """Only here can there be a link into the copy."""
         self._changes = Journal()
         self._changed: dict[str, None] = {}
         self._noted: set[str] = set()
@@ -117,20 +122,42 @@ class Landlock(LandlockInPlace, Copied):
         return iter(self._changed)
 
     def read_link(self, path: str) -> str | None:
-        return self._mirror.read_link(path)
+        return self._copy.read_link(path)
+
+    def may_reach_copy(self, name: str) -> bool:
+        if not name.startswith("/") or name.startswith(self._ways_in):
+            return True
+        if self._misses_copy(name):
+            raise Refused(errno.EACCES, Refusal(Attempt.OPEN, name, "by a name that takes the namespace sandbox"))
+        return "/.." in name
+
+    def look_up(self, path: str, *, opens: bool) -> None:
+        (self._copy.fill if opens else self._copy.add)(path)
+
+    def admits(self, change: Change) -> bool:
+        if change.destination:
+            self._copy.fill_tree(change.path)
+            self._copy.fill(change.destination)
+        else:
+            self.look_up(change.path, opens=change.effect is not Effect.CREATE)
+        return super().admits(change)
+
+    def _misses_copy(self, name: str) -> bool:
+        """Tell whether a script or a C library is about to find something other than Python does under this name."""
+        same_place = self._copy.base + name
+        meant = self._aliases.actual(name) if self._aliases.alias_of(name) else same_place
+        if meant == same_place:
+            return meant in self._noted
+        return os.path.lexists(resolve(meant, self.read_link))
 
     def _admits(self, change: Change) -> bool:
         paths = [change.path]
         if change.destination:
             moved = [change.path, *below(change.path)]
             paths = [*moved, *(change.destination + path.removeprefix(change.path) for path in moved)]
-        state = [path for path in paths if is_within(path, self._mirror.base)]
+        state = [path for path in paths if is_within(path, self._copy.base)]
         if not all(self._is_free(path) for path in set(paths).difference(state)):
             return False
-        for path in filter(self._mirror.lends, state):
-            # The link would stand for the file or folder, and what is behind a folder's could not be put back.
-            if os.path.isdir(path) or (change.effect is not Effect.REMOVE and self._mirror.read_link(path)):
-                return False
         self._changes.add(*(path for path in state if path not in self._noted))
         self._noted.update(state)
         return True

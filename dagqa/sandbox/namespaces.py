@@ -50,7 +50,7 @@ class Namespaces(Workspace):
     @classmethod
     def prepare(cls) -> None:
         with contextlib.suppress(OSError):
-            calls.compiled_filter()
+            calls.compiled_filter(reads=False)
 
     def restrict(self) -> None:
         linux.drop_privileges()

@@ -20,9 +20,9 @@ def link_target(path: str) -> str | None:
         return None
 
 
-def resolve(path: str, read_link: Callable[[str], str | None], *, follow: bool = True) -> str:
-    """`realpath` for an absolute path, with a say in what each link means. `follow` is about the last name."""
-    resolved, links = "", 0
+def resolve(path: str, read_link: Callable[[str], str | None], *, follow: bool = True, start: str = "") -> str:
+    """Do as `realpath`, asking `read_link` at each step. `follow` is about the last name. `start` is a real path."""
+    resolved, links = start.rstrip("/"), 0
     names = path.rstrip("/").split("/")[::-1]
     while names:
         name = names.pop()

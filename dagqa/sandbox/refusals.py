@@ -10,7 +10,7 @@ class Attempt(Enum):
     WRITE = "write {}"
     REMOVE = "remove {}"
     MOVE = "move {}"
-    READ = "read {}"
+    OPEN = "open {}"
     FILL_DISK = "write more than the scratch space holds (limits.disk-mb)"
     CONNECT = "connect to {}"
     LOOK_UP = "look up a host name"
@@ -18,7 +18,7 @@ class Attempt(Enum):
     LISTEN = "listen on port {} of the network"
     SIGNAL = "signal a process outside the sandbox"
     PROGRAM = "start a program"
-    SCRIPT = "run {}"
+    PASS_PATH = "pass {} to a program"
     LIBRARY = "use {}"
     SYSTEM_CALL = "call {}"
 
@@ -36,3 +36,12 @@ class Refusal(NamedTuple):
 
     def __str__(self) -> str:
         return ", ".join(filter(None, (self.kind.value.format(self.target), self.remark)))
+
+
+class Refused(Exception):
+    """Fails the call that is being checked."""
+
+    def __init__(self, error_number: int, refusal: Refusal | None) -> None:
+        self.error_number = error_number
+        self.refusal = refusal
+        """None when it is not worth reporting."""

@@ -13,7 +13,7 @@ def make_scratch() -> Path:
     """The part that workers may write to. The rest lies beside it."""
     scratch = Path(tempfile.mkdtemp(prefix="dagqa-")).resolve() / "run"
     try:
-        for folder in (scratch, outbox_of(scratch), shelf_of(scratch)):
+        for folder in (scratch, outbox_of(scratch), copies_of(scratch)):
             folder.mkdir()
     except OSError:
         remove_scratch(scratch)
@@ -25,7 +25,7 @@ def outbox_of(scratch: Path) -> Path:
     return scratch / "outbox"
 
 
-def shelf_of(scratch: Path) -> Path:
+def copies_of(scratch: Path) -> Path:
     """Where the copies of the project are."""
     return scratch.parent / "copies"
 

@@ -22,6 +22,7 @@ class Workspace:
 
     confined = False
     runs_tasks = False
+    serves_one_job = False
 
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         self.project = project
@@ -34,7 +35,7 @@ class Workspace:
         """An empty folder of this sandbox alone, gone when it ends."""
         self.temporary = private / "tmp"
         """What checked code gets as `TMPDIR`."""
-        self._aliases = Aliases(usable_mounts(deployment.mounts, scratch))
+        self._aliases = Aliases(usable_mounts(deployment.mounts, scratch), private / "links")
         self._most_bytes = project.settings.limits.disk_mb * 2**20
 
     @classmethod
@@ -49,6 +50,9 @@ class Workspace:
         largest = self._most_bytes if hard == resource.RLIM_INFINITY else min(hard, self._most_bytes)
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
         self._aliases.imitate()
+
+    def begin_job(self) -> None:
+        """Called in the worker, before each job."""
 
     def changed(self) -> Iterator[str]:
         """Every absolute path that may differ from its original, folders and removed paths included."""
@@ -65,7 +69,7 @@ class Workspace:
     def refusals(self) -> list[Refusal]:
         """Return what was refused since the last call."""
         paths, self._aliases.untranslated = self._aliases.untranslated, []
-        refused = [Refusal(Attempt.PROGRAM, path, f"given {path}, which takes the namespace sandbox") for path in paths]
+        refused = [Refusal(Attempt.PASS_PATH, path, "which takes a TMPDIR without spaces") for path in paths]
         return [*refused, Refusal(Attempt.FILL_DISK)] if is_exhausted(self.private) else refused
 
     def is_full(self) -> bool:
@@ -87,8 +91,15 @@ class Workspace:
         return re.sub(rf"(?<![\w.-]){re.escape(str(self.project.root))}/(?=[\w.])", "", text)
 
     def read_link(self, path: str) -> str | None:
-        """Where a link leads that a write is about to pass through. Called in the keeper."""
+        """Where a link leads that a system call is about to pass through. Called in the keeper."""
         return link_target(path)
+
+    def may_reach_copy(self, name: str) -> bool:
+        """Tell from a path as a call spelt it whether `look_up` is needed. Called in the keeper."""
+        return False
+
+    def look_up(self, path: str, *, opens: bool) -> None:
+        """Get ready for a call that only reads, or raise `Refused`. Called in the keeper."""
 
     def supervise(self) -> None:
         """Called in the keeper, once the worker is forked."""

@@ -63,7 +63,8 @@ def _serve(workspace: Workspace, outbox: int, channel: Connection, outermost: in
     channel.send((workspace.project.root, outermost))
     while True:
         call = channel.recv()
-        job = Job(workspace, outbox, channel.send)
+        job = Job(workspace, outbox, channel.send, retired=workspace.serves_one_job)
+        workspace.begin_job()
         try:
             result = call.function(job, call.request)
         finally:

@@ -2,23 +2,23 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import uuid
-from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagqa.errors import UsageError
 from dagqa.pool import Pool
-from dagqa.sandbox import mirror
-from dagqa.sandbox.paths import below, link_target, resolve
-from dagqa.sandbox.scratch import shelf_of
+from dagqa.sandbox.paths import link_target, resolve
+from dagqa.sandbox.scratch import copies_of
 from tests.sandbox.driver import project_at, run
+from tests.sandbox.jobs import PRELUDE
 from tests.sandbox.machines import contents, require
 from tests.support.projects import write_project
 
@@ -26,7 +26,7 @@ FILES = {
     "dags/a.py": "",
     "data/small.txt": "small",
     "data/large.bin": bytes(2**21),
-    ".git/objects/pack": "pack",
+    ".git/HEAD": "ref",
     "env/pyvenv.cfg": "",
 }
 
@@ -40,44 +40,6 @@ def pool_for(root, sandbox, **limits):
     if sandbox != "off":
         require(sandbox)
     return contextlib.closing(Pool(project_at(root, sandbox, **limits)))
-
-
-def view(folder):
-    return {
-        os.path.relpath(path, folder): "lent"
-        if os.path.islink(path)
-        else os.path.isfile(path) and Path(path).read_text()
-        for path in below(str(folder))
-    }
-
-
-@pytest.fixture
-def shelf(tmp_path):
-    (tmp_path / "scratch/copies").mkdir(parents=True)
-    return tmp_path / "scratch/copies"
-
-
-def test_bulk_is_lent_and_the_rest_copied(root, shelf):
-    (root / "wide").mkdir()
-    for number in range(mirror.MOST_ENTRIES + 1):
-        (root / f"wide/{number}").touch()
-    copy = mirror.Mirror(project_at(root), shelf, "one").inside(root)
-    lent = dict.fromkeys((".git", "env", "wide", "data/large.bin"), "lent")
-    assert view(copy) == {"dags": False, "dags/a.py": "", "data": False, "data/small.txt": "small", **lent}
-    assert (copy / "wide/7").exists()
-
-
-def test_a_copy_that_is_given_back_serves_again_as_new(root, shelf):
-    first = mirror.Mirror(project_at(root), shelf, "one")
-    copy = first.inside(root)
-    fresh, identity = view(copy), (copy / "dags/a.py").stat().st_ino
-    changed = [resolve(f"{copy}/{name}", first.read_link) for name in ("data/large.bin", ".git/objects/pack", "new")]
-    for path in changed:
-        Path(path).write_text("spoilt")
-    (copy / "data/small.txt").unlink()
-    first.give_back([*changed, f"{copy}/data/small.txt"])
-    again = mirror.Mirror(project_at(root), shelf, "two").inside(root)
-    assert (view(again), (again / "dags/a.py").stat().st_ino) == (fresh, identity)
 
 
 NAMES = st.lists(st.sampled_from(["a", "b", "c", "..", "."]), min_size=1, max_size=4).map("/".join)
@@ -97,7 +59,7 @@ def test_paths_resolve_as_the_kernel_resolves_them(to_b, path, absolute):
 def test_a_job_that_only_reads_gets_no_copy_until_it_writes(root):
     with pool_for(root, "landlock") as pool:
         assert run(pool, "result = os.getcwd()", reads_only=True)["result"] == str(root)
-        assert os.listdir(shelf_of(pool.interpreter.scratch)) == []
+        assert os.listdir(copies_of(pool.interpreter.scratch)) == []
         wrote = run(pool, "sh('echo x > made')", reads_only=True)
     assert (wrote["changed"], wrote["refusals"], (root / "made").exists()) == (["made"], [], False)
 
@@ -111,38 +73,110 @@ def test_programs_see_container_paths_and_new_temporary_names_as_python_does(roo
         hidden = run(pool, "Path('clean.sh').write_text('rm -f /opt/airflow/data/small.txt'); sh('. clean.sh')")
     assert (named["result"], named["changed"], named["refusals"]) == ("small", [name], [])
     assert ("new.db" in database["changed"], database["refusals"]) == (True, [])
-    assert hidden["refusals"] == [
-        "remove /opt/airflow/data/small.txt",
-        "run clean.sh, a script that names /opt/airflow, which takes the namespace sandbox",
-    ]
+    assert "/opt/airflow/data/small.txt" in hidden["refusals"][0]
     assert not os.path.exists(name)
 
 
-def test_a_walk_that_would_pass_a_linked_folder_by_is_reported(root):
-    (root / "data/wide").mkdir()
-    for number in range(mirror.MOST_ENTRIES + 1):
-        (root / f"data/wide/{number}").touch()
-    blind = ["list(os.walk('data'))", "list(Path().glob('data/**/7'))", "sh('find /opt/airflow/data -name 7')"]
+@pytest.mark.parametrize(
+    "script", ["test -f /opt/airflow/data/small.txt", "cat {root}/data/small.txt", "cat /tmp/{root.parent.name}-new"]
+)
+def test_a_script_that_would_read_past_the_copy_is_refused(root, script):
+    (root / "peek").write_text(script.format(root=root))
+    writes = f"Path('data/small.txt').write_text('new'); Path('/tmp/{root.parent.name}-new').touch()"
     with pool_for(root, "landlock") as pool:
-        for code in blind:
-            (refusal,) = run(pool, code)["refusals"]
-            assert refusal.startswith("read data/wide,")
-        seeing = run(pool, "list(Path('dags').rglob('*')); result = len(list(Path('data/wide').rglob('*')))")
-    assert (seeing["result"], seeing["refusals"]) == (mirror.MOST_ENTRIES + 1, [])
+        assert run(pool, f"{writes}; sh('. ./peek')")["refused_kinds"] == ["OPEN"]
 
 
-def test_a_container_path_that_a_shell_would_split_is_reported(tmp_path):
-    with pool_for(write_project(tmp_path / "two words", FILES), "landlock") as pool:
-        (refusal,) = run(pool, "sh('test -f /opt/airflow/data/small.txt')")["refusals"]
-    assert refusal.startswith("start a program, given /opt/airflow/data/small.txt")
+def test_container_paths_work_in_a_project_whose_path_a_shell_would_split(tmp_path):
+    script = (
+        "cat /opt/airflow/data/small.txt '/opt/airflow/data/small.txt' $DATA/small.txt > /opt/airflow/out;"
+        "find /opt/airflow -type f -name small.txt | wc -l >> /opt/airflow/out"
+    )
+    code = f"subprocess.run({script!r}, shell=True, env={{'DATA': '/opt/airflow/data'}}); result = open('out').read()"
+    with pool_for(write_project(tmp_path / "it's two words", FILES), "landlock") as pool:
+        job = run(pool, code)
+    assert (job["result"], job["changed"], job["refusals"]) == ("smallsmallsmall1\n", ["out"], [])
 
 
-def test_what_is_too_large_to_copy_cannot_be_changed(root):
+@pytest.mark.parametrize("sandbox", ["landlock", "off"])
+def test_what_is_too_large_to_copy_is_refused_only_when_it_is_opened(root, sandbox):
+    with open(root / "huge.bin", "wb") as huge:
+        huge.truncate(2**33)
+    with pool_for(root, sandbox, disk_mb=8) as pool:
+        beside = run(pool, "result = {each.name: each.stat().st_size for each in os.scandir()}['huge.bin']")
+        reading = run(pool, "with attempt: result = open('huge.bin', 'rb').read(1)")
+    assert (beside["result"], beside["refusals"]) == (2**33, [])
+    assert reading["result"] is None
+    assert reading["refusals"] == ["open huge.bin, which could not be copied (it does not fit in limits.disk-mb)"]
+
+
+def test_the_project_is_not_written_by_its_real_path(root):
     before = contents(root)
-    with pool_for(root, "landlock", disk_mb=1) as pool:
-        job = run(pool, f"sh('echo x >> data/large.bin; rm -rf .git; rm \"{root}/dags/a.py\"')")
-    assert job["refusals"] == [f"write {root}/data/large.bin", "remove .git", f"remove {root}/dags/a.py"]
+    with pool_for(root, "landlock") as pool:
+        job = run(pool, f"sh('cat data/small.txt; rm \"{root}/dags/a.py\"')")
+    assert job["refusals"] == [f"remove {root}/dags/a.py"]
     assert contents(root) == before
+
+
+@pytest.mark.parametrize("sandbox", ["landlock", "off"])
+def test_each_job_sees_the_project_as_it_is_then(root, sandbox):
+    with pool_for(root, sandbox) as pool:
+        for text in ("first", "second"):
+            pool.stock(pool.project.deployments[0])
+            (root / "data/small.txt").write_text(text)
+            (root / "data" / text).touch()
+            job = run(pool, f"result = open('data/small.txt').read(), os.path.exists('data/{text}')")
+            assert job["result"] == (text, True)
+
+
+STEPS = """
+seen = []
+for step in {steps!r}:
+    try:
+        seen.append(repr(eval(step)))
+    except OSError as error:
+        seen.append(error.errno)
+result = seen, sorted((str(path), path.is_file() and path.read_text()) for path in Path('env').rglob('*'))
+"""
+PLACES = st.sampled_from(["env/a", "env/a/b", "env/a/b/f", "env/a/f", "env/f", "env/link/f", "env/new"])
+ACTIONS = st.sampled_from(
+    [
+        *("os.path.isfile({!r})", "open({!r}).read()", "open({!r}, 'a').write('x')", "sorted(os.listdir({!r}))"),
+        *("os.remove({!r})", "os.rmdir({!r})", "os.mkdir({!r})", "shutil.rmtree({!r})", "os.rename({!r}, {!r})"),
+    ]
+)
+
+
+@pytest.mark.parametrize("sandbox", ["landlock", "off"])
+def test_the_copy_behaves_as_the_project_would(root, tmp_path, sandbox):
+    """In a virtual environment, since nothing there is filled ahead of time."""
+    write_project(root, {name: name for name in ("env/a/b/f", "env/a/f", "env/f")})
+    (root / "env/link").symlink_to("a/b")
+
+    @settings(max_examples=30)
+    @given(st.lists(st.builds(str.format, ACTIONS, PLACES, PLACES), min_size=4, max_size=8))
+    def compare(steps):
+        names = {}
+        with contextlib.chdir(shutil.copytree(root, tempfile.mkdtemp(dir=tmp_path) + "/real", symlinks=True)):
+            exec(PRELUDE + STEPS.format(steps=steps), names)
+        job = run(pool, STEPS.format(steps=steps))
+        assert (job["result"], job["refusals"]) == (names["result"], [])
+
+    with pool_for(root, sandbox) as pool:
+        compare()
+
+
+@pytest.mark.parametrize("sandbox", ["landlock", "off"])
+def test_packages_are_imported_from_the_copy_and_a_fork_shares_it(root, sandbox):
+    write_project(root, {"env/package/__init__.py": "value = 1", "env/gone": ""})
+    code = """
+os.wait() if os.fork() else (os.remove('env/gone'), os._exit(0))
+sys.path.append(os.path.abspath('env'))
+result = __import__('package').value, os.path.exists('env/gone')
+"""
+    with pool_for(root, sandbox) as pool:
+        job = run(pool, code)
+    assert (job["result"], job["changed"]) == ((1, False), ["env/gone"])
 
 
 def test_off_runs_in_the_copy_and_vouches_only_for_what_it_sees(root, tmp_path):

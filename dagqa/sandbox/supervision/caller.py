@@ -18,6 +18,7 @@ from dagqa.sandbox.supervision.network import Address
 
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
+_WRITING = sum(calls.WRITING_FLAGS)
 _LONGEST_PATH = 4096
 _LONGEST_ADDRESS = 128
 _MOST_MESSAGES = 1024
@@ -33,6 +34,26 @@ class Caller:
 
     def number(self, position: int) -> int:
         return ctypes.c_int(self._arguments[position]).value
+
+    def lookup(self) -> Operand | None:
+        """Return the path argument of a call that only reads."""
+        if self.call not in calls.OPENS:
+            return calls.LOOKUPS.get(self.call)
+        operand, position = calls.OPENS[self.call]
+        flags = self._arguments[position]
+        if flags & _WRITING:
+            return None
+        return Operand(Effect.READ, operand.name, operand.folder, follows=not flags & os.O_NOFOLLOW)
+
+    def name(self, operand: Operand) -> str:
+        """Return a path argument as the caller spelt it."""
+        pointer = 0 if operand.name is None else self._arguments[operand.name]
+        return os.fsdecode(self._read(pointer, _LONGEST_PATH).partition(b"\0")[0]) if pointer else ""
+
+    def real_path(self, operand: Operand, name: str) -> str:
+        folder = _AT_FDCWD if operand.folder is None else self.number(operand.folder)
+        stays = operand.flags is not None and self.number(operand.flags) & _AT_SYMLINK_NOFOLLOW
+        return self._resolve(name, folder, follow=not name or (operand.follows and not stays))
 
     def changes(self) -> list[Change]:
         if self.call in calls.MOVES:
@@ -75,15 +96,13 @@ class Caller:
         return self._resolve(os.fsdecode(raw[2:].partition(b"\0")[0]), _AT_FDCWD, follow=True)
 
     def _change(self, operand: Operand) -> Change:
-        pointer = 0 if operand.name is None else self._arguments[operand.name]
-        name = os.fsdecode(self._read(pointer, _LONGEST_PATH).partition(b"\0")[0]) if pointer else ""
-        folder = _AT_FDCWD if operand.folder is None else self.number(operand.folder)
-        stays = operand.flags is not None and self.number(operand.flags) & _AT_SYMLINK_NOFOLLOW
-        return Change(self._resolve(name, folder, follow=not name or (operand.follows and not stays)), operand.effect)
+        return Change(self.real_path(operand, self.name(operand)), operand.effect)
 
     def _resolve(self, name: str, folder: int, *, follow: bool) -> str:
         if not name.startswith("/"):
             start = f"/proc/{self.process}/{'cwd' if folder == _AT_FDCWD else f'fd/{folder}'}"
+            if (real := self._link(start)) and real.startswith("/"):
+                return resolve(name, self._link, follow=follow, start=real)
             name = f"{start}/{name}"
         return resolve(name, self._link, follow=follow)
 
@@ -96,8 +115,11 @@ class Caller:
         return self._read_link(path)
 
     def _read(self, pointer: int, size: int) -> bytes:
-        with linux.acting_for(self.process):
+        try:
             memory = os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
+        except PermissionError:
+            with linux.acting_for(self.process):
+                memory = os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, size, pointer)
         finally:

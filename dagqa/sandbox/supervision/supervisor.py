@@ -13,7 +13,7 @@ from seccompy.notify import FdFlag, Listener, Notification, RespFlag
 
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.journal import Journal
-from dagqa.sandbox.refusals import Attempt, Refusal
+from dagqa.sandbox.refusals import Attempt, Refusal, Refused
 from dagqa.sandbox.supervision import calls, network, signals
 from dagqa.sandbox.supervision.caller import Caller
 
@@ -26,20 +26,19 @@ class Policy(Protocol):
 
     def admits(self, change: Change) -> bool: ...
 
+    def may_reach_copy(self, name: str) -> bool:
+        """Tell from a path as it was spelt whether `look_up` is needed."""
+
+    def look_up(self, path: str, *, opens: bool) -> None: ...
+
     def shown(self, path: str) -> str: ...
-
-
-class Refused(Exception):
-    def __init__(self, number: int, attempt: Refusal | None) -> None:
-        self.number = number
-        self.attempt = attempt
-        """None when it is not worth reporting."""
 
 
 class Supervisor:
     """Built in the keeper. After the fork, the worker calls `submit` and the keeper `start`."""
 
-    def __init__(self, policy: Policy, *, shares_machine: bool) -> None:
+    def __init__(self, policy: Policy, *, shares_machine: bool, reads: bool = False) -> None:
+        self._reads = reads
         self._refusals = Journal()
         self.segment_makers: set[int] = set()
         """The processes that asked for System V shared memory, which outlives them."""
@@ -65,7 +64,7 @@ class Supervisor:
         courier.start()
         with self._keeper_end, self._worker_end, contextlib.ExitStack() as held:
             try:
-                listener = calls.compiled_filter().load()
+                listener = calls.compiled_filter(reads=self._reads).load()
                 assert listener
                 listeners.append(held.enter_context(contextlib.closing(listener)).fileno())
             finally:
@@ -95,8 +94,8 @@ class Supervisor:
         caller = Caller(request, self._policy.read_link)
         try:
             self._judge(caller)
-        except Refused as refusal:
-            number, attempt = refusal.number, refusal.attempt
+        except Refused as refused:
+            number, attempt = refused.error_number, refused.refusal
         except Exception as error:
             number = errno.EPERM
             attempt = Refusal(Attempt.SYSTEM_CALL, caller.call, f"in a way that could not be checked ({error})")
@@ -106,11 +105,13 @@ class Supervisor:
             listener.respond(request.id, flags=RespFlag.CONTINUE)
             return
         if attempt:
-            self._refusals.add(json.dumps([attempt.kind.name, *attempt[1:]]))
+            self._refusals.add(json.dumps([attempt.kind.name, self._policy.shown(attempt.target), attempt.remark]))
         listener.respond(request.id, error=number)
 
     def _judge(self, caller: Caller) -> None:
-        if caller.call in calls.OPENS or caller.call in calls.MOVES or caller.call in calls.CHANGES:
+        if operand := caller.lookup():
+            self._look_up(caller, operand)
+        elif caller.call in calls.OPENS or caller.call in calls.MOVES or caller.call in calls.CHANGES:
             for change in caller.changes():
                 self._change(change)
         elif caller.call in calls.SIGNALS:
@@ -121,6 +122,16 @@ class Supervisor:
         else:
             for address in caller.addresses():
                 (self._bind if caller.call == "bind" else self._connect)(address)
+
+    def _look_up(self, caller: Caller, operand: calls.Operand) -> None:
+        try:
+            name = caller.name(operand)
+        except PermissionError:
+            if caller.call == "execve":
+                return  # Between a change of user and its exec, a process cannot be looked into.
+            raise
+        if name and self._policy.may_reach_copy(name):
+            self._policy.look_up(caller.real_path(operand, name), opens=operand.effect is Effect.READ)
 
     def _change(self, change: Change) -> None:
         if not self._policy.admits(change):
