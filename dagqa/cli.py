@@ -35,7 +35,7 @@ exit status: 0 passed, 1 findings, 2 bad usage or settings or nothing to check, 
 
 
 def console() -> NoReturn:
-    """A run makes many objects and little garbage, so looking for it, during the run and at exit, is wasted."""
+    """Run the command and exit. A run makes many objects and little garbage, so that is rarely collected."""
     gc.set_threshold(200_000)
     status = main()
     gc.freeze()

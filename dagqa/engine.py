@@ -12,6 +12,7 @@ from dagqa.facts.data import Dataset
 from dagqa.facts.parsing import DagFacts, FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.facts.source import SourceFacts
+from dagqa.findings import CHECKS
 from dagqa.judging import judge, selected_rules
 from dagqa.options import Options
 from dagqa.project import Project
@@ -97,7 +98,7 @@ class Engine:
 
     def prove(self, dags: Sequence[DagFacts]) -> list[Proof]:
         """Run the DAGs, as far as the selected rules need them run."""
-        if not dags or self._checks.isdisjoint({"rerun", "data"}):
+        if not dags or not any(CHECKS[name].needs_tasks for name in self._checks):
             return []
         from dagqa.pool import in_background
         from dagqa.pool.proving import prove, why_tasks_cannot_run

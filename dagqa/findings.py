@@ -6,19 +6,39 @@ from msgspec import Struct
 
 Severity = Literal["error", "warning"]
 
-QUESTIONS = {
-    "load": "Will Airflow find, import, serialize and schedule this DAG?",
-    "cycles": "Is there a loop among tasks, task groups or DAGs?",
-    "top-level": "Does parsing do work, or give another DAG each time?",
-    "catchup": "Will the schedule start the runs that the author means?",
-    "variables": "Are Variables read at the right time, cheaply and safely?",
-    "templates": "Does every template render to what was meant?",
-    "rerun": "Does running it again leave the same result?",
-    "data": "Is the JSON that it produced free of nulls and in range?",
-    "practices": "Does it keep to Airflow's good practice and to the team's policy?",
+
+class Check(Struct, frozen=True):
+    """A family of rules, and all that the engine, the gate and the plugin need to know about it."""
+
+    question: str
+    by_source: Literal["yes", "if-graph-is-known", "no"] = "yes"
+    """Whether the source alone can show that a file passes, as `dagqa lint` has to."""
+    at_load: bool = False
+    """It judges the loading of a file, so one of its findings may explain why a file does not load."""
+    breaks_file: bool = False
+    """A fault keeps Airflow from using the file, so the baseline does not excuse it in one more file."""
+    needs_tasks: bool = False
+    """Tasks are run for it, and it is not verified for a DAG whose run did not finish."""
+    uses_runs: bool = False
+    """It has no tasks run, but some of its rules report what a run showed."""
+    shows_again: bool = False
+    """A finding that a run showed comes with the command that reproduces it."""
+
+
+# In the order in which reports show them.
+CHECKS = {
+    "load": Check("Will Airflow find, import, serialize and schedule this DAG?", "no", at_load=True, breaks_file=True),
+    "cycles": Check(
+        "Is there a loop among tasks, task groups or DAGs?", "if-graph-is-known", at_load=True, breaks_file=True
+    ),
+    "top-level": Check("Does parsing do work, or give another DAG each time?", at_load=True),
+    "catchup": Check("Will the schedule start the runs that the author means?", "if-graph-is-known", at_load=True),
+    "variables": Check("Are Variables read at the right time, cheaply and safely?", at_load=True),
+    "templates": Check("Does every template render to what was meant?", "no", at_load=True),
+    "rerun": Check("Does running it again leave the same result?", "no", needs_tasks=True, shows_again=True),
+    "data": Check("Is the JSON that it produced free of nulls and in range?", "no", needs_tasks=True),
+    "practices": Check("Does it keep to Airflow's good practice and to the team's policy?", uses_runs=True),
 }
-"""Each check, in the order in which reports show them, and what it asks."""
-CHECKS = tuple(QUESTIONS)
 
 
 class Place(Struct, frozen=True, order=True):

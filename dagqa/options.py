@@ -11,3 +11,5 @@ class Options:
     ignore: tuple[str, ...] = ()
     cache: bool = True
     explore: int = 0
+    under_pytest: bool = False
+    """A finding then gives a pytest command to reproduce it."""

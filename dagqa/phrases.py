@@ -59,3 +59,14 @@ def did_you_mean(name: str, known: Iterable[str], quote: str = "") -> str:
     """A sentence to add to a message, or nothing."""
     meant = nearest(name, known)
     return f" Did you mean {quote}{meant}{quote}?" if meant else ""
+
+
+def suggestion(name: str, names: Iterable[str]) -> str:
+    """A remark to put before a message's full stop, or nothing."""
+    meant = nearest(name, names)
+    return f" (did you mean {encodable(meant)}?)" if meant else ""
+
+
+def encodable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which no report can hold."""
+    return text.encode(errors="backslashreplace").decode()

@@ -7,7 +7,7 @@ from dagqa.errors import UsageError
 
 
 def require_writable(path: Path) -> None:
-    """For refusing before the work starts. Leaves nothing behind."""
+    """Refuse, before the work starts, a path that cannot be written. Leaves nothing behind."""
     import tempfile
 
     try:
@@ -19,7 +19,7 @@ def require_writable(path: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader, or a crash, finds the old file or the new one and never half of either."""
+    """Replace a file so that a reader, or a crash, finds the old file or the new one and never half of either."""
     target = path.resolve()
     draft = target.with_name(f".dagqa-{os.getpid()}.tmp")
     try:

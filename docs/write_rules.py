@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from dagqa.config.settings import Settings
-from dagqa.findings import QUESTIONS
+from dagqa.findings import CHECKS
 from dagqa.judging import all_rules
 from dagqa.rules import Rule
 
@@ -24,8 +24,8 @@ def _index(rules: list[Rule]) -> str:
         "",
         "An error fails the gate and a warning is shown. `dagqa explain RULE` prints a page.",
     ]
-    for check, question in QUESTIONS.items():
-        lines += ["", f"## {check}", "", question, "", "| Rule | Severity | Fault |", "|---|---|---|"]
+    for check in CHECKS:
+        lines += ["", f"## {check}", "", CHECKS[check].question, "", "| Rule | Severity | Fault |", "|---|---|---|"]
         for rule in rules:
             if rule.check == check:
                 summary = rule.summary.replace("|", "\\|")

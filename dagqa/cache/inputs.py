@@ -1,5 +1,6 @@
-"""What a load depends on, and for each such input a token that changes when it does."""
+"""Lists the inputs of a load, and gives each a fingerprint that changes when the input does."""
 
+import hashlib
 import os
 import stat
 import sys
@@ -9,12 +10,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import dagqa
-from dagqa.cache.storage import digest
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import file_holding
 from dagqa.project import Project, is_safe_airflow_setting
 
+DIGEST_LENGTH = 32
 _LARGEST_HASHED = 4 * 2**20
 _TIMESTAMP_GRAIN_NS = 20_000_000
 _REPEATABLE_EFFECTS = {"variable-read", "variable-write", "connection", "sleep", "heavy-import"}
@@ -31,7 +32,7 @@ class Input(NamedTuple):
 
 
 def is_repeatable(observed: FileFacts) -> bool:
-    """False when the load depended on something that has no token."""
+    """False when the load depended on something that has no fingerprint."""
     if observed.inputs is None or observed.inputs.untracked or observed.inputs.clock or observed.failures:
         return False
     return all(effect.kind in _REPEATABLE_EFFECTS for effect in observed.effects)
@@ -48,13 +49,13 @@ def inputs_of(path: str, source: SourceFacts | None, observed: FileFacts | None)
     return inputs | {Input("modules", str(folder)) for name in modules for folder in Path(name).parents}
 
 
-class Tokens(dict[Input, object]):
-    """Looks at each input once, when it is first asked for."""
+class Fingerprints(dict[Input, object]):
+    """The fingerprint of each input, taken when it is first asked for."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._began = time.time_ns() - _TIMESTAMP_GRAIN_NS
-        self.unsettled: set[Input] = set()
+        self.changed_during_run: set[Input] = set()
         """Changed since this run began, and so perhaps after it was parsed."""
 
     def __missing__(self, each: Input) -> object:
@@ -65,14 +66,14 @@ class Tokens(dict[Input, object]):
         return self[each]
 
     def match(self, earlier: dict[Input, object]) -> bool:
-        return all(self[each] == token for each, token in earlier.items())
+        return all(self[each] == fingerprint for each, fingerprint in earlier.items())
 
     def _of_path(self, each: Input) -> object:
         path = os.path.join(self._root, file_holding(each.name))
         status = os.stat(path)
         is_folder = stat.S_ISDIR(status.st_mode)
         if status.st_ctime_ns >= self._began and (each.kind == "folder" or not is_folder):
-            self.unsettled.add(each)
+            self.changed_during_run.add(each)
         if is_folder and each.kind == "file":
             return "folder"
         if is_folder:
@@ -83,12 +84,12 @@ class Tokens(dict[Input, object]):
         return digest(Path(path).read_bytes()), None if each.name.endswith(".py") else status.st_mtime_ns
 
 
-def project_token(project: Project) -> str:
-    """Stands for what every file depends on."""
-    return digest(repr(list(_surroundings(project))).encode(errors="replace"))
+def project_fingerprint(project: Project) -> str:
+    """Return one fingerprint of all that every file depends on."""
+    return digest(repr(list(_project_inputs(project))).encode(errors="replace"))
 
 
-def _surroundings(project: Project) -> Iterator[object]:
+def _project_inputs(project: Project) -> Iterator[object]:
     yield sys.version, sys.path, project.settings, project.deployments, sorted(project.files), sorted(project.skipped)
     names = (name for name in os.environ if name.startswith(("AIRFLOW_", "TZ", "LANG", "LC_")))
     yield sorted((name, os.environ[name]) for name in names if is_safe_airflow_setting(name))
@@ -107,3 +108,7 @@ def _of_variable(name: str) -> str:
 def _modules_in(folder: str | Path) -> list[str]:
     names = os.listdir(folder) if os.path.isdir(folder) else []
     return sorted(name for name in names if name.removesuffix(".py").isidentifier() and name != "__pycache__")
+
+
+def digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=DIGEST_LENGTH // 2).hexdigest()

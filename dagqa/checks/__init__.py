@@ -17,4 +17,4 @@ def rules_in(module: ModuleType) -> list[Rule]:
 def builtin_rules() -> tuple[Rule, ...]:
     names = (found.name for found in pkgutil.walk_packages(__path__, f"{__name__}."))
     rules = {rule.name: rule for name in names for rule in rules_in(importlib.import_module(name))}
-    return tuple(sorted(rules.values(), key=lambda rule: (CHECKS.index(rule.check), rule.name)))
+    return tuple(sorted(rules.values(), key=lambda rule: (list(CHECKS).index(rule.check), rule.name)))

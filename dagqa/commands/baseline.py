@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from dagqa.commands.arguments import add_project_option
-from dagqa.commands.checking import results_of
+from dagqa.commands import add_project_option
+from dagqa.commands.check import results_of
 from dagqa.discovery import discover
 from dagqa.errors import InternalError, UsageError
 from dagqa.judging.baseline import entries_for, read_baseline, render_baseline, without

@@ -18,7 +18,6 @@ from msgspec.structs import replace
 
 from dagqa.config.contracts import Terms
 from dagqa.config.loading import PYPROJECT, load_settings, table_prefix
-from dagqa.data.refusal import Refused
 from dagqa.errors import UsageError
 from dagqa.facts import Facts
 from dagqa.facts.data import Dataset
@@ -27,9 +26,9 @@ from dagqa.judging.masking import mask_secrets
 from dagqa.options import Options
 from dagqa.phrases import printable
 from dagqa.project import Project
-from dagqa.reports import check_writable, write_reports
-from dagqa.reports.progress import Progress
-from dagqa.reports.terminal import print_results
+from dagqa.records import Refused
+from dagqa.reports import check_writable, print_results, write_reports
+from dagqa.reports.terminal import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 
-from dagqa.commands.arguments import add_project_option
+from dagqa.commands import add_project_option
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
 from dagqa.judging import selected_rules

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dagqa.config.loading import load_settings
-from dagqa.findings import CHECKS, QUESTIONS
+from dagqa.findings import CHECKS
 from dagqa.judging.selection import all_rules, require_names
 from dagqa.reports.terminal import Style, wants_colour
 
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
         return 0
     width = max(len(rule.name) for rule in rules)
     for check in [name] if name else CHECKS:
-        print(f"{style(check, 'bold')}: {QUESTIONS[check]}")
+        print(f"{style(check, 'bold')}: {CHECKS[check].question}")
         for rule in rules:
             if rule.check == check:
                 print(f"  {style(rule.name.ljust(width), 'rule')}  {rule.standing:7}  {rule.summary}")

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from dagqa.commands import checking
+from dagqa.commands.check import add_checking_arguments, run_checks
 
 EXAMPLES = """\
 examples:
@@ -14,8 +14,8 @@ examples:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = EXAMPLES
-    checking.add_arguments(parser, runs_tasks=False)
+    add_checking_arguments(parser, runs_tasks=False)
 
 
 def run(arguments: Namespace) -> int:
-    return checking.run(arguments, "lint")
+    return run_checks(arguments, "lint")

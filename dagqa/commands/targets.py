@@ -1,18 +1,29 @@
-"""Which DAG files a run is about."""
+"""Works out which DAG files a run is about, from the paths that were named or the files that changed."""
 
 import os
+import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dagqa.commands.changes import SHARED_FILES, affected_by, is_within, name_in, users_of
 from dagqa.config.loading import load_settings
-from dagqa.discovery import discover
+from dagqa.config.patterns import matches_glob
+from dagqa.discovery import contents, discover
 from dagqa.errors import UsageError
 from dagqa.project import Project
 from dagqa.results import Mode, Results
 
+# A change to one of these can change what any DAG does, with no DAG file naming it.
+SHARED_FILES = re.compile(
+    r"(pyproject|dagqa)\.toml|\.airflowignore|airflow\.cfg|airflow_settings\.ya?ml|airflow_local_settings\.py"
+    r"|\.env.*|.*\.env|(requirements|constraints).*\.txt|(uv|poetry|pdm|Pipfile)\.lock|Dockerfile.*"
+    r"|.*compose.*\.ya?ml|.*(variables|connections).*\.(json|ya?ml)",
+    re.IGNORECASE,
+)
+IMPORTS = re.compile(rb"(?:import(?:_module)? ?\([^)]*|import .*|from [\w.]+)")
 
-def choose(start: Path, paths: Sequence[Path], since: str | None = None) -> tuple[Project, frozenset[str] | None]:
+
+def find_targets(start: Path, paths: Sequence[Path], since: str | None = None) -> tuple[Project, frozenset[str] | None]:
     """The project, and the DAG files to report on: None for all, and none when changes affect no DAG.
 
     `paths` are absolute.
@@ -28,13 +39,13 @@ def choose(start: Path, paths: Sequence[Path], since: str | None = None) -> tupl
     if since is not None:
         from dagqa.commands.git import changed_since
 
-        affected = affected_by(project, changed_since(project.root, since))
+        affected = _affected_by(project, changed_since(project.root, since))
         if affected is not None:
             files = affected if files is None else files & affected
     return project, files
 
 
-def choose_for_hook(start: Path, changed: Sequence[Path]) -> tuple[Project | None, frozenset[str] | None]:
+def find_hook_targets(start: Path, changed: Sequence[Path]) -> tuple[Project | None, frozenset[str] | None]:
     """pre-commit names files of any kind, and leaves out those that the commit removes."""
     from dagqa.commands.git import staged_removals
 
@@ -46,7 +57,7 @@ def choose_for_hook(start: Path, changed: Sequence[Path]) -> tuple[Project | Non
         if any(path.suffix in (".py", ".toml") or SHARED_FILES.fullmatch(path.name) for path in ours):
             raise
         return None, frozenset()
-    return project, affected_by(project, [*changed, *staged_removals(root)])
+    return project, _affected_by(project, [*changed, *staged_removals(root)])
 
 
 def require_dags_in(paths: Sequence[Path], results: Results) -> None:
@@ -77,8 +88,8 @@ def _start_for(paths: Sequence[Path], start: Path) -> Path:
 
 
 def files_under(project: Project, paths: Sequence[Path]) -> frozenset[str]:
-    names = [name_in(project, path) for path in paths]
-    return frozenset(file for file in (*project.files, *project.skipped) if any(is_within(file, n) for n in names))
+    names = [_name_in(project, path) for path in paths]
+    return frozenset(file for file in (*project.files, *project.skipped) if any(_is_within(file, n) for n in names))
 
 
 def _named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
@@ -86,9 +97,74 @@ def _named_by(project: Project, paths: Sequence[Path]) -> frozenset[str]:
     named: set[str] = set()
     helpers = []
     for path in paths:
-        name = name_in(project, path)
+        name = _name_in(project, path)
         inside = {name} if name in project.files else files_under(project, [path])
         named |= inside
         if inside.isdisjoint(project.files) or path.suffix == ".py":
             helpers.append(name)
-    return frozenset(named | users_of(project, helpers))
+    return frozenset(named | _users_of(project, helpers))
+
+
+def _affected_by(project: Project, paths: Sequence[Path]) -> frozenset[str] | None:
+    """The DAG files that a change to these files, or their removal, can affect. None means all."""
+    names = {_name_in(project, path) for path in paths}
+    if any(_is_shared(project, name) or _was_code(project, name) for name in names):
+        return None
+    return frozenset((names & {*project.files, *project.skipped}) | _users_of(project, list(names)))
+
+
+def _is_shared(project: Project, name: str) -> bool:
+    if not name.startswith("../") and SHARED_FILES.fullmatch(posixpath.basename(name)):
+        return True
+    inputs = map(posixpath.normpath, project.settings.input_files())
+    return any(_is_within(name, glob) or matches_glob(glob, name) for glob in inputs)
+
+
+def _was_code(project: Project, name: str) -> bool:
+    """Nothing can be seen to depend on a file that is gone, so its removal may have broken any DAG."""
+    path = project.root / name
+    folders = [folder for each in project.deployments for folder in (each.dags, *each.import_paths)]
+    kinds = (".py", ".sql", ".sh", ".json", ".yaml", ".yml", ".toml", ".j2", ".zip", ".csv")
+    return path.suffix in kinds and not path.exists() and any(path.is_relative_to(folder) for folder in folders)
+
+
+def _users_of(project: Project, names: list[str]) -> set[str]:
+    """The DAG files that import or name these files, or something in these folders, however indirectly."""
+    wanted = set(names) - _unimported_dag_files(project, names)
+    if not wanted:
+        return set()
+    from dagqa.source import Reader
+
+    folders = [name for name in wanted if (project.root / name).is_dir()]
+
+    def is_wanted(dependency: str) -> bool:
+        return dependency in wanted or any(_is_within(dependency, folder) for folder in folders)
+
+    reader = Reader(project)
+    return {path for path in project.files if any(map(is_wanted, reader.interpret(path)[1].depends_on))}
+
+
+def _unimported_dag_files(project: Project, names: list[str]) -> set[str]:
+    """The usual change is to a DAG file that nothing imports. Seeing that takes no analysis of the others."""
+    stems = {
+        name: os.fsencode(Path(name).stem)
+        for name in names
+        if name in project.files
+        and not name.endswith("__init__.py")
+        and contents.builds_dags(contents.read(project.root / name))
+    }
+    if not stems:
+        return set()
+    everything = b"\n".join(contents.read(project.root / path) for path in (*project.files, *project.skipped))
+    imported = set(re.findall(rb"\w+", b" ".join(IMPORTS.findall(everything))))
+    return {name for name, stem in stems.items() if stem not in imported and stem + b".py" not in everything}
+
+
+def _name_in(project: Project, path: Path) -> str:
+    """A DAG file may be a link to elsewhere, so links are followed only to find the way into the project."""
+    real = path if path.is_relative_to(project.root) else path.parent.resolve() / path.name
+    return project.name_of(real)
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(f"{folder}/") or set(folder.split("/")) <= {".", ".."}

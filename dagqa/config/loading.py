@@ -1,17 +1,23 @@
-"""Finds the project's settings and reads them."""
+"""Finds the project's settings, reads them, and explains a mistake by the key as the user wrote it."""
 
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
 from dagqa.config.settings import Settings
 from dagqa.errors import UsageError
+from dagqa.phrases import did_you_mean
 
 OWN_FILE = "dagqa.toml"
 PYPROJECT = "pyproject.toml"
+
+TOML_WORDS = {"object": "a table", "array": "a list", "str": "a string", "int": "an integer", "float": "a number"}
+TOML_WORDS |= {"bool": "true or false"}
 
 
 def load_settings(start: Path) -> tuple[Path, Settings, str | None]:
@@ -66,9 +72,7 @@ def _convert(table: Any, path: Path) -> Settings:
     try:
         return msgspec.convert(table, Settings)
     except msgspec.ValidationError as error:
-        from dagqa.config.mistakes import describe
-
-        raise UsageError(f"{path}: {describe(table, Settings, table_prefix(path)) or error}") from None
+        raise UsageError(f"{path}: {_describe_mistake(table, Settings, table_prefix(path)) or error}") from None
 
 
 def table_prefix(path: Path) -> tuple[str, ...]:
@@ -83,3 +87,50 @@ def line_of(path: Path, text: str) -> int:
     first = next((number for number, line in enumerate(lines) if "tool.dagqa" in line), 0)
     whole = re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])")
     return next((number for number in range(first, len(lines)) if whole.search(lines[number])), first) + 1
+
+
+def _describe_mistake(value: Any, expected: Any, where: tuple[str, ...], is_named: bool = False) -> str | None:
+    """The innermost mistake in `value`. msgspec's own message hides the keys of tables such as `dag`.
+
+    `is_named` says that the user chose its key, as for a DAG or a column.
+    """
+    try:
+        msgspec.convert(value, expected)
+    except msgspec.ValidationError as error:
+        problem = str(error).partition(" - at `$")[0]
+    else:
+        return None
+    for option in get_args(expected) if get_origin(expected) in (Union, UnionType) else (expected,):
+        for key, part, part_type in _parts(value, option):
+            if part_type is None:
+                known = sorted(field.encode_name for field in msgspec.structs.fields(option))
+                hint = did_you_mean(key, known, "`") or f" The keys here are: {', '.join(known)}."
+                if is_named and isinstance(part, dict):
+                    hint += f' A name with a dot needs quotes: "{where[-1]}.{key}".'
+                return f"unknown key `{_spell((*where, key))}`.{hint}"
+            if mistake := _describe_mistake(part, part_type, (*where, key), is_named=get_origin(option) is dict):
+                return mistake
+    if get_origin(expected) is Literal:
+        return f"`{_spell(where)}` is {value!r}, but must be one of: {', '.join(get_args(expected))}."
+    problem = re.sub(r"`([a-z |]+)`", _in_toml_words, problem).rstrip(".")
+    return f"`{_spell(where)}`: {problem}." if where else f"{problem}."
+
+
+def _parts(value: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
+    if get_origin(expected) is list and isinstance(value, list):
+        yield from ((f"[{index}]", item, get_args(expected)[0]) for index, item in enumerate(value))
+    elif get_origin(expected) is dict and isinstance(value, dict):
+        yield from ((key, item, get_args(expected)[1]) for key, item in value.items())
+    elif isinstance(expected, type) and issubclass(expected, msgspec.Struct) and isinstance(value, dict):
+        types = {field.encode_name: field.type for field in msgspec.structs.fields(expected)}
+        yield from ((key, item, types.get(key)) for key, item in value.items())
+
+
+def _spell(keys: tuple[str, ...]) -> str:
+    quoted = (key if re.fullmatch(r"[\w-]+|\[\d+\]", key) else f'"{key}"' for key in keys)
+    return ".".join(quoted).replace(".[", "[")
+
+
+def _in_toml_words(match: re.Match[str]) -> str:
+    names = [name for name in match[1].split(" | ") if name != "null"]
+    return " or ".join(TOML_WORDS[name] for name in names) if set(names) <= TOML_WORDS.keys() else match[0]

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from dagqa.config import Table
 from dagqa.config.contracts import Contract
 from dagqa.config.stand_ins import S3, Postgres, Stub
-from dagqa.config.table import Table
 from dagqa.findings import Severity
 
 Seconds = Annotated[float, Meta(gt=0)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dagqa.config.table import Table
+from dagqa.config import Table
 
 
 class Stub(Table):

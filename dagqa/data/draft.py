@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dagqa.config.bounds import as_moment, as_number
-from dagqa.data.columns import flattened, is_null, scale_of
-from dagqa.data.records import Reader, opened, require_objects
-from dagqa.data.refusal import Refused
-from dagqa.data.showing import encodable
+from dagqa.config.contracts import as_moment, as_number
+from dagqa.data.arrays import scale_of
+from dagqa.phrases import encodable
+from dagqa.records import Refused, flattened, is_null, opened, require_objects
+from dagqa.records.json import JsonReader
 
 _MOST_COLUMNS = 200
 _MOST_CHOICES = 10
@@ -24,7 +24,7 @@ _DATE_IN_NAME = re.compile(r"\d{4}[-_]?\d\d[-_]?\d\d(?:[T_ ][\d:+_-]*\d)?")
 
 
 @dataclass
-class _Seen:
+class _ColumnSummary:
     """What all the values of one column have had in common so far."""
 
     is_key: bool
@@ -68,12 +68,12 @@ class Draft:
         self._list = records
         self._names: list[str] = []
         self._records = self._largest_file = 0
-        self._columns: dict[str, _Seen] = {}
+        self._columns: dict[str, _ColumnSummary] = {}
 
     def learn(self, name: str, path: Path) -> None:
         count = 0
         with opened(path) as file:
-            for batch in Reader(file).batches(self._list):
+            for batch in JsonReader(file).batches(self._list):
                 require_objects(batch, count)
                 count += len(batch)
                 self._add(batch)
@@ -113,7 +113,7 @@ class Draft:
                     found.setdefault(name, []).append(value)
         for name, values in found.items():
             if name in self._columns or len(self._columns) < _MOST_COLUMNS:
-                self._columns.setdefault(name, _Seen(bool(_KEY_NAME.search(name)))).add(values)
+                self._columns.setdefault(name, _ColumnSummary(bool(_KEY_NAME.search(name)))).add(values)
 
 
 def _well_above(number: float) -> int:

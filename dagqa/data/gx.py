@@ -14,8 +14,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from dagqa.data.refusal import Refused
-from dagqa.data.showing import suggestion
+from dagqa.phrases import suggestion
+from dagqa.records import Refused
 
 # A third of Great Expectations' import, for the sake of one expectation.
 _RARELY_USED = ("scipy.stats", "altair")

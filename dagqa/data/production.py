@@ -13,9 +13,9 @@ from typing import IO, Any
 import msgspec
 
 from dagqa.config.contracts import Terms
-from dagqa.data.showing import suggestion
 from dagqa.data.wording import problems
 from dagqa.facts.data import Dataset
+from dagqa.phrases import suggestion
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
 

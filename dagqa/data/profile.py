@@ -1,18 +1,26 @@
-"""What each column holds. A contract's columns are counted in full, the others in the first records."""
+"""Profiles each column: types, nulls and a histogram. Those that no contract names, from the first records only."""
 
+import math
+from collections import Counter
 from typing import Any
 
-from dagqa.config.bounds import Bounds
-from dagqa.data import feed
-from dagqa.data.columns import flattened, is_null, scale_of
-from dagqa.data.histogram import Bins
-from dagqa.data.showing import TYPE_NAMES, encodable
-from dagqa.facts.data import Column
+import numpy
+
+from dagqa.config.contracts import Bounds
+from dagqa.data import arrays
+from dagqa.data.arrays import MICROSECONDS, Array, scale_of
+from dagqa.facts.data import Column, Histogram
+from dagqa.phrases import encodable
+from dagqa.records import TYPE_NAMES, flattened, is_null
 
 SAMPLE_RECORDS = 5_000
 _SAMPLE_CHARACTERS = 4 * 1024 * 1024
 _MOST_NAMES = 2_000
 _MOST_COLUMNS = 100
+
+_MOST_BINS = 40
+_LARGEST = 1e300
+_FINEST = 2.0**-40
 
 
 class Profile:
@@ -21,7 +29,7 @@ class Profile:
         self._sampled = 0
         self._sample: dict[str, list[Any]] = {}
         self._counted: dict[str, tuple[int, int]] = {}
-        self._ranges: dict[str, tuple[Bounds, Bins]] = {}
+        self._ranges: dict[str, tuple[Bounds, HistogramBuilder]] = {}
 
     @property
     def names(self) -> list[str]:
@@ -38,8 +46,8 @@ class Profile:
     def count_nulls(self, name: str, nulls: int, records: int) -> None:
         self._counted[name] = records, nulls
 
-    def count_in_range(self, name: str, scale: feed.Array, bounds: Bounds) -> None:
-        first, bins = self._ranges.setdefault(name, (bounds, Bins(bounds.of_moments, feed.edges(bounds))))
+    def count_in_range(self, name: str, scale: arrays.Array, bounds: Bounds) -> None:
+        first, bins = self._ranges.setdefault(name, (bounds, HistogramBuilder(bounds.of_moments, arrays.edges(bounds))))
         if first is bounds:  # A column with two ranges is drawn with its first.
             bins.add(scale)
 
@@ -62,7 +70,51 @@ class Profile:
         if name in self._ranges:
             column.histogram = self._ranges[name][1].histogram()
         elif scale := scale_of(values):
-            bins = Bins(of_moments=scale == "moment")
-            bins.add(feed.on_a_scale(values, of_moments=scale == "moment"))
+            bins = HistogramBuilder(of_moments=scale == "moment")
+            bins.add(arrays.as_floats(values, of_moments=scale == "moment"))
             column.histogram = bins.histogram()
         return column
+
+
+class HistogramBuilder:
+    """Counts values as they stream past. When they outgrow the bins, the width doubles and neighbours merge."""
+
+    def __init__(self, of_moments: bool, allowed: tuple[float | None, float | None] = (None, None)) -> None:
+        self._of_moments = of_moments
+        self._allowed = allowed
+        self._counts: Counter[int] = Counter()
+        self._width = _FINEST
+        self._least, self._most = math.inf, -math.inf
+
+    def add(self, scale: Array) -> None:
+        values = scale[numpy.abs(scale) < _LARGEST]
+        if not values.size:
+            return
+        self._least, self._most = min(self._least, float(values.min())), max(self._most, float(values.max()))
+        needed = max((self._most - self._least) / _MOST_BINS, max(-self._least, self._most) * _FINEST)
+        if needed > self._width:
+            doublings = math.ceil(math.log2(needed) - math.log2(self._width))
+            self._width = math.ldexp(self._width, doublings)
+            merged: Counter[int] = Counter()
+            for number, count in self._counts.items():
+                merged[number >> doublings] += count
+            self._counts = merged
+        numbers = (values // self._width).astype(numpy.int64)
+        first = int(numbers.min())
+        self._counts.update(dict(enumerate(numpy.bincount(numbers - first).tolist(), first)))
+
+    def histogram(self) -> Histogram | None:
+        if not self._counts:
+            return None
+        unit = MICROSECONDS if self._of_moments else 1
+        first, last = min(self._counts), max(self._counts)
+        low, high = (None if edge is None or math.isinf(edge) else edge / unit for edge in self._allowed)
+        return Histogram(
+            start=first * self._width / unit,
+            width=self._width / unit,
+            counts=[self._counts[number] for number in range(first, last + 1)],
+            least=self._least / unit,
+            most=self._most / unit,
+            of_moments=self._of_moments,
+            allowed=(low, high),
+        )

@@ -9,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dagqa.config.bounds import Bounds
-from dagqa.config.contracts import RecordCount, Terms
-from dagqa.data.refusal import Refused
+from dagqa.config.contracts import Bounds, RecordCount, Terms
+from dagqa.records import Refused
 
 NOT_NULL = "expect_column_values_to_not_be_null"
 NULL = "expect_column_values_to_be_null"

@@ -1,4 +1,4 @@
-"""Validates one dataset: reads its records once, for the profile and for the judge."""
+"""Validates one dataset: reads its records once, for the profile and for the evaluator."""
 
 import gc
 import os
@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import IO
 
 from dagqa.config.contracts import Terms
-from dagqa.data.export import validation_result
-from dagqa.data.judge import CHUNK_RECORDS, Judge, check_expectations
+from dagqa.data.evaluation import CHUNK_RECORDS, Evaluator, check_expectations
 from dagqa.data.profile import Profile
-from dagqa.data.records import Reader, opened, require_objects
-from dagqa.data.refusal import Refused
-from dagqa.data.scanner import WINDOW
-from dagqa.data.showing import encodable
+from dagqa.data.results import validation_result
 from dagqa.data.suite import Expectation, expectations_of
 from dagqa.facts.data import Dataset
+from dagqa.phrases import encodable
+from dagqa.records import Refused, opened, require_objects
+from dagqa.records.json import JsonReader
+from dagqa.records.json_scanner import WINDOW
 
 Progress = Callable[[str, int, int], None]
 
@@ -38,7 +38,7 @@ class Validator:
     window: int = WINDOW
 
     def validate(self, name: str, source: Path | IO[bytes]) -> Dataset:
-        """Never raises for a fault of the data or of the contract: that is the dataset's `error`."""
+        """Validate one file. A fault of the data or of the contract is not raised: it is the dataset's `error`."""
         dataset = Dataset(encodable(name), contract=self.terms.name if self.terms else None)
         try:
             with _collector_off(), opened(source) as file:
@@ -59,30 +59,30 @@ class Validator:
 
     def _fill(self, dataset: Dataset, file: IO[bytes]) -> None:
         terms, expectations = self.terms, self._expectations
-        reader, profile = Reader(file, self.window), Profile()
-        judge = Judge(expectations, profile, self.chunk)
-        needs_objects = judge.keys != set()
+        reader, profile = JsonReader(file, self.window), Profile()
+        evaluator = Evaluator(expectations, profile, self.chunk)
+        needs_objects = evaluator.keys != set()
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
-        for batch in reader.batches(terms.records if terms else None, judge.columns, lenient=terms is None):
+        for batch in reader.batches(terms.records if terms else None, evaluator.columns, lenient=terms is None):
             if needs_objects:
                 require_objects(batch, dataset.records)
             dataset.records += len(batch)
             if profile.wants_more:
                 profile.sample(batch, reader.characters_read)
                 if not profile.wants_more and type(batch[0]) is dict:
-                    reader.keep_only(judge.keys)
+                    reader.keep_only(evaluator.keys)
             if expectations:
-                judge.add(batch, reader.characters_read)
+                evaluator.add(batch, reader.characters_read)
             if self.progress and size > _LONG_RUN:
                 self.progress(f"MB of {dataset.path}", file.tell() // _MEGABYTE, size // _MEGABYTE)
         if not dataset.records:
             self._refuse_if_empty(dataset.path, reader.is_blank)
         if expectations:
-            judge.finish()
-            dataset.verdicts = [tally.verdict(profile.names) for tally in judge.tallies]
-            dataset.violations = judge.violations()
-            dataset.great_expectations = validation_result(dataset.contract or "", judge.tallies)
+            evaluator.finish()
+            dataset.verdicts = [running.result(profile.names) for running in evaluator.results]
+            dataset.violations = evaluator.violations()
+            dataset.great_expectations = validation_result(dataset.contract or "", evaluator.results)
         dataset.columns = profile.columns()
 
     def _refuse_if_empty(self, name: str, is_blank: bool) -> None:
@@ -94,7 +94,7 @@ class Validator:
 
 @contextmanager
 def _collector_off() -> Iterator[None]:
-    """Records hold no cycles, and collecting among them, or during the imports, would double the time."""
+    """Pause the garbage collector. Records hold no cycles, and collecting would double the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -1,10 +1,16 @@
-"""What is wrong with a dataset, in words. Findings and the exception of `validate` both use them."""
+"""Puts expectations, values and what is wrong with a dataset into words, for findings and for `validate`."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from dagqa.facts.data import Dataset, Kind, Refusal, Verdict
-from dagqa.phrases import count
+from dagqa.config.contracts import as_moment, as_number
+from dagqa.data import suite
+from dagqa.data.suite import Expectation
+from dagqa.facts.data import Dataset, ExpectationResult, Kind, Refusal
+from dagqa.phrases import count, encodable
+from dagqa.records import kind_of
 
 _OFFENDERS = 5
 _FIXES: dict[Kind | Refusal, str] = {
@@ -23,6 +29,10 @@ _FIXES: dict[Kind | Refusal, str] = {
     "unreadable": "check the path and its permissions.",
     "contract": "correct the suite. Nothing is validated with it until then.",
 }
+
+_NOT_WORDED = ("column", "column_A", "column_B", "mostly", "condition_parser", "row_condition")
+
+_LONGEST_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -44,39 +54,109 @@ def problems(dataset: Dataset) -> Iterator[Problem]:
     if dataset.refusal:
         yield Problem(dataset.refusal, f"{dataset.error}.", warns=dataset.passed)
     said = set()
-    for verdict in dataset.verdicts:
-        if not verdict.success and (sentence := _sentence(verdict)) not in said:
+    for result in dataset.verdicts:
+        if not result.success and (sentence := _sentence(result)) not in said:
             said.add(sentence)
-            yield Problem(verdict.kind, f"{dataset.path}: {sentence}.", _offenders(verdict), verdict.warns)
+            yield Problem(result.kind, f"{dataset.path}: {sentence}.", _offenders(result), result.warns)
 
 
-def _sentence(verdict: Verdict) -> str:
-    if verdict.kind == "column":
-        return str(verdict.observed)
-    if verdict.kind == "crash":
-        on = f" on {verdict.column}" if verdict.column else ""
-        return f"Great Expectations could not judge {verdict.expectation}{on}: {str(verdict.observed).rstrip('.')}"
-    if verdict.kind == "count":
-        return f"the number of records is {verdict.observed}, not {verdict.asks}"
-    if verdict.unexpected is None:
-        observed = f"; the observed value is {verdict.observed}" if verdict.observed else ""
-        return f"{verdict.column or 'the table'} fails {verdict.asks}{observed}"
-    faults = {"null": f"is {verdict.asks.removeprefix('not ')}", "other": f"fails {verdict.asks}"}
-    fault = faults.get(verdict.kind, f"is not {verdict.asks}")
-    tolerated = 0 if verdict.mostly is None else 1 - verdict.mostly
+def _sentence(result: ExpectationResult) -> str:
+    if result.kind == "column":
+        return str(result.observed)
+    if result.kind == "crash":
+        on = f" on {result.column}" if result.column else ""
+        return f"Great Expectations could not judge {result.expectation}{on}: {str(result.observed).rstrip('.')}"
+    if result.kind == "count":
+        return f"the number of records is {result.observed}, not {result.asks}"
+    if result.unexpected is None:
+        observed = f"; the observed value is {result.observed}" if result.observed else ""
+        return f"{result.column or 'the table'} fails {result.asks}{observed}"
+    faults = {"null": f"is {result.asks.removeprefix('not ')}", "other": f"fails {result.asks}"}
+    fault = faults.get(result.kind, f"is not {result.asks}")
+    tolerated = 0 if result.mostly is None else 1 - result.mostly
     allowance = f" ({round(tolerated * 100, 6):g}% are tolerated)" if tolerated else ""
-    records = count(verdict.considered or 0, "record")
-    return f"{verdict.column} {fault} in {verdict.unexpected:,} of {records}{allowance}"
+    records = count(result.considered or 0, "record")
+    return f"{result.column} {fault} in {result.unexpected:,} of {records}{allowance}"
 
 
-def _offenders(verdict: Verdict) -> tuple[str, ...]:
-    first = verdict.offenders[:_OFFENDERS]
-    if not first or verdict.kind == "crash":
+def _offenders(result: ExpectationResult) -> tuple[str, ...]:
+    first = result.offenders[:_OFFENDERS]
+    if not first or result.kind == "crash":
         return ()
-    left = (verdict.unexpected or 0) - len(first)
+    left = (result.unexpected or 0) - len(first)
     more = f"and {left:,} more" if left > 0 else ""
-    if verdict.kind == "null":
+    if result.kind == "null":
         numbers = ", ".join(str(offender.record) for offender in first)
         return (f"{'records' if len(first) > 1 else 'record'} {numbers} {more}".rstrip(),)
     lines = [f"record {each.record}: {each.value}" + (f" ({each.cause})" if each.cause else "") for each in first]
     return (*lines, more) if more else tuple(lines)
+
+
+def describe_expectation(expectation: Expectation) -> str:
+    return encodable(_describe_demand(expectation) + _describe_condition(expectation))
+
+
+def why_not_comparable(expectation: Expectation, value: Any) -> str | None:
+    """Say so if a value is not the number or the date that a range needs."""
+    if expectation.type != suite.BETWEEN:
+        return None
+    if expectation.bounds.of_moments:
+        return None if as_moment(value) else "not an ISO date, such as 2025-03-01"
+    return "not a number" if as_number(value) is None else None
+
+
+def _describe_demand(expectation: Expectation) -> str:
+    kwargs = expectation.kwargs
+    match expectation.type:
+        case suite.NOT_NULL:
+            return "not null"
+        case suite.UNIQUE | suite.UNIQUE_TOGETHER:
+            return "unique"
+        case suite.ONE_OF:
+            return f"one of {shown(kwargs.get('value_set'))}"
+        case suite.COUNT:
+            return f"exactly {kwargs['value']}"
+        case suite.BETWEEN | suite.COUNT_BETWEEN:
+            return _describe_range(kwargs)
+    unsaid = _NOT_WORDED if expectation.is_about_layout else (*_NOT_WORDED, "column_list")
+    arguments = ", ".join(f"{key}={shown(value)}" for key, value in kwargs.items() if key not in unsaid)
+    return f"{expectation.type}({arguments})" if arguments else expectation.type
+
+
+def _describe_condition(expectation: Expectation) -> str:
+    condition = expectation.kwargs.get("row_condition")
+    if not condition:
+        return ""
+    return f" where {condition}" if isinstance(condition, str) else " under its row condition"
+
+
+def _describe_range(kwargs: dict[str, Any]) -> str:
+    low, high = kwargs.get("min_value"), kwargs.get("max_value")
+    parts = []
+    if low is not None:
+        parts.append(f"{'above' if kwargs.get('strict_min') else 'at least'} {low}")
+    if high is not None:
+        parts.append(f"{'below' if kwargs.get('strict_max') else 'at most'} {high}")
+    is_closed = len(parts) == 2 and not kwargs.get("strict_min") and not kwargs.get("strict_max")
+    return f"between {low} and {high}" if is_closed else " and ".join(parts)
+
+
+def as_strict_json(value: Any) -> Any:
+    """A copy with no NaN, no half surrogate pair and only JSON's types."""
+    text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace")
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def shown(value: Any) -> str:
+    """Show as JSON. A long value is described and not cut, because masking would miss a part of a secret."""
+    text = encodable(json.dumps(value, ensure_ascii=False))
+    if len(text) <= _LONGEST_SHOWN:
+        return text
+    if isinstance(value, list) and len(value) > 5:
+        return f"[{', '.join(map(shown, value[:5]))} and {len(value) - 5:,} more]"
+    return f"({kind_of(value)} of {len(value if isinstance(value, str) else text):,} characters)"
+
+
+def brief(value: Any) -> Any:
+    """The value itself if it is short enough to be shown, or else its description."""
+    return value if len(json.dumps(value, ensure_ascii=False)) <= _LONGEST_SHOWN else shown(value)

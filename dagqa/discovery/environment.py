@@ -1,12 +1,15 @@
-"""The environment variables and Airflow settings that a project's own files give."""
+"""Reads the environment, Airflow settings and volumes that airflow.cfg, .env, Docker and Compose files give."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from dagqa.discovery.compose import Compose
-from dagqa.discovery.documents import read_dotenv
+from dagqa.discovery.documents import read_document, read_dotenv
 from dagqa.project import EXECUTORS, is_safe_airflow_setting
 from dagqa.source.files import read_text
+
+COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 
 # Airflow's own sections say where its database, logs and secrets are. Only what shapes a DAG is taken from them.
 _OWN_SECTIONS = re.compile(
@@ -22,6 +25,57 @@ _SHAPES_A_DAG = re.compile(
 _OF_THE_MACHINE = re.compile(r"(?:PATH|HOME|USER|TMPDIR|VIRTUAL_ENV|LD_\w+|PYTHON\w+)$")
 
 
+@dataclass
+class Compose:
+    env: dict[str, str] = field(default_factory=dict)
+    volumes: dict[str, Path] = field(default_factory=dict)
+    """Container paths, and the project's folders that are mounted there."""
+    images: list[str] = field(default_factory=list)
+
+
+def read_compose(folder: Path, root: Path) -> Compose:
+    compose = Compose()
+    path = next((folder / name for name in COMPOSE_FILES if (folder / name).is_file()), None)
+    if path is None:
+        return compose
+    try:
+        services = read_document(path)["services"]
+        known = read_dotenv(folder / ".env")
+        for name, service in services.items():
+            if "airflow" in f"{name} {service}".lower() and not _is_backing_service(service):
+                _add_service(compose, service, folder, root, known)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass  # Nobody asked for this file to be read, so one that Compose would refuse is only of no help.
+    return compose
+
+
+def _is_backing_service(service: dict[str, Any]) -> bool:
+    return str(service.get("image", "")).startswith(("postgres", "mysql", "mariadb", "redis"))
+
+
+def _add_service(compose: Compose, service: dict[str, Any], folder: Path, root: Path, known: dict[str, str]) -> None:
+    compose.images.append(_expand(service.get("image", ""), known))
+    env_files = service.get("env_file") or []
+    for entry in [env_files] if isinstance(env_files, str) else env_files:
+        compose.env |= read_dotenv(folder / (entry if isinstance(entry, str) else entry["path"]))
+    env = service.get("environment") or {}
+    pairs = env.items() if isinstance(env, dict) else (entry.split("=", 1) for entry in env if "=" in entry)
+    compose.env |= {name: text for name, value in pairs if value is not None and (text := _expand(value, known))}
+    for volume in service.get("volumes") or []:
+        if isinstance(volume, dict):
+            volume = f"{volume.get('source', '')}:{volume['target']}"
+        source, _, target = _expand(volume, known | {"PWD": "."}).partition(":")
+        mounted = (folder / source).resolve()
+        if source.startswith(".") and target.startswith("/") and mounted.is_dir() and mounted.is_relative_to(root):
+            compose.volumes[target.partition(":")[0].rstrip("/")] = mounted
+
+
+def _expand(value: object, known: dict[str, str]) -> str:
+    from dotenv.variables import parse_variables
+
+    return "".join(atom.resolve(known) for atom in parse_variables(str(value)))
+
+
 def project_env(folders: list[Path], compose: Compose) -> dict[str, str]:
     """Everything that is set, the nearest folder winning, and the environment over airflow.cfg as in Airflow."""
     env: dict[str, str] = {}
@@ -33,8 +87,8 @@ def project_env(folders: list[Path], compose: Compose) -> dict[str, str]:
     return env | compose.env
 
 
-def portable(env: dict[str, str]) -> dict[str, str]:
-    """Without what only makes sense inside the project's own containers."""
+def without_installation_settings(env: dict[str, str]) -> dict[str, str]:
+    """Drop the variables that only make sense inside the project's own containers."""
     return {
         name: value
         for name, value in env.items()

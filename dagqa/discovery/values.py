@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from dagqa.config.settings import Settings
 from dagqa.discovery.documents import read_document
-from dagqa.discovery.ignoring import excluder
+from dagqa.discovery.walking import exclude_filter
 from dagqa.errors import UsageError
 
 Value = TypeVar("Value")
@@ -22,7 +22,7 @@ _USUAL_FOLDERS = ("", "config", "include", "dags", "variables")
 
 
 @dataclass(frozen=True)
-class Kind(Generic[Value]):
+class ValueKind(Generic[Value]):
     """Variables or Connections, which are found in the same ways."""
 
     name: str
@@ -30,7 +30,7 @@ class Kind(Generic[Value]):
     convert: Callable[[Any], dict[str, Value]]
 
     def gather(self, settings: Settings, root: Path, homes: list[Path], env: dict[str, str]) -> dict[str, Value]:
-        """Settings win over the environment, and that over files found by name.
+        """Collect the values. Settings win over the environment, and that over files found by name.
 
         What the settings replace is taken out of `env`, since Airflow would look there first.
         """
@@ -56,7 +56,7 @@ class Kind(Generic[Value]):
         relative = [_ASTRO_SETTINGS, *(os.path.join(folder, name) for folder in _USUAL_FOLDERS for name in names)]
         paths = dict.fromkeys(os.path.join(home, name) for home in reversed(homes) for name in relative)
         exports = {}
-        excluded = excluder(root, settings.exclude)
+        excluded = exclude_filter(root, settings.exclude)
         for path in (Path(name) for name in paths if os.path.isfile(name) and not excluded(name, False)):
             try:
                 document = self._read(path)
@@ -124,5 +124,5 @@ def _as_connections(document: Any) -> dict[str, Connection]:
     return found
 
 
-VARIABLES = Kind("variables", "AIRFLOW_VAR_", _as_variables)
-CONNECTIONS = Kind("connections", "AIRFLOW_CONN_", _as_connections)
+VARIABLES = ValueKind("variables", "AIRFLOW_VAR_", _as_variables)
+CONNECTIONS = ValueKind("connections", "AIRFLOW_CONN_", _as_connections)

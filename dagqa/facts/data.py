@@ -22,7 +22,7 @@ class Offender(Struct):
     """Set when it is not even of the kind that the range is of."""
 
 
-class Verdict(Struct):
+class ExpectationResult(Struct):
     """What Great Expectations said of one expectation."""
 
     expectation: str
@@ -75,7 +75,7 @@ class Dataset(Struct):
     """Set when the fault lies in this suite and not in the data."""
     contract: str | None = None
     """None when it was only checked for being well-formed."""
-    verdicts: list[Verdict] = []
+    verdicts: list[ExpectationResult] = []
     columns: list[Column] = []
     dag_id: str | None = None
     task_id: str | None = None

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from dagqa.errors import UsageError
-from dagqa.findings import Finding, file_holding
+from dagqa.findings import CHECKS, Finding, file_holding
 from dagqa.results import KnownFinding, Mode
 from dagqa.secrets import mask_code
 
@@ -98,7 +98,7 @@ def split(
 
 
 def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> _Match:
-    if finding.check in ("load", "cycles") and not set(seen.files) <= set(old.files):
+    if CHECKS[finding.check].breaks_file and not set(seen.files) <= set(old.files):
         return _Match.NONE  # One more file is broken by it.
     if _same_task(old, seen):
         return _Match.MESSAGE if old.message == seen.message else _Match.TASK

@@ -3,26 +3,30 @@
 import os
 import shlex
 from collections.abc import Iterable
+from functools import cache, partial
+from importlib.util import decode_source
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from dagqa.facts import Facts
-from dagqa.findings import Fault, Finding, Place, file_holding
+from dagqa.findings import CHECKS, Fault, Finding, Place, file_holding
 from dagqa.judging.ignores import Ignores
-from dagqa.judging.texts import Texts
 from dagqa.project import Project
 from dagqa.rules import Rule
+from dagqa.source.files import read_bytes
 
 Key = tuple[str, Place, str]
+_LONGEST_LINE = 2000
 
 
 class Collector:
-    """Faults of one rule with the same line and message become one finding, with all the places that lead there."""
+    """Collects findings. Faults of one rule with the same line and message become one, with all their callers."""
 
-    def __init__(self, project: Project) -> None:
-        self._texts = Texts(project.root)
-        self.ignores = Ignores(self._texts, project.settings.per_file_ignores)
+    def __init__(self, project: Project, under_pytest: bool = False) -> None:
+        self._under_pytest = under_pytest
+        self._lines_of = cache(partial(_read_lines, project.root))
+        self.ignores = Ignores(self._lines_of, project.settings.per_file_ignores)
         self._found: dict[Key, Finding] = {}
         self._via: dict[Key, set[Place]] = {}
         self._ignored: dict[Key, Finding] = {}
@@ -63,10 +67,10 @@ class Collector:
             dag_id=fault.dag_id,
             task_id=fault.task_id,
             tasks=fault.tasks,
-            code="" if is_data else self._texts.code(place),
+            code="" if is_data else self._code_at(place),
             detail=fault.detail,
             suspected=fault.suspected,
-            again=_again(rule, fault, facts),
+            again=_again(rule, fault, facts, self._under_pytest),
         )
         if self.ignores.cover(rule, fault):
             self._ignored[key] = finding
@@ -77,16 +81,30 @@ class Collector:
         if (first.severity, first.suspected) > (finding.severity, finding.suspected):
             self._found[key] = finding
 
+    def _code_at(self, place: Place) -> str:
+        lines = self._lines_of(place.path)
+        return lines[place.line - 1].rstrip()[:_LONGEST_LINE] if 0 < place.line <= len(lines) else ""
 
-def _again(rule: Rule, fault: Fault, facts: Facts) -> str | None:
+
+def _read_lines(root: Path, path: str) -> list[str]:
+    try:
+        return decode_source(read_bytes(str(root / path)) or b"").split("\n")
+    except (SyntaxError, ValueError):  # It is no text file.
+        return []
+
+
+def _again(rule: Rule, fault: Fault, facts: Facts, under_pytest: bool) -> str | None:
+    """The command that reproduces what a run showed."""
     paths = (file_holding(place.path) for place in (*fault.trace, *fault.related))
     files = [path for path in paths if path in facts.project.files]
-    if rule.check != "rerun" or fault.suspected or not facts.proofs or not files:
+    if not CHECKS[rule.check].shows_again or fault.suspected or not facts.proofs or not files:
         return None
     root, here = facts.project.root, Path.cwd()
     path = os.path.relpath(root / files[0]) if root.is_relative_to(here) or here.is_relative_to(root) else files[0]
     path = f"./{path}" if path.startswith("-") else path
-    return shlex.join(["dagqa", "check", path, "--select", "rerun", *fault.replay])
+    program, prefix = (["pytest", "--dagqa"], "--dagqa-") if under_pytest else (["dagqa", "check"], "--")
+    options = (prefix + word[2:] if word.startswith("--") else word for word in ("--select", rule.check, *fault.replay))
+    return shlex.join([*program, path, *options])
 
 
 def _crash(rule: Rule, error: BaseException, facts: Facts) -> Finding:

@@ -1,21 +1,28 @@
-"""What a run could not see. That is never shown as passed."""
+"""Works out which files and checks a run reports on, and which of them it saw well enough to call clean."""
 
 from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
 
 from dagqa.checks.practices.ruff_rules import unchecked_by_ruff
+from dagqa.discovery import contents
 from dagqa.facts import Facts
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Proof
-from dagqa.findings import Finding
+from dagqa.findings import CHECKS, Finding, file_holding
 from dagqa.phrases import listed, one_line, some
 from dagqa.results import DagResult
 from dagqa.rules import Rule
 
 NEEDS_A_RUN = "`dagqa lint` only reads the source; `dagqa check` can tell."
-BEYOND_LINT = ("load", "templates", "rerun", "data")
+
+Item = tuple[str, str]
+"""A DAG file and a check."""
 
 
 class Coverage:
+    """Says why a check of a file proves nothing. Such a check is never shown as passed."""
+
     def __init__(self, facts: Facts, rules: list[Rule], crashes: list[Finding]) -> None:
         self.unchecked_by_ruff = unchecked_by_ruff(facts, rules)
         self._facts = facts
@@ -25,8 +32,8 @@ class Coverage:
         for proof in facts.proofs:
             self._proofs[proof.path][proof.dag_id] = proof
 
-    def gap(self, path: str, check: str) -> str | None:
-        """Why this check of this file proves nothing, if so. Each line is one reason."""
+    def why_not_verified(self, path: str, check: str) -> str | None:
+        """Return the reasons, one to a line, or None if the run saw all that the check needs."""
         return self._gap(path, check) or (self.unchecked_by_ruff.get(path) if check == "practices" else None)
 
     def _gap(self, path: str, check: str) -> str | None:
@@ -49,7 +56,7 @@ class Coverage:
         if check == "load" and file.failures:
             broken = {str(failure.dag_id) for failure in file.failures}
             return f"{listed(sorted(broken))} {'do' if len(broken) > 1 else 'does'} not load."
-        if check in ("rerun", "data"):
+        if CHECKS[check].needs_tasks:
             gaps = {dag.dag_id: gap for dag in file.dags if (gap := self._gap_in_run(path, dag.dag_id, check))}
             return _joined(gaps, named=len(file.dags) > 1)
         return None
@@ -89,7 +96,7 @@ class Coverage:
             return unfinished if proof.verdict == "not-verified" else None
         if not proof.completed:
             return unfinished
-        if proof.outputs and not any(output.path in self._validated for output in proof.outputs):
+        if check == "data" and proof.outputs and not any(output.path in self._validated for output in proof.outputs):
             return f"No data contract covers {proof.outputs[0].path}. Add one under [[tool.dagqa.data]]."
         return None
 
@@ -97,8 +104,8 @@ class Coverage:
 def _gap_in_source(file: FileFacts, check: str) -> str | None:
     if file.failures and check != "load":
         return "The file does not load."
-    unsure = not file.dags or (check in ("cycles", "catchup") and not all(dag.complete for dag in file.dags))
-    return NEEDS_A_RUN if check in BEYOND_LINT or unsure else None
+    can_tell = {"yes": True, "no": False, "if-graph-is-known": all(dag.complete for dag in file.dags)}
+    return None if file.dags and can_tell[CHECKS[check].by_source] else NEEDS_A_RUN
 
 
 def _joined(gaps: dict[str, str], named: bool) -> str | None:
@@ -107,3 +114,55 @@ def _joined(gaps: dict[str, str], named: bool) -> str | None:
     for dag_id, reason in gaps.items():
         dags[one_line(reason)].append(dag_id)
     return "\n".join(f"{some(ids)}: {reason}" if named else reason for reason, ids in dags.items()) or None
+
+
+class Scope:
+    """The files and checks that a run reports on."""
+
+    def __init__(
+        self, facts: Facts, coverage: Coverage, files: frozenset[str] | None, items: Collection[Item] | None
+    ) -> None:
+        self.coverage = coverage
+        self._facts = facts
+        self._items = items
+        self._known = {*facts.project.files, *facts.files}
+        self.files = self._known if files is None else self._known & files
+
+    def has(self, path: str, check: str) -> bool:
+        return path in self.files and (self._items is None or (path, check) in self._items)
+
+    def is_dag_file(self, path: str) -> bool:
+        """False for a helper. A file that is meant to build DAGs, and was seen to build none, is one."""
+        file = self._facts.files.get(path)
+        if file is None or file.dags or file.failures:
+            return file is not None
+        content = b"" if path in self._users else contents.read(self._facts.project.root / path)
+        return contents.builds_dags(content) or b"globals()" in content
+
+    def includes(self, finding: Finding) -> bool:
+        """It belongs to the DAG files that it names, or else to their users. With none, it is always reported."""
+        paths = finding.paths
+        owners = paths & self._known or {user for path in paths for user in self._users.get(path, ())}
+        return not owners or any(self.has(path, finding.check) for path in owners)
+
+    def saw_all_of(self, path: str, check: str) -> bool:
+        """Whether a finding of this check in this file would have been found."""
+        path = file_holding(path)
+        if not (self._facts.project.root / path).exists():
+            return True
+        users = (self._known & {path}) | self._users.get(path, set()) or self._known
+        relevant = [user for user in users if user not in self._facts.files or self.is_dag_file(user)]
+        if not all(self.has(user, check) for user in relevant):
+            return False
+        if self._facts.installed_airflow is None:  # It would see again what it saw before.
+            return all(user in self._facts.files and not self._facts.files[user].failures for user in relevant)
+        needed = (check, "rerun") if CHECKS[check].uses_runs else (check,)
+        return not any(self.coverage.why_not_verified(user, each) for user in relevant for each in needed)
+
+    @cached_property
+    def _users(self) -> dict[str, set[str]]:
+        users = defaultdict(set)
+        for path, source in self._facts.source.items():
+            for dependency in source.depends_on:
+                users[dependency].add(path)
+        return users

@@ -1,14 +1,13 @@
-"""`# dagqa: ignore[rule]` comments and `per-file-ignores`."""
+"""Reads `# dagqa: ignore[rule]` comments and `per-file-ignores`, and tells which faults they cover."""
 
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from dagqa.config.patterns import matcher
 from dagqa.findings import Fault, Place
-from dagqa.judging.texts import Texts
 from dagqa.rules import Rule
 
 DIRECTIVE = re.compile(
@@ -38,8 +37,8 @@ Ignore = Comment | PerFile
 class Ignores:
     """Answers whether a fault is ignored, and remembers which ignores were of use."""
 
-    def __init__(self, texts: Texts, per_file: dict[str, list[str]]) -> None:
-        self._texts = texts
+    def __init__(self, lines_of: Callable[[str], list[str]], per_file: dict[str, list[str]]) -> None:
+        self._lines_of = lines_of
         self._comments: dict[str, list[Comment]] = {}
         self.per_file = [PerFile(pattern, name) for pattern, names in per_file.items() for name in names]
         self._matchers = {pattern: matcher(pattern) for pattern in per_file}
@@ -47,7 +46,7 @@ class Ignores:
 
     def comments(self, path: str) -> list[Comment]:
         if path not in self._comments:
-            self._comments[path] = [] if path.endswith(DATA) else list(_read(path, self._texts.lines(path)))
+            self._comments[path] = [] if path.endswith(DATA) else list(_read(path, self._lines_of(path)))
         return self._comments[path]
 
     def cover(self, rule: Rule, fault: Fault) -> bool:

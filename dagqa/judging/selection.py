@@ -1,14 +1,18 @@
-"""Which rules there are, and which of them a run uses."""
+"""Lists dagqa's rules and the team's own, and selects those that a run uses."""
 
+import importlib
+import importlib.util
+import sys
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 
-from dagqa.checks import builtin_rules
+from dagqa.checks import builtin_rules, rules_in
 from dagqa.config.settings import Settings
 from dagqa.errors import UsageError
 from dagqa.findings import CHECKS
 from dagqa.judging.ignore_rules import IGNORE_RULES
-from dagqa.judging.team_rules import team_rules
 from dagqa.options import Options
 from dagqa.phrases import did_you_mean
 from dagqa.project import Project
@@ -22,10 +26,10 @@ def all_rules(root: Path, settings: Settings) -> list[Rule]:
     """dagqa's rules and the team's own, in the order of their checks."""
     rules = {rule.name: rule for rule in (*builtin_rules(), *IGNORE_RULES)}
     for module in settings.rules:
-        for rule in team_rules(root, module):
+        for rule in _team_rules(root, module):
             if rule.name in CHECKS or rules.setdefault(rule.name, rule) is not rule:
                 raise UsageError(f"The name of the rule `{rule.name}` in {module} is taken. Rename the function.")
-    return sorted(rules.values(), key=lambda rule: (CHECKS.index(rule.check), rule.name))
+    return sorted(rules.values(), key=lambda rule: (list(CHECKS).index(rule.check), rule.name))
 
 
 def selected_rules(project: Project, options: Options) -> list[Rule]:
@@ -65,3 +69,31 @@ def require_names(names: Iterable[str], rules: Sequence[Rule], where: str, also:
         if name not in known:
             hint = did_you_mean(name, known, "`") or " `dagqa explain` lists them."
             raise UsageError(f"{where} names `{name}`, which is no check or rule.{hint}")
+
+
+@cache
+def _team_rules(root: Path, name: str) -> list[Rule]:
+    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, str(root))
+    try:
+        module = _import(root, name)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"`rules` names {name}, which cannot be imported: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(str(root))
+        sys.dont_write_bytecode = wrote_bytecode
+    if rules := rules_in(module):
+        return rules
+    raise UsageError(f"`rules` names {name}, which has no function decorated with `@rule(...)` from dagqa.rules.")
+
+
+def _import(root: Path, name: str) -> ModuleType:
+    # By path where there is one: another project's module of the same name may be imported already.
+    path = root / (name if name.endswith(".py") else f"{name.replace('.', '/')}.py")
+    spec = importlib.util.spec_from_file_location(name.removesuffix(".py").replace("/", "."), path)
+    if spec is None or spec.loader is None or not (name.endswith(".py") or path.is_file()):
+        return importlib.import_module(name)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(spec.name, module)
+    spec.loader.exec_module(module)
+    return module

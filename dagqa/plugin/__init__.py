@@ -2,7 +2,7 @@
 
 import pytest
 
-from dagqa.commands.arguments import add_shared_options
+from dagqa.commands import add_shared_options
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,14 +15,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "dagqa: a check of a DAG file, added by --dagqa")
     if config.option.dagqa:
         _stop_rewriting(config)
-        config.pluginmanager.register(_role(config), "dagqa-run")
+        config.pluginmanager.register(_runner(config), "dagqa-run")
         return
     # Options such as --dagqa-ignore may stand in `addopts`. A report that never appears is a mistake.
     if config.option.dagqa_report:
         raise pytest.UsageError("--dagqa-report writes nothing without --dagqa.")
 
 
-def _role(config: pytest.Config) -> object:
+def _runner(config: pytest.Config) -> object:
     if hasattr(config, "workerinput"):
         from dagqa.plugin.distributed import Worker
 

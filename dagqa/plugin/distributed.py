@@ -12,16 +12,17 @@ from dagqa.engine import Engine
 from dagqa.facts import Facts
 from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Proof
+from dagqa.findings import CHECKS
 from dagqa.judging import judge, selected_rules
-from dagqa.judging.scope import Item
-from dagqa.plugin.items import NEED_TASKS, Answers, CheckItem, Collecting
-from dagqa.plugin.request import Request, as_pytest_errors
+from dagqa.judging.coverage import Item
+from dagqa.plugin.arguments import Arguments, as_pytest_errors
+from dagqa.plugin.items import CheckItem, CollectionHooks, ItemResults
 from dagqa.plugin.run import LocalRun
 from dagqa.results import Results
 
 
 @dataclass
-class Briefing:
+class WorkerInput:
     """From the controller to each worker. A worker's own checkout stands in for the project in `facts`."""
 
     facts: dict[str, Any]
@@ -30,7 +31,7 @@ class Briefing:
 
 
 @dataclass
-class Evidence:
+class FileRuns:
     """From a worker: what running one file's DAGs showed."""
 
     path: str
@@ -42,29 +43,29 @@ class Evidence:
 class Controller(LocalRun):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
-        self._evidence: dict[str, Evidence] = {}
+        self._runs: dict[str, FileRuns] = {}
         self._planned: set[str] = set()
         self._ran: set[Item] = set()
         self._failed: set[Item] = set()
 
     @cached_property
     def _items(self) -> dict[str, Item]:
-        return {f"{self.node_id(path)}::{check}": (path, check) for path, check in self.inspected.outcomes}
+        return {f"{self.node_id(path)}::{check}": (path, check) for path, check in self.before_tasks.outcomes}
 
     @cached_property
-    def _briefing(self) -> bytes:
-        with self.open:
+    def _worker_input(self) -> bytes:
+        with self.resources:
             facts = {name: value for name, value in vars(self.facts).items() if name != "project"}
-        return pickle.dumps(Briefing(facts, self.inspected.results, self.dag_paths()))
+        return pickle.dumps(WorkerInput(facts, self.before_tasks.results, self.dag_paths()))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["dagqa"] = self._briefing
+        node.workerinput["dagqa"] = self._worker_input
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         with as_pytest_errors():
-            self._briefing  # noqa: B018 - before any worker starts, so that an error is one message
+            self._worker_input  # noqa: B018 - before any worker starts, so that an error is one message
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
@@ -92,9 +93,9 @@ class Controller(LocalRun):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Taken off the report: it is not masked yet, and other plugins save reports.
-        if packed := vars(report).pop("dagqa_evidence", None):
-            evidence = pickle.loads(packed)
-            self._evidence[evidence.path] = evidence
+        if packed := vars(report).pop("dagqa_runs", None):
+            runs = pickle.loads(packed)
+            self._runs[runs.path] = runs
         item = self._items.get(report.nodeid)
         if item and self.final is None and (report.when == "call" or (report.when == "setup" and report.skipped)):
             self._ran.add(item)
@@ -104,12 +105,12 @@ class Controller(LocalRun):
         """The workers run the tasks."""
 
     def after_items(self) -> None:
-        evidence = [self._evidence[path] for path in sorted(self._evidence)]
-        self.facts.proofs = [proof for each in evidence for proof in each.proofs]
-        self.facts.datasets = [dataset for each in evidence for dataset in each.datasets]
-        self.engine.notes[:] = dict.fromkeys([*self.engine.notes, *(note for each in evidence for note in each.notes)])
+        runs = [self._runs[path] for path in sorted(self._runs)]
+        self.facts.proofs = [proof for each in runs for proof in each.proofs]
+        self.facts.datasets = [dataset for each in runs for dataset in each.datasets]
+        self.engine.notes[:] = dict.fromkeys([*self.engine.notes, *(note for each in runs for note in each.notes)])
         self.final = self.judged(self._ran)
-        self.note_failed(self._failed)
+        self.mark_shown(self._failed)
         results = self.final.results
         lost = {self._items[node_id] for node_id in self._planned} - self._ran
         lost |= {item for item in self._failed if self.final.of(item)[0].status != "failed"}
@@ -118,53 +119,54 @@ class Controller(LocalRun):
             results.notes.append(f"The run stopped or a worker failed, so {len(lost)} of the checks have no result.")
 
 
-class Worker(Collecting):
+class Worker(CollectionHooks):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
-        self._briefing: Briefing = pickle.loads(config.workerinput["dagqa"])  # type: ignore[attr-defined]
-        self._proved: dict[str, Answers] = {}
-        self._unsent: Evidence | None = None
+        self._worker_input: WorkerInput = pickle.loads(config.workerinput["dagqa"])  # type: ignore[attr-defined]
+        self._proved: dict[str, ItemResults] = {}
+        self._unsent: FileRuns | None = None
 
     @cached_property
-    def request(self) -> Request:
-        return Request(self.config, follow_changes=False)
+    def arguments(self) -> Arguments:
+        return Arguments(self.config, follow_changes=False)
 
     @cached_property
-    def inspected(self) -> Answers:
-        return Answers(self._briefing.results)
+    def before_tasks(self) -> ItemResults:
+        return ItemResults(self._worker_input.results)
 
     @cached_property
     def _engine(self) -> Engine:
-        engine = Engine(self.request.project, self.request.options)
+        engine = Engine(self.arguments.project, self.arguments.options)
         self.config.add_cleanup(engine.__exit__)
         return engine
 
     def dag_paths(self) -> set[str]:
-        return self._briefing.dag_paths
+        return self._worker_input.dag_paths
 
-    def answers_for(self, item: Item) -> Answers:
+    def results_for(self, item: Item) -> ItemResults:
         path, check = item
-        if check not in NEED_TASKS:
-            return self.inspected
+        if not CHECKS[check].needs_tasks:
+            return self.before_tasks
         if path not in self._proved:
             self._proved[path] = self._prove(path)
         return self._proved[path]
 
-    def _prove(self, path: str) -> Answers:
-        facts = Facts(self.request.project, **self._briefing.facts)
+    def _prove(self, path: str) -> ItemResults:
+        facts = Facts(self.arguments.project, **self._worker_input.facts)
         if path not in facts.files or not facts.files[path].dags:
-            return self.inspected
+            return self.before_tasks
         facts.proofs = self._engine.prove(facts.files[path].dags)
         facts.datasets = self._engine.validate(facts.proofs)
-        self._unsent = Evidence(path, facts.proofs, facts.datasets, self._engine.notes)
+        self._unsent = FileRuns(path, facts.proofs, facts.datasets, self._engine.notes)
         # Rules of other checks have had their say, and other files' tasks are for their own workers to judge.
         facts.source = {name: source for name, source in facts.source.items() if name == path}
-        rules = [rule.name for rule in selected_rules(facts.project, self.request.options) if rule.check in NEED_TASKS]
-        return Answers(judge(facts, replace(self.request.options, files=frozenset([path]), select=tuple(rules))))
+        options = self.arguments.options
+        rules = [rule.name for rule in selected_rules(facts.project, options) if CHECKS[rule.check].needs_tasks]
+        return ItemResults(judge(facts, replace(options, files=frozenset([path]), select=tuple(rules))))
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
-    def pytest_send_evidence(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_send_runs(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CheckItem) and self._unsent:
-            vars(report)["dagqa_evidence"], self._unsent = pickle.dumps(self._unsent), None
+            vars(report)["dagqa_runs"], self._unsent = pickle.dumps(self._unsent), None
         return report

@@ -1,7 +1,6 @@
 """A pytest item for each DAG file and check."""
 
 import os
-import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
@@ -10,21 +9,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pytest
-from msgspec.structs import replace
 
 from dagqa.findings import Finding
-from dagqa.judging.scope import Item
+from dagqa.judging.coverage import Item
 from dagqa.phrases import one_line
-from dagqa.plugin.request import Request, as_pytest_errors
+from dagqa.plugin.arguments import Arguments, as_pytest_errors
 from dagqa.reports.terminal import Style, format_findings
 from dagqa.reports.wording import skip_message
 from dagqa.results import Outcome, Results
 
-NEED_TASKS = ("rerun", "data")
-
 
 def heading(item: Item) -> str:
-    """Not the node's id: pytest would take the dot in that for one between a class and a method."""
+    """Name an item for a failure's heading. In its node id, pytest would take the dot for a method's."""
     return one_line(f"{item[0]} ({item[1]})")
 
 
@@ -41,11 +37,10 @@ def log_item(config: pytest.Config, node_id: str, location: tuple[str, int | Non
     hook.pytest_runtest_logfinish(nodeid=node_id, location=location)
 
 
-class Answers:
+class ItemResults:
     """The results, by item."""
 
     def __init__(self, results: Results) -> None:
-        results.findings = [replace(f, again=_under_pytest(f.again)) if f.again else f for f in results.findings]
         self.results = results
         self.findings = results.by_item()
         self.outcomes = {
@@ -56,12 +51,6 @@ class Answers:
         return self.outcomes.get(item, Outcome("not-verified", "It was not checked.")), self.findings.get(item, [])
 
 
-def _under_pytest(command: str) -> str:
-    program, _, *words = shlex.split(command)
-    respelt = (f"--dagqa-{word[2:]}" if word.startswith("--") else word for word in words)
-    return shlex.join(["pytest", "--dagqa", *respelt]) if program == "dagqa" else command
-
-
 class CheckFailed(Exception):
     """Its message is the findings, ready to be shown."""
 
@@ -69,7 +58,7 @@ class CheckFailed(Exception):
 class DagFile(pytest.File):
     name_in_project: str
     checks: list[str]
-    answers_for: Callable[[Item], Answers]
+    results_for: Callable[[Item], ItemResults]
 
     def collect(self) -> Iterator[pytest.Item]:
         for check in self.checks:
@@ -86,7 +75,7 @@ class CheckItem(pytest.Item):
         return self.file.name_in_project, self.name
 
     def runtest(self) -> None:
-        outcome, findings = self.file.answers_for(self.key).of(self.key)
+        outcome, findings = self.file.results_for(self.key).of(self.key)
         if outcome.status == "failed":
             raise CheckFailed(format_findings(findings, Style(), in_full=True))
         if outcome.status == "not-verified":
@@ -99,23 +88,23 @@ class CheckItem(pytest.Item):
         return self.path, 0, heading(self.key)
 
 
-class Collecting(ABC):
+class CollectionHooks(ABC):
     """The hooks that add the items. They hang from the session, so `testpaths` and `norecursedirs` cannot hide them."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
 
     @cached_property
-    def request(self) -> Request:
-        return Request(self.config)
+    def arguments(self) -> Arguments:
+        return Arguments(self.config)
 
     @property
     @abstractmethod
-    def inspected(self) -> Answers:
+    def before_tasks(self) -> ItemResults:
         """What is known before any task has run."""
 
     @abstractmethod
-    def answers_for(self, item: Item) -> Answers:
+    def results_for(self, item: Item) -> ItemResults:
         """Results that settle this item."""
 
     @abstractmethod
@@ -123,17 +112,17 @@ class Collecting(ABC):
         """The files that build a DAG or fail to load, whether or not this run reports on them."""
 
     def node_id(self, path: str) -> str:
-        return Path(os.path.relpath(self.request.project.root / path, self.config.rootpath.resolve())).as_posix()
+        return Path(os.path.relpath(self.arguments.project.root / path, self.config.rootpath.resolve())).as_posix()
 
     @cached_property
     def _dag_files(self) -> set[Path]:
-        return {self.request.project.root / path for path in self.dag_paths()}
+        return {self.arguments.project.root / path for path in self.dag_paths()}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         with as_pytest_errors():
-            self.inspected  # noqa: B018 - here an error is the run's, not one collector's
-            self.config.args = self.request.arguments_for_pytest()
+            self.before_tasks  # noqa: B018 - here an error is the run's, not one collector's
+            self.config.args = self.arguments.arguments_for_pytest()
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -158,12 +147,12 @@ class Collecting(ABC):
         return report
 
     def _files(self, session: pytest.Session) -> Iterator[DagFile]:
-        for file in self.inspected.results.files:
+        for file in self.before_tasks.results.files:
             node_id = self.node_id(file.path)
             path = Path(os.path.normpath(self.config.rootpath / node_id))
             node = DagFile.from_parent(session, path=path, nodeid=node_id)
             node.name_in_project = file.path
-            node.checks = [check for check in file.checks if self.request.wants(file.path, check)]
-            node.answers_for = self.answers_for
+            node.checks = [check for check in file.checks if self.arguments.wants(file.path, check)]
+            node.results_for = self.results_for
             node.add_marker("dagqa")
             yield node

@@ -11,37 +11,36 @@ import pytest
 from dagqa.commands.targets import nothing_affected, require_dags_in
 from dagqa.engine import Engine
 from dagqa.facts import Facts
-from dagqa.findings import Finding
+from dagqa.findings import CHECKS, Finding
 from dagqa.judging import judge
-from dagqa.judging.scope import Item
-from dagqa.plugin.items import NEED_TASKS, Answers, CheckItem, Collecting, heading, log_item
-from dagqa.plugin.request import as_pytest_errors
+from dagqa.judging.coverage import Item
+from dagqa.plugin.arguments import as_pytest_errors
+from dagqa.plugin.items import CheckItem, CollectionHooks, ItemResults, heading, log_item
 from dagqa.reports import check_writable, github, write_reports
-from dagqa.reports.progress import Progress
-from dagqa.reports.terminal import Style, format_findings, format_summary
+from dagqa.reports.terminal import Progress, Style, format_findings, format_summary
 from dagqa.results import Results
 
 
-class LocalRun(Collecting):
+class LocalRun(CollectionHooks):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self.reports = [config.invocation_params.dir / name for name in config.option.dagqa_report]
         self.progress = Progress(sys.stderr)
-        self.open = ExitStack()
-        self.final: Answers | None = None
+        self.resources = ExitStack()
+        self.final: ItemResults | None = None
         self.shown: set[Finding] = set()
-        config.add_cleanup(self.open.close)
+        config.add_cleanup(self.resources.close)
         with as_pytest_errors():
             check_writable(self.reports)
 
     @cached_property
     def engine(self) -> Engine:
-        return self.open.enter_context(Engine(self.request.project, self.request.options, self.progress))
+        return self.resources.enter_context(Engine(self.arguments.project, self.arguments.options, self.progress))
 
     @cached_property
     def facts(self) -> Facts:
-        if self.request.options.files == frozenset():
-            return Facts(self.request.project, {}, {})
+        if self.arguments.options.files == frozenset():
+            return Facts(self.arguments.project, {}, {})
         try:
             return self.engine.inspect()
         finally:
@@ -49,23 +48,23 @@ class LocalRun(Collecting):
             self.progress.clear()
 
     @cached_property
-    def inspected(self) -> Answers:
-        answers = self.judged(None)
+    def before_tasks(self) -> ItemResults:
+        item_results = self.judged(None)
         if not self.config.option.dagqa_changed_since:
-            require_dags_in(self.request.dag_paths, answers.results)
-        return answers
+            require_dags_in(self.arguments.dag_paths, item_results.results)
+        return item_results
 
     def dag_paths(self) -> set[str]:
         if not self.facts.files:
-            return set(self.request.project.files)
+            return set(self.arguments.project.files)
         return {path for path, file in self.facts.files.items() if file.dags or file.failures}
 
-    def judged(self, items: Collection[Item] | None) -> Answers:
-        if self.request.options.files == frozenset():
-            return Answers(nothing_affected("check"))
-        return Answers(judge(self.facts, self.request.options, self.engine.notes, items))
+    def judged(self, items: Collection[Item] | None) -> ItemResults:
+        if self.arguments.options.files == frozenset():
+            return ItemResults(nothing_affected("check"))
+        return ItemResults(judge(self.facts, self.arguments.options, self.engine.notes, items))
 
-    def answers_for(self, item: Item) -> Answers:
+    def results_for(self, item: Item) -> ItemResults:
         assert self.final is not None
         return self.final
 
@@ -86,22 +85,22 @@ class LocalRun(Collecting):
                     write_reports(self.final.results, self.reports)
 
     def before_items(self, session: pytest.Session) -> None:
-        """All DAGs run now, side by side, and the workers are gone before the user's own tests start."""
+        """Run all DAGs side by side, and end the workers before the user's own tests start."""
         items = {item.key for item in session.items if isinstance(item, CheckItem)}
-        paths = {path for path, check in items if check in NEED_TASKS}
-        with self.open:
+        paths = {path for path, check in items if CHECKS[check].needs_tasks}
+        with self.resources:
             if paths:
                 self.facts.proofs = self.engine.prove([dag for dag in self.facts.dags if dag.path in paths])
                 self.facts.datasets = self.engine.validate(self.facts.proofs)
                 self.progress.clear()
-        unchanged = not paths and items == self.inspected.outcomes.keys()
-        self.final = self.inspected if unchanged else self.judged(items)
-        self.note_failed(item for item in items if self.final.of(item)[0].status == "failed")
+        unchanged = not paths and items == self.before_tasks.outcomes.keys()
+        self.final = self.before_tasks if unchanged else self.judged(items)
+        self.mark_shown(item for item in items if self.final.of(item)[0].status == "failed")
 
     def after_items(self) -> None:
         """The controller of a distributed run judges here."""
 
-    def note_failed(self, items: Iterable[Item]) -> None:
+    def mark_shown(self, items: Iterable[Item]) -> None:
         assert self.final is not None
         self.shown.update(finding for item in items for finding in self.final.findings.get(item, ()))
 
@@ -123,7 +122,7 @@ class LocalRun(Collecting):
         results, codes = self.final.results, pytest.ExitCode
         if results.crashed and session.exitstatus == codes.TESTS_FAILED:
             session.exitstatus = codes.INTERNAL_ERROR
-        elif session.exitstatus == codes.NO_TESTS_COLLECTED and self.request.options.files == frozenset():
+        elif session.exitstatus == codes.NO_TESTS_COLLECTED and self.arguments.options.files == frozenset():
             session.exitstatus = codes.OK if self.config.option.dagqa_changed_since else session.exitstatus
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:

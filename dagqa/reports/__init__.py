@@ -1,11 +1,14 @@
-"""One module for each format. Each has `render(results) -> str`."""
+"""Prints and writes results. Each file format has a module with `render(results) -> str`."""
 
 import importlib
+import sys
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 
 from dagqa.errors import UsageError
+from dagqa.reports import github
+from dagqa.reports.terminal import Style, format_findings, format_summary, wants_colour
 from dagqa.results import Results
 from dagqa.writing import require_writable, write_atomically
 
@@ -42,3 +45,11 @@ def _format_of(path: Path) -> str:
         f"The name of the report {path} gives no format. Use .json, .html, .md, .xml (JUnit), .sarif, "
         ".gx.json (Great Expectations) or gl-code-quality-report.json (GitLab)."
     )
+
+
+def print_results(results: Results, in_full: bool = False) -> None:
+    style = Style(wants_colour(sys.stdout))
+    blocks = [format_findings(results.findings, style, in_full), format_summary(results, style)]
+    print("\n\n".join(block for block in blocks if block))
+    for line in github.publish(results):
+        print(line)

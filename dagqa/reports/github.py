@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dagqa.findings import Finding
 from dagqa.phrases import printable
+from dagqa.reports.markdown import render
 from dagqa.reports.wording import plain_explanation
 from dagqa.results import Results
 
@@ -16,8 +17,6 @@ def publish(results: Results) -> list[str]:
     # The runner shows only the first few of each kind, so errors go first.
     lines = [annotation(f, results) for f in sorted(results.findings, key=lambda f: not results.fails(f))]
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        from dagqa.reports.markdown import render
-
         try:
             with Path(summary).open("a", encoding="utf-8") as file:
                 file.write(render(results))

@@ -1,7 +1,7 @@
 """GitLab's Code Quality report."""
 
-from dagqa.reports.fingerprints import with_fingerprints
 from dagqa.reports.json import dumps
+from dagqa.reports.sarif import with_fingerprints
 from dagqa.results import Results
 
 

@@ -13,12 +13,12 @@ LONGEST = 60_000
 
 
 def render(results: Results) -> str:
-    blocks = ["## dagqa", f"**{wording.verdict(results)}**"]
+    blocks = ["## dagqa", f"**{wording.headline(results)}**"]
     by_rule = Counter((finding.severity, finding.check, finding.rule) for finding in results.findings)
     if by_rule:
         rows = [f"| `{rule}` | {check} | {level} | {n:,} |" for (level, check, rule), n in sorted(by_rule.items())]
         blocks.append("\n".join(["| Rule | Check | Severity | Findings |", "|---|---|---|--:|", *rows]))
-    if remarks := [*wording.tallies(results), *map(one_line, results.notes)]:
+    if remarks := [*wording.totals(results), *map(one_line, results.notes)]:
         blocks.append(_fenced("\n".join(remarks)))
     if reasons := wording.unverified(results):
         lines = [one_line(f"{some(paths)}: {reason}") for reason, paths in reasons.items()]

@@ -1,13 +1,15 @@
 """SARIF 2.1.0, for code scanning."""
 
+import hashlib
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
 from dagqa.findings import Finding
-from dagqa.reports.fingerprints import with_fingerprints
 from dagqa.reports.json import dumps
 from dagqa.reports.wording import plain_explanation, unverified
 from dagqa.results import Results
@@ -75,3 +77,13 @@ def _location(results: Results, path: str, line: int) -> dict[str, Any]:
     uri = quote(os.fsencode(results.in_repository(path)))
     artifact = {"uri": f"file://{uri}"} if uri.startswith("/") else {"uri": uri, "uriBaseId": "%SRCROOT%"}
     return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": max(line, 1)}}}
+
+
+def with_fingerprints(results: Results) -> Iterator[tuple[Finding, str]]:
+    """Name each finding in a way that survives moved lines. No two names are equal: GitLab would merge them."""
+    seen: Counter[object] = Counter()
+    for finding in results.findings:
+        path = results.in_repository(finding.path)
+        identity = (finding.rule, path, "".join(finding.code.split()), finding.dag_id, finding.task_id)
+        seen[identity] += 1
+        yield finding, hashlib.sha256(ascii((identity, seen[identity])).encode()).hexdigest()[:32]

@@ -1,10 +1,10 @@
-"""Findings for a person at a terminal or in a CI log."""
+"""Formats findings, the summary and a progress line, for a terminal or a CI log."""
 
 import os
-import sys
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import Self, TextIO
 
 from dagqa.findings import Finding
 from dagqa.phrases import count, one_line, printable, shortened, some
@@ -17,6 +17,9 @@ MANY = 30
 IN_FULL = 2
 REASONS_SHOWN = 20
 CODE_WIDTH = 200
+
+QUIET_SECONDS = 1.0
+LOG_EVERY_SECONDS = 15.0
 
 
 class Style:
@@ -31,16 +34,6 @@ def wants_colour(stream: TextIO) -> bool:
     if os.environ.get("NO_COLOR"):
         return False
     return bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and os.environ.get("TERM") != "dumb")
-
-
-def print_results(results: Results, in_full: bool = False) -> None:
-    from dagqa.reports import github
-
-    style = Style(wants_colour(sys.stdout))
-    blocks = [format_findings(results.findings, style, in_full), format_summary(results, style)]
-    print("\n\n".join(block for block in blocks if block))
-    for line in github.publish(results):
-        print(line)
 
 
 def format_findings(findings: Sequence[Finding], style: Style, in_full: bool = False) -> str:
@@ -81,8 +74,8 @@ def format_summary(results: Results, style: Style) -> str:
     if len(reasons) > REASONS_SHOWN:
         lines.append(f"A report has the other {len(reasons) - REASONS_SHOWN} reasons for not being verified.")
     lines += [f"{style('Note:', 'bold')} {one_line(note)}" for note in results.notes]
-    lines += wording.tallies(results)
-    lines.append(style(wording.verdict(results), "passed" if results.passed else "error"))
+    lines += wording.totals(results)
+    lines.append(style(wording.headline(results), "passed" if results.passed else "error"))
     return _inert(lines)
 
 
@@ -96,3 +89,35 @@ def _inert(lines: Iterable[str]) -> str:
         lines = (line.replace("::", ":\u200b:", 1) if line.lstrip().startswith("::") else line for line in lines)
         return "\n".join(lines).replace("##[", "##\u200b[")
     return "\n".join(lines)
+
+
+class Progress:
+    """Rewrites one line on a terminal, and adds a line now and then to a log. A short run shows nothing."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._live = stream.isatty()
+        self._next = time.monotonic() + (QUIET_SECONDS if self._live else LOG_EVERY_SECONDS)
+        self._drawn = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if time.monotonic() < self._next:
+            return
+        self._next = time.monotonic() + (0.1 if self._live else LOG_EVERY_SECONDS)
+        self._drawn = self._live
+        self._write(f"\r\x1b[K{label} {done}/{total}" if self._live else f"{label} {done}/{total}\n")
+
+    def clear(self) -> None:
+        if self._drawn:
+            self._drawn = False
+            self._write("\r\x1b[K")
+
+    def _write(self, text: str) -> None:
+        self._stream.write(text)
+        self._stream.flush()

@@ -29,7 +29,8 @@ def plain_explanation(finding: Finding) -> str:
     return printable("\n".join([subject(finding), *lines] if subject(finding) else lines))
 
 
-def verdict(results: Results) -> str:
+def headline(results: Results) -> str:
+    """The `Passed` or `Failed` line."""
     if results.passed and not (results.files or results.data or results.findings):
         return "Passed: nothing was checked."
     severities = Counter(finding.severity for finding in results.findings)
@@ -44,7 +45,7 @@ def verdict(results: Results) -> str:
     return f"{'Passed' if results.passed else 'Failed'}: {', '.join(counts)} ({checked}{source_only})."
 
 
-def tallies(results: Results) -> list[str]:
+def totals(results: Results) -> list[str]:
     """A line each for the reruns, the data and the baseline, where there is something to say."""
     lines = []
     rerun = {file.path for file in results.files if "rerun" in file.checks and results.mode == "check"}
@@ -69,7 +70,7 @@ def skip_message(outcome: Outcome) -> str:
 
 
 def unverified(results: Results) -> dict[str, list[str]]:
-    """The files with checks that proved nothing, by reason. Under lint the verdict says so for all of them."""
+    """The files with checks that proved nothing, by reason. Under lint the headline says so for all of them."""
     reasons: dict[str, list[str]] = {}
     of_dags: dict[str, dict[str, str]] = defaultdict(dict)
     for dag in results.dags:

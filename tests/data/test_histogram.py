@@ -2,14 +2,14 @@ import numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dagqa.data.histogram import Bins
+from dagqa.data.profile import HistogramBuilder
 from dagqa.reports.html.charts import WIDTH, plot
 
 
 @settings(max_examples=60)
 @given(st.lists(st.floats(-1e299, 1e299), min_size=1, max_size=20), st.integers(1, 20), st.booleans())
 def test_bins_hold_every_value_whatever_the_chunks(values, split, of_moments):
-    whole, parts = Bins(of_moments, (0, None)), Bins(of_moments, (0, None))
+    whole, parts = HistogramBuilder(of_moments, (0, None)), HistogramBuilder(of_moments, (0, None))
     whole.add(numpy.array(values))
     parts.add(numpy.array(values[:split]))
     parts.add(numpy.array([*values[split:], numpy.nan, numpy.inf]))

@@ -6,20 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dagqa.data import scanner
-from dagqa.data.columns import values_of
-from dagqa.data.records import Reader, opened
-from dagqa.data.refusal import Refused
+from dagqa.records import Refused, json_scanner, opened, values_of
+from dagqa.records.json import JsonReader
 
 RECORDS = [{"id": n, "name": f'é}}, {{"id": {n}', "parts": [{"id": 0}, {"id": 1}]} for n in range(40)]
 LINES = "\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS)
 ARRAY = json.dumps(RECORDS, ensure_ascii=False)
-WINDOWS = [7, 300, scanner.WINDOW]
+WINDOWS = [7, 300, json_scanner.WINDOW]
 
 
-def read(content, window=scanner.WINDOW, **options):
+def read(content, window=json_scanner.WINDOW, **options):
     with opened(io.BytesIO(content if isinstance(content, bytes) else content.encode())) as file:
-        return [record for batch in Reader(file, window).batches(**options) for record in batch]
+        return [record for batch in JsonReader(file, window).batches(**options) for record in batch]
 
 
 def refusal(content, **options):
@@ -82,7 +80,7 @@ def test_a_damaged_array_is_refused_exactly_when_json_refuses_it(records, window
 def test_a_fault_in_a_field_that_is_not_kept_is_still_found(fault):
     rows = ['{"id": 1, "other": 0}'] * 50
     rows[30] = f'{{"id": 1, "other": {fault}}}'
-    reader = Reader(io.BytesIO(("[" + ",\n".join(rows) + "]").encode()), 200)
+    reader = JsonReader(io.BytesIO(("[" + ",\n".join(rows) + "]").encode()), 200)
     with pytest.raises(Refused, match="line 31,"):
         for _ in reader.batches():
             reader.keep_only(["id"])
@@ -141,12 +139,12 @@ def test_each_line_may_be_a_page():
     ids=["lists", "objects", "string", "digits"],
 )
 def test_input_past_the_limits_is_refused(content, monkeypatch):
-    monkeypatch.setattr(scanner, "MAX_RECORD", 2**20)
+    monkeypatch.setattr(json_scanner, "MAX_RECORD", 2**20)
     assert refusal(content).kind == "too-large"
 
 
 def test_an_envelope_may_be_larger_than_a_record(monkeypatch):
-    monkeypatch.setattr(scanner, "MAX_RECORD", 1000)
+    monkeypatch.setattr(json_scanner, "MAX_RECORD", 1000)
     assert read(FORMS["nested envelope"], window=100) == RECORDS
 
 

@@ -61,12 +61,13 @@ services:
 
 
 def test_environment_keeps_what_shapes_a_dag_and_drops_the_installation(tmp_path):
-    config = "[core]\ndefault_timezone = Europe/Paris\nexecutor = CeleryExecutor\n[shop]\nrate = 5%"
+    config = "[core]\ndefault_timezone = Europe/Paris\nexecutor = CeleryExecutor\nparallelism = 4\n[shop]\nrate = 5%"
     files = {"compose.yaml": COMPOSE, "airflow.cfg": config, ".env": "\ufeffexport REGION='us'\r\nPATH=/x\r\n"}
     found = deployment(tmp_path, files | {"transform/a.sql": "", "lib/a.py": "", "Dockerfile": 'ENV A=1 B="x y"'})
     assert found.env == {
         "AIRFLOW__SCHEDULER__CATCHUP_BY_DEFAULT": "true",
         "AIRFLOW__CORE__DEFAULT_TIMEZONE": "Europe/Paris",
+        "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor",
         "AIRFLOW__SHOP__RATE": "5%",
         "REGION": "us",
         "A": "1",

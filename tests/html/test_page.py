@@ -5,9 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from dagqa.reports.html import render
+from dagqa.reports.html import View, render
 from dagqa.reports.html.graph import MOST_TASKS, draw
-from dagqa.reports.html.view import View
 from dagqa.results import DagResult, FileResult, Outcome, Results
 from tests.support.browser import chromium
 from tests.support.report_results import filled_with, finding, many_dags

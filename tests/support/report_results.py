@@ -1,6 +1,6 @@
 """Results of every kind that the HTML report draws."""
 
-from dagqa.facts.data import Column, Dataset, Histogram, Offender, Verdict
+from dagqa.facts.data import Column, Dataset, ExpectationResult, Histogram, Offender
 from dagqa.findings import CHECKS, Finding, Place
 from dagqa.results import DagResult, FileResult, Outcome, Results
 
@@ -46,7 +46,9 @@ def many_dags(count):
 
 
 def dataset(path, column, offending):
-    verdict = Verdict("expect", "range", False, "between 0 and 20", column, 1, 9, offenders=[Offender(4, offending)])
+    verdict = ExpectationResult(
+        "expect", "range", False, "between 0 and 20", column, 1, 9, offenders=[Offender(4, offending)]
+    )
     histogram = Histogram(-4, 4, [1, 2, 5, 0, 1], least=-3, most=15, allowed=(0, 20))
     columns = [Column(column, 10, 1, ["number"], histogram)]
     return Dataset(path, 10, {column: 1}, contract=path, verdicts=[verdict], columns=columns)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from dagqa.checks.data.datasets import faults
 from dagqa.config.contracts import XCOM, Contract
-from dagqa.data.showing import suggestion
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Proof
 from dagqa.findings import Fault, Place
-from dagqa.phrases import some
+from dagqa.phrases import some, suggestion
 from dagqa.rules import rule
 
 _OUTPUTS_SHOWN = 5

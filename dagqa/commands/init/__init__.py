@@ -7,8 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dagqa.commands.init.ci_jobs import ci_job
-from dagqa.commands.init.hook import add_hook
-from dagqa.commands.init.settings import add_settings
+from dagqa.commands.init.config_files import add_hook, add_settings
 from dagqa.config.loading import repository_top
 from dagqa.discovery import discover
 from dagqa.phrases import count, printable

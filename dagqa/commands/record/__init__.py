@@ -5,12 +5,13 @@ sent, POSTs included, for the date that the checks run and its two neighbours. S
 """
 
 import contextlib
+import sys
 import threading
 from argparse import ArgumentParser, Namespace
+from typing import NoReturn
 
-from dagqa.commands.arguments import add_project_option
+from dagqa.commands import add_project_option
 from dagqa.commands.record.cassette import Exchange, Scrubber, cassette
-from dagqa.commands.record.sending import relay_requests
 from dagqa.config.loading import OWN_FILE, table_prefix
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
@@ -19,7 +20,7 @@ from dagqa.pool import Lost, Pool
 from dagqa.pool.loading import Catalogue
 from dagqa.pool.proving import prepare_to_run, task_job, unverified, why_tasks_cannot_run
 from dagqa.project import Project
-from dagqa.services.http.relay import RelayServer
+from dagqa.services.http.relay import RelayServer, Request, Response
 from dagqa.worker import jobs
 from dagqa.worker.job import ProofRequest
 from dagqa.writing import require_writable, write_atomically
@@ -29,6 +30,10 @@ examples:
   dagqa record orders                              asks first
   AIRFLOW_VAR_API_KEY=... dagqa record orders      with a real key that the project does not hold
 """
+
+_MOST_BYTES = 100 * 2**20
+_OF_THE_CONNECTION = {"accept-encoding", "connection", "content-length", "transfer-encoding"}
+_NO_LONGER_TRUE = {*_OF_THE_CONNECTION, "content-encoding"}  # An answer is kept unpacked.
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -78,7 +83,7 @@ def _ask(dag_id: str, name: str, replaces: bool) -> None:
 def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> list[tuple[str, str | None]]:
     prepare_to_run(pool)
     relay = RelayServer(pool.interpreter.outbox)
-    threading.Thread(target=relay_requests, args=[pool.project, relay, exchanges], daemon=True).start()
+    threading.Thread(target=_relay_requests, args=[pool.project, relay, exchanges], daemon=True).start()
     order = task_job(pool, jobs.record, request, request.path)
     outcomes = pool.run(order)
     return [("", unverified(request, outcomes).reason)] if isinstance(outcomes, Lost) else outcomes
@@ -88,3 +93,46 @@ def _setting(project: Project, dag_id: str, name: str) -> str:
     file = project.settings_file or OWN_FILE
     table = ".".join([*table_prefix(project.root / file), "dag", f'"{dag_id}"'])
     return f'To replay it, add this to {file}:\n\n[{table}]\nhttp = "{name}"'
+
+
+def _relay_requests(project: Project, relay: RelayServer, exchanges: list[Exchange]) -> NoReturn:
+    """Send, from outside the sandbox, the requests that the tasks make. Add those answered to `exchanges`."""
+    scrubber = Scrubber(project)
+    while True:
+        request = relay.receive()
+        response = _send(request, project.settings.limits.task_seconds)
+        shown = scrubber.url(request.url.partition("?")[0])
+        print(printable(f"  {request.method} {shown}  {response.status or 'no answer'}"), file=sys.stderr)
+        if response.status:
+            exchanges.append((request, response))
+        relay.answer(response)
+
+
+def _send(request: Request, seconds: float) -> Response:
+    import requests
+
+    headers = {name: value for name, value in request.headers.items() if name.lower() not in _OF_THE_CONNECTION}
+    try:
+        with requests.request(
+            request.method,
+            request.url,
+            headers=headers,
+            data=request.body,
+            auth=lambda prepared: prepared,  # Not what ~/.netrc has: the task has chosen.
+            allow_redirects=False,
+            stream=True,
+            timeout=seconds,
+        ) as answer:
+            body = bytearray()
+            for chunk in answer.iter_content(2**16):
+                body += chunk
+                if len(body) > _MOST_BYTES:
+                    return Response(0, f"Its answer is over {_MOST_BYTES >> 20} MB. Stub the task.")
+            names = [name for name in answer.raw.headers if name.lower() not in _NO_LONGER_TRUE]
+            received = {name: answer.raw.headers.getlist(name) for name in names}
+            length = answer.headers.get("Content-Length", "0") if request.method == "HEAD" else str(len(body))
+            return Response(
+                answer.status_code, answer.reason or "", received | {"Content-Length": [length]}, bytes(body)
+            )
+    except (requests.RequestException, ValueError) as error:
+        return Response(0, f"{type(error).__name__}: {error}")

@@ -1,17 +1,18 @@
-"""Hands JSON values to Great Expectations in a form that pandas cannot misread."""
+"""Converts JSON values to the arrays that Great Expectations gets, in a form that pandas cannot misread."""
 
 import json
 import math
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy
 from numpy.typing import NDArray
 
-from dagqa.config.bounds import Bounds, as_moment, as_number
-from dagqa.data.columns import is_null
+from dagqa.config.contracts import Bounds, as_moment, as_number
+from dagqa.records import is_null
 
 Array: TypeAlias = NDArray[Any]
 
@@ -22,16 +23,16 @@ _TICK = timedelta(microseconds=1)
 _NULL = type(None)
 
 
-def as_they_are(values: list[Any]) -> Array:
+def as_objects(values: list[Any]) -> Array:
     return numpy.fromiter(values, dtype=object, count=len(values))
 
 
 def comparable(values: list[Any], keep_booleans: bool) -> Array:
-    """For equality. pandas cannot hash lists and objects, takes true for 1, and tells NaN from null."""
+    """Prepare for equality: pandas cannot hash lists and objects, takes true for 1, and tells NaN from null."""
     special = {list, dict, float} if keep_booleans else {list, dict, float, bool}
     if special.isdisjoint(map(type, values)):
-        return as_they_are(values)
-    return as_they_are([_comparable(value) if type(value) in special else value for value in values])
+        return as_objects(values)
+    return as_objects([_comparable(value) if type(value) in special else value for value in values])
 
 
 def _comparable(value: Any) -> Any:
@@ -56,10 +57,10 @@ def typed(values: list[Any], arithmetic: bool) -> Array:
     is_real = types <= {int, float, _NULL} and (float in types or arithmetic)
     if is_real and not any(type(value) is int and abs(value) > _EXACT for value in values):
         return numpy.array(values, dtype=float)
-    return as_they_are(values)
+    return as_objects(values)
 
 
-def on_a_scale(values: list[Any], of_moments: bool) -> Array:
+def as_floats(values: list[Any], of_moments: bool) -> Array:
     """As floats: NaN for a null, and infinity for what is not a number, or not a date."""
     if not of_moments and set(map(type, values)) <= {int, float, _NULL}:
         with suppress(OverflowError):
@@ -69,7 +70,7 @@ def on_a_scale(values: list[Any], of_moments: bool) -> Array:
 
 
 def edges(bounds: Bounds) -> tuple[float | None, float | None]:
-    """The bounds on the scale of `on_a_scale`."""
+    """The bounds on the scale of `as_floats`."""
     low, high = (None if bound is None else _rounded(bound) for bound in _exact_edges(bounds))
     return low, high
 
@@ -112,3 +113,10 @@ def _rounded(number: float | None) -> float:
         return float(number)
     except OverflowError:
         return sys.float_info.max if number > 0 else -sys.float_info.max
+
+
+def scale_of(values: Sequence[Any]) -> Literal["number", "moment"] | None:
+    """What all of these values are, none of them null."""
+    if values and all(as_number(value) is not None for value in values):
+        return "number"
+    return "moment" if values and all(map(as_moment, values)) else None

@@ -5,15 +5,11 @@ import io
 import json
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
-from dagqa.data import scanner
-from dagqa.data.columns import has_column
-from dagqa.data.refusal import Refused
-from dagqa.data.scanner import TOO_LONG, WINDOW, Scanner
-from dagqa.data.showing import kind_of, suggestion
+from dagqa.phrases import suggestion
+from dagqa.records import Refused, has_column, json_scanner, kind_of
+from dagqa.records.json_scanner import TOO_LONG, WINDOW, Scanner
 
 ITSELF = "."
 _GZIP = b"\x1f\x8b"
@@ -23,27 +19,9 @@ _ENVELOPE_DEPTH = 8
 Batches = Iterator[list[Any]]
 
 
-@contextmanager
-def opened(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
-    """Deep nesting is refused here, since a value that only just parses overflows whatever looks at it next."""
-    try:
-        if isinstance(source, Path) and source.exists() and not source.is_file():
-            raise Refused("unreadable", "is not a regular file")
-        with source.open("rb") if isinstance(source, Path) else source as file:
-            yield file
-    except RecursionError:
-        raise Refused("too-large", "is nested more deeply than the limit of about 1,000 levels") from None
-    except OSError as error:
-        raise Refused("unreadable", f"cannot be read: {error.strerror or error}") from None
+class JsonReader:
+    """Streams the records of a JSON or JSON Lines file, gzipped or not, in constant memory."""
 
-
-def require_objects(batch: list[Any], before: int) -> None:
-    if set(map(type, batch)) != {dict}:
-        number, value = next((n, value) for n, value in enumerate(batch, before + 1) if type(value) is not dict)
-        raise Refused("ambiguous", f"has {kind_of(value)} as record {number:,}, where an object should be")
-
-
-class Reader:
     def __init__(self, file: IO[bytes], window: int = WINDOW) -> None:
         self._file = file
         self._window = window
@@ -60,7 +38,7 @@ class Reader:
         return self._scanner.offset
 
     def batches(self, records: str | None = None, columns: Collection[str] = (), *, lenient: bool = False) -> Batches:
-        """The records, a few at a time.
+        """Yield the records, a few at a time.
 
         `records` names the list in an envelope, and `columns` tell a single record from an envelope.
         With `lenient`, any well-formed JSON is accepted.
@@ -123,8 +101,8 @@ class Reader:
             members[key] = self._outline(depth + 1)
             size, start = source.offset - start, source.offset
             held += min(size, self._window)
-            if held > scanner.MAX_RECORD:
-                raise Refused("too-large", f"has a record of more than {scanner.MAX_RECORD >> 20} MB")
+            if held > json_scanner.MAX_RECORD:
+                raise Refused("too-large", f"has a record of more than {json_scanner.MAX_RECORD >> 20} MB")
         return members
 
     def _in_envelopes(self, name: str) -> Batches:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TextIO, TypedDict
 
 import msgspec
 
-from dagqa.data.refusal import Refused
+from dagqa.records import Refused
 
 WINDOW = 256 * 1024
 MAX_RECORD = 64 * 1024 * 1024

@@ -1,6 +1,6 @@
-"""One expectation's results over the chunks of a dataset."""
+"""Adds up each expectation's results over the chunks of a dataset, and exports them in Great Expectations' shape."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +8,10 @@ import msgspec
 import numpy
 
 from dagqa.data import gx, suite
-from dagqa.data.asking import in_words, why_off_the_scale
-from dagqa.data.showing import as_strict_json, encodable, shown, suggestion
 from dagqa.data.suite import Expectation
-from dagqa.facts.data import Kind, Offender, Verdict
+from dagqa.data.wording import as_strict_json, brief, describe_expectation, shown, why_not_comparable
+from dagqa.facts.data import ExpectationResult, Kind, Offender
+from dagqa.phrases import encodable, suggestion
 
 _OFFENDERS = 10
 _KINDS: dict[str, Kind] = {
@@ -26,7 +26,9 @@ _KINDS: dict[str, Kind] = {
 
 
 @dataclass
-class Tally:
+class RunningResult:
+    """One expectation's result over the chunks that have been evaluated so far."""
+
     expectation: Expectation
     chunks: int = 0
     success: bool = True
@@ -77,20 +79,20 @@ class Tally:
                 row = [values[column][index] for column in self.expectation.columns]
                 self.offenders[start + index] = row[0] if len(row) == 1 else row
 
-    def verdict(self, columns: Iterable[str]) -> Verdict:
-        """One of the data's `columns` may be what an absent one was meant to be."""
+    def result(self, columns: Iterable[str]) -> ExpectationResult:
+        """Return the final result. `columns` are the data's, for suggesting a name in place of an absent one."""
         expectation = self.expectation
-        verdict = Verdict(
+        result = ExpectationResult(
             expectation=expectation.type,
             kind=_KINDS.get(expectation.type, "other"),
             success=self.passed,
-            asks=in_words(expectation),
+            asks=describe_expectation(expectation),
             column=self.column,
             unexpected=self.counts.get("unexpected_count"),
             considered=self.considered if self.counts else None,
             mostly=expectation.kwargs.get("mostly"),
             offenders=[
-                Offender(index + 1, shown(value), why_off_the_scale(expectation, value))
+                Offender(index + 1, shown(value), why_not_comparable(expectation, value))
                 for index, value in self.offenders.items()
             ],
             observed=shown(self.observed["observed_value"]) if "observed_value" in self.observed else None,
@@ -98,10 +100,10 @@ class Tally:
         )
         if self.absent:
             cause = encodable(f"no record has the column {self.absent}{suggestion(self.absent, columns)}")
-            return msgspec.structs.replace(verdict, kind="column", observed=cause, offenders=[])
+            return msgspec.structs.replace(result, kind="column", observed=cause, offenders=[])
         if self.exception:
-            return msgspec.structs.replace(verdict, kind="crash", observed=encodable(self.exception), warns=False)
-        return verdict
+            return msgspec.structs.replace(result, kind="crash", observed=encodable(self.exception), warns=False)
+        return result
 
     @property
     def passed(self) -> bool:
@@ -110,3 +112,50 @@ class Tally:
     @property
     def considered(self) -> int:
         return self.counts["element_count"] - self.counts["missing_count"]
+
+
+def validation_result(suite_name: str, results: Sequence[RunningResult]) -> dict[str, Any]:
+    met = sum(running.passed for running in results)
+    result = {
+        "success": met == len(results),
+        "suite_name": suite_name,
+        "results": [_expectation_result(running) for running in results],
+        "statistics": {
+            "evaluated_expectations": len(results),
+            "successful_expectations": met,
+            "unsuccessful_expectations": len(results) - met,
+            "success_percent": _percent(met, len(results)),
+        },
+        "suite_parameters": {},
+        "meta": {"great_expectations_version": gx.version()},
+    }
+    return dict(as_strict_json(result))
+
+
+def _expectation_result(running: RunningResult) -> dict[str, Any]:
+    expectation = running.expectation
+    cause = f"No record has the column {running.absent}." if running.absent else running.exception
+    return {
+        "success": running.passed,
+        "expectation_config": {"type": expectation.type, "kwargs": expectation.kwargs, "meta": expectation.meta},
+        "result": _counts(running) if running.counts else running.observed,
+        "meta": {},
+        "exception_info": {"raised_exception": bool(cause), "exception_message": cause, "exception_traceback": None},
+    }
+
+
+def _counts(running: RunningResult) -> dict[str, Any]:
+    records, unexpected = running.counts["element_count"], running.counts["unexpected_count"]
+    return {
+        **running.counts,
+        "missing_percent": _percent(running.counts["missing_count"], records),
+        "unexpected_percent": _percent(unexpected, running.considered),
+        "unexpected_percent_total": _percent(unexpected, records),
+        "unexpected_percent_nonmissing": _percent(unexpected, running.considered),
+        "partial_unexpected_list": list(map(brief, running.offenders.values())),
+        "partial_unexpected_index_list": list(running.offenders),
+    }
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return part / whole * 100 if whole else None

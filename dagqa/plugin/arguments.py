@@ -1,4 +1,4 @@
-"""What pytest's command line asks of dagqa."""
+"""Reads from pytest's command line which DAG files and checks are wanted."""
 
 import os
 from collections.abc import Iterator
@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from dagqa.commands.arguments import options_from
-from dagqa.commands.targets import choose, files_under
+from dagqa.commands import options_from
+from dagqa.commands.targets import files_under, find_targets
 from dagqa.errors import InternalError, UsageError
 from dagqa.findings import CHECKS
 
 
 @contextmanager
 def as_pytest_errors() -> Iterator[None]:
-    """One message and no traceback."""
+    """Turn dagqa's errors into pytest's, which show one message and no traceback."""
     try:
         yield
     except UsageError as error:
@@ -25,7 +25,7 @@ def as_pytest_errors() -> Iterator[None]:
         pytest.exit(f"dagqa: {error}", pytest.ExitCode.INTERNAL_ERROR)
 
 
-class Request:
+class Arguments:
     """Sorts the path arguments into DAG files, single items such as `dags/a.py::catchup`, and the user's tests."""
 
     def __init__(self, config: pytest.Config, follow_changes: bool = True) -> None:
@@ -37,7 +37,7 @@ class Request:
         tests = [path for path in paths if self._is_test(path)]
         since = config.option.dagqa_changed_since if follow_changes else None
         self.dag_paths = [path for path in paths if path not in tests]
-        self.project, files = choose(self._start, self.dag_paths, since)
+        self.project, files = find_targets(self._start, self.dag_paths, since)
         if tests and since is None:
             among_tests = files_under(self.project, tests)
             # Naming only tests does not narrow the DAGs, unless the flag merely came from `addopts`.
@@ -50,7 +50,7 @@ class Request:
         return check in self._wanted.get(path, CHECKS)
 
     def arguments_for_pytest(self) -> list[str]:
-        """Without the files that are dagqa's to check: pytest would import any Python file that it is given."""
+        """Return the arguments without the DAG files, which pytest would import."""
 
         def is_ours(path: Path) -> bool:
             return path.is_file() and (not self._is_test(path) or bool(files_under(self.project, [path])))
