@@ -12,8 +12,7 @@ from dagqa.errors import InternalError, UsageError
 from dagqa.pool.interpreter import Interpreter
 from dagqa.pool.worker import Lost, SandboxRefused, Worker
 from dagqa.project import Deployment, Project
-from dagqa.sandbox.canary import Canary
-from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED, WITHOUT_COPY, NeedsCopy
+from dagqa.sandbox.kinds import KERNEL_SANDBOXES, UNSANDBOXED, WITHOUT_COPY, Canary, NeedsCopy
 from dagqa.worker import jobs
 from dagqa.worker.job import Call, Step
 

@@ -17,7 +17,7 @@ from typing import ParamSpec
 from dagqa.clock import preload_environment
 from dagqa.errors import InternalError, UsageError
 from dagqa.project import Deployment, Project, is_safe_airflow_setting
-from dagqa.sandbox.scratch import make_scratch, outbox_of, remove_scratch
+from dagqa.sandbox.paths import make_scratch, outbox_of, remove_scratch
 from dagqa.worker.job import Broken
 
 P = ParamSpec("P")
@@ -58,7 +58,7 @@ class Interpreter:
             raise InternalError(f"Airflow could not be started: {answer.message}\n{answer.traceback}")
 
     def fork(self, kind: str, deployment: Deployment) -> tuple[Connection, socket.socket]:
-        """A new worker's channel for jobs, and the control socket of its keeper."""
+        """A new worker's channel for jobs, and the control socket of its watchdog."""
         (channel, their_channel), (control, their_control) = socket.socketpair(), socket.socketpair()
         with their_channel, their_control, self._talking():
             self._forked = True

@@ -67,7 +67,7 @@ class Worker:
         return self._lost(step, timed_out=True)
 
     def stop(self) -> None:
-        """Have the keeper end the worker and all that it started. Any thread may ask."""
+        """Have the watchdog end the worker and all that it started. Any thread may ask."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
 
@@ -79,7 +79,7 @@ class Worker:
         if timed_out:
             with contextlib.suppress(OSError):
                 self._control.sendall(b"?")
-        stack, _, ending = self._last_words().rpartition("\n")
+        stack, _, ending = self._watchdog_report().rpartition("\n")
         trace = self._trace(stack)
         if ending == OUT_OF_MEMORY:
             return Lost("crash", f"used more than {self._limits.memory_mb} MB (limits.memory-mb)", step.label, trace)
@@ -93,8 +93,8 @@ class Worker:
             return Lost("crash", f"was ended by a signal ({signal.strsignal(-status)})", step.label, trace)
         return Lost("exit", f"ended its process with status {status}", step.label, trace)
 
-    def _last_words(self) -> str:
-        """The worker's stack, then a line from its keeper, unless that was killed too."""
+    def _watchdog_report(self) -> str:
+        """Read the worker's stack, then a line from its watchdog, unless that was killed too."""
         said, limit = b"", TimeLimit(_PATIENCE_SECONDS, self._process)
         with contextlib.suppress(OSError):
             while limit.wait_to_read(self._control.fileno()) and (part := self._control.recv(2**16)):

@@ -1,1 +1,1 @@
-"""Confinement of checked code, and the state that it leaves behind."""
+"""Confinement of checked code. Start with `workspace`; `namespaces`, `landlock` and `unconfined` subclass it."""

@@ -1,11 +1,11 @@
-"""Which hosts are this machine."""
+"""Tells which hosts are this machine."""
 
 import ipaddress
 import socket
 
 
 def is_local(host: str) -> bool:
-    """A name or an address that a connection reaches without leaving the machine."""
+    """Tell whether a connection reaches this name or address without leaving the machine."""
     address = _parsed(host)
     return address.is_loopback or address.is_unspecified if address else host in ("localhost", socket.gethostname())
 

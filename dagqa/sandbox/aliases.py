@@ -1,4 +1,4 @@
-"""Container paths, such as /opt/airflow, and new names in /tmp, where nothing can be mounted.
+"""Translates container paths, such as /opt/airflow, and new names in /tmp, where nothing can be mounted.
 
 Python's own file functions translate them, and so does starting a program whose arguments name them.
 """
@@ -40,7 +40,7 @@ _lstat = os.lstat
 
 
 def usable_mounts(mounts: dict[str, Path], scratch: Path) -> dict[str, Path]:
-    """The aliases that hide neither their own folder, Python nor the scratch folder. The outermost come first."""
+    """Return the aliases that hide neither their own folder, Python nor the scratch folder, outermost first."""
     needed = (scratch, Path(sys.prefix), Path(sys.base_prefix))
     return {
         alias: source
@@ -87,8 +87,8 @@ class Aliases:
         is_new = self.copy and path.split("/", 3)[:3] != self.copy.split("/", 3)[:3] and is_new_temporary(path)
         return self.copy + path if is_new else path
 
-    def imitate(self) -> None:
-        """For the rest of this process."""
+    def install(self) -> None:
+        """Patch the file functions and `subprocess` to translate paths, for the rest of this process."""
         sys.path_hooks.insert(0, self._find_modules)
         special: dict[object, Any] = {
             os.listdir: self._folder,

@@ -10,16 +10,14 @@ from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 from landlockpy.flags import LATEST_ABI, fs_for_abi
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox import linux
+from dagqa.sandbox import linux, syscalls
 from dagqa.sandbox.aliases import is_new_temporary
 from dagqa.sandbox.changes import Change, Effect
-from dagqa.sandbox.journal import Journal
+from dagqa.sandbox.monitor import SyscallMonitor
 from dagqa.sandbox.paths import below, is_within, remove, resolve
 from dagqa.sandbox.project_copy import CopiedWorkspace
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
-from dagqa.sandbox.supervision import calls
-from dagqa.sandbox.supervision.supervisor import Supervisor
-from dagqa.sandbox.workspace import Workspace
+from dagqa.sandbox.workspace import Journal, Workspace
 
 _OLDEST_ABI = 2  # Before it, no file can be moved to another folder.
 _SHARED_MEMORY = "/dev/shm"
@@ -41,7 +39,7 @@ class LandlockInPlace(Workspace):
         super().__init__(project, deployment, scratch, private)
         if not is_available():
             raise OSError("it needs Linux 5.19 or later, with Landlock enabled and allowed")
-        self._supervisor = Supervisor(self, shares_machine=True, reads=self.runs_tasks)
+        self._monitor = SyscallMonitor(self, shares_machine=True, reads=self.runs_tasks)
         self._writable = [str(scratch)]
         self._project_writes = Journal()
         self._shared_memory: set[str] = set()
@@ -49,7 +47,7 @@ class LandlockInPlace(Workspace):
     @classmethod
     def prepare(cls) -> None:
         is_available()
-        calls.compiled_filter(reads=cls.runs_tasks)
+        syscalls.compiled_filter(reads=cls.runs_tasks)
 
     def restrict(self) -> None:
         super().restrict()
@@ -61,22 +59,22 @@ class LandlockInPlace(Workspace):
             for device in filter(os.path.exists, _DEVICES):
                 rules.allow_path(device, AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
             rules.restrict()
-        self._supervisor.submit()
+        self._monitor.install()
 
     def refusals(self) -> list[Refusal]:
-        return [*self._supervisor.refusals(), *super().refusals()]
+        return [*self._monitor.refusals(), *super().refusals()]
 
     def needs_copy(self) -> bool:
         return bool(self._project_writes.unread())
 
-    def supervise(self) -> None:
-        self._supervisor.start()
+    def start_monitor(self) -> None:
+        self._monitor.start()
 
     def close(self) -> None:
-        self._supervisor.stop()
+        self._monitor.stop()
         for path in self._shared_memory:
             remove(path)
-        linux.remove_segments(self._supervisor.segment_makers)
+        linux.remove_segments(self._monitor.segment_makers)
         super().close()
 
     def admits(self, change: Change) -> bool:
@@ -105,7 +103,7 @@ class LandlockInPlace(Workspace):
 
 
 class Landlock(LandlockInPlace, CopiedWorkspace):
-    """A copy of the project, which the supervisor fills just before each system call that needs it."""
+    """A copy of the project, which the monitor fills just before each system call that needs it."""
 
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         super().__init__(project, deployment, scratch, private)

@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox import linux
+from dagqa.sandbox import linux, syscalls
 from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.monitor import SyscallMonitor
 from dagqa.sandbox.overlay import Overlay
+from dagqa.sandbox.paths import outbox_of
 from dagqa.sandbox.refusals import Attempt, Refusal
-from dagqa.sandbox.scratch import outbox_of
-from dagqa.sandbox.supervision import calls
-from dagqa.sandbox.supervision.supervisor import Supervisor
 from dagqa.sandbox.workspace import Workspace, is_exhausted
 
 _NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWPID | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS
-_STRANGER = 65534
+_UNMAPPED_ID = 65534
 _EVERY_USER = ["0", "0", "4294967295"]
 _FAILURE_COUNTERS = {"Ip:": "OutNoRoutes", "Tcp:": "AttemptFails", "Udp:": "NoPorts"}
 
@@ -43,21 +42,21 @@ class Namespaces(Workspace):
         if not self._privileged and project.settings.sandbox == "auto":
             _yield_to_landlock_without_attributes(private)
         os.utime(scratch)  # Copies up the folders above it now, so that no job seems to have changed them.
-        self._supervisor = Supervisor(self, shares_machine=False)
+        self._monitor = SyscallMonitor(self, shares_machine=False)
         self._failures: int | None = None
-        """Without a supervisor, how many connections the kernel had counted as failed."""
+        """Without a monitor, how many connections the kernel had counted as failed."""
 
     @classmethod
     def prepare(cls) -> None:
         with contextlib.suppress(OSError):
-            calls.compiled_filter(reads=False)
+            syscalls.compiled_filter(reads=False)
 
     def restrict(self) -> None:
         linux.drop_privileges()
         try:
-            self._supervisor.submit()
+            self._monitor.install()
         except OSError:
-            # A process can have one supervisor, and WSL has taken the place. The namespaces hold without it.
+            # A process can have one seccomp listener, and WSL has taken the place. The namespaces hold without it.
             self._failures = 0
 
     def changed(self) -> Iterator[str]:
@@ -67,7 +66,7 @@ class Namespaces(Workspace):
         return self._layers.original(path)
 
     def refusals(self) -> list[Refusal]:
-        refused = [*self._supervisor.refusals(), *super().refusals()]
+        refused = [*self._monitor.refusals(), *super().refusals()]
         if self._failures is None:
             return refused
         before, self._failures = self._failures, _failed_connections()
@@ -76,8 +75,8 @@ class Namespaces(Workspace):
     def is_full(self) -> bool:
         return is_exhausted(self.private) or is_exhausted(self._outbox)
 
-    def supervise(self) -> None:
-        self._supervisor.start()
+    def start_monitor(self) -> None:
+        self._monitor.start()
 
     def close(self) -> None:
         """All that was written is in memory, and goes with the namespace."""
@@ -106,7 +105,7 @@ class Namespaces(Workspace):
     def _is_known(self, path: str | Path) -> bool:
         """Overlayfs cannot copy up what belongs to a user or group from outside the user namespace."""
         status = os.stat(path)
-        return self._privileged or _STRANGER not in {status.st_uid, status.st_gid} - {os.geteuid(), os.getegid()}
+        return self._privileged or _UNMAPPED_ID not in {status.st_uid, status.st_gid} - {os.geteuid(), os.getegid()}
 
 
 def _unshare() -> bool:

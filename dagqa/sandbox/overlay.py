@@ -1,4 +1,4 @@
-"""A copy-on-write view of the whole file system, built inside a new mount namespace."""
+"""Builds a copy-on-write view of the whole file system inside a new mount namespace, and lists what changed in it."""
 
 import contextlib
 import os
@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from dagqa.sandbox.layers import Layers
 from dagqa.sandbox.linux import (
     MS_BIND,
     MS_NODEV,
@@ -21,7 +20,7 @@ from dagqa.sandbox.linux import (
     make_tree_read_only,
     mount,
 )
-from dagqa.sandbox.paths import is_within
+from dagqa.sandbox.paths import below, is_folder, is_within
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 # Hundreds of mounts on a container host, and nothing that a DAG reads.
@@ -57,7 +56,7 @@ class Overlay:
         mount("", "/", flags=MS_REC | MS_PRIVATE)
         make_tree_read_only("/")
         mount("tmpfs", self._stage, "tmpfs", options=f"size={size_mb}m")
-        self.layers = Layers(self._stage)
+        self.layers = UpperLayers(self._stage)
 
     def enter(self, aliases: dict[str, Path]) -> None:
         skeleton = f"{self._stage}/skeleton"
@@ -178,3 +177,54 @@ def _bind_alias(alias: str, source: Path) -> None:
         os.makedirs(os.path.dirname(alias), exist_ok=True)
         os.mknod(alias)
     mount(str(source), alias, flags=MS_BIND | MS_REC)
+
+
+class UpperLayers:
+    """Lists what changed. It is made before the root changes, and reaches the layers and old root through /proc."""
+
+    def __init__(self, folder: str) -> None:
+        self._old_root = f"/proc/self/fd/{os.open('/', os.O_PATH)}"
+        self._descriptor = os.open(folder, os.O_PATH)
+        self._folder = f"/proc/self/fd/{self._descriptor}"
+        self._covered: dict[str, str] = {}
+        """The folder that each layer covers, by the layer's name."""
+        self._empty_size = 0
+        self._were_folders: dict[str, bool] = {}
+        self._hidden: dict[str, list[str]] = {}
+
+    def add(self, covered: str) -> str:
+        """Make an empty layer for a folder, and say where it is."""
+        name = f"upper{len(self._covered)}"
+        os.mkdir(upper := f"{self._folder}/{name}")
+        self._covered[name], self._empty_size = covered, os.stat(upper).st_size
+        return upper
+
+    def changed(self, skip: str) -> Iterator[str]:
+        for name, covered in self._covered.items():
+            # On tmpfs a folder's size counts its entries, and most layers stay empty.
+            if os.stat(name, dir_fd=self._descriptor).st_size != self._empty_size:
+                yield from self._changed_in(f"{self._folder}/{name}", covered, skip)
+
+    def original(self, path: str) -> str:
+        return self._old_root + path
+
+    def _changed_in(self, upper: str, folder: str, skip: str) -> Iterator[str]:
+        for entry in list(os.scandir(upper)):
+            path = f"{folder}/{entry.name}"
+            if path == skip:
+                continue
+            yield path
+            if path not in self._were_folders:
+                self._were_folders[path] = is_folder(self.original(path))
+            # A process that is still running may remove it at any moment.
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if still_folder := entry.is_dir(follow_symlinks=False):
+                    yield from self._changed_in(entry.path, path, skip)
+                # Overlayfs gives a merged folder one link. Anything else hides all that was at its path.
+                if self._were_folders[path] and not (still_folder and os.lstat(path).st_nlink == 1):
+                    yield from self._hidden_below(path)
+
+    def _hidden_below(self, path: str) -> list[str]:
+        if path not in self._hidden:
+            self._hidden[path] = [each.removeprefix(self._old_root) for each in below(self.original(path))]
+        return self._hidden[path]

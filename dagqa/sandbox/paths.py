@@ -1,10 +1,13 @@
-"""Following, measuring and removing paths."""
+"""Follows, measures and removes paths, and lays out the one temporary folder of a run."""
 
 import contextlib
+import glob
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 _MOST_LINKS = 40  # The kernel's own limit.
 
@@ -46,7 +49,7 @@ def is_folder(path: str) -> bool:
 
 
 def below(folder: str) -> Iterator[str]:
-    """Everything in a folder, parents first. No link is followed."""
+    """List everything in a folder, parents first. No link is followed."""
     if is_folder(folder):
         for parent, folders, files in os.walk(folder):
             yield from (f"{parent}/{name}" for name in folders + files)
@@ -73,3 +76,41 @@ def remove(path: str) -> None:
             for folder in filter(is_folder, below(path)):
                 os.chmod(folder, stat.S_IRWXU)
         shutil.rmtree(path, ignore_errors=True)
+
+
+def make_scratch() -> Path:
+    """Make the temporary folder of a run, and return the part that workers may write to."""
+    scratch = Path(tempfile.mkdtemp(prefix="dagqa-")).resolve() / "run"
+    try:
+        for folder in (scratch, outbox_of(scratch), copies_of(scratch)):
+            folder.mkdir()
+    except OSError:
+        remove_scratch(scratch)
+        raise
+    return scratch
+
+
+def outbox_of(scratch: Path) -> Path:
+    """Return where workers leave files for the front end."""
+    return scratch / "outbox"
+
+
+def copies_of(scratch: Path) -> Path:
+    """Return where the copies of the project are."""
+    return scratch.parent / "copies"
+
+
+def remove_scratch(scratch: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        _remove_clock_files(since=scratch.parent.stat().st_mtime)
+    remove(str(scratch.parent))
+
+
+def _remove_clock_files(since: float) -> None:
+    """Each process under libfaketime that is killed, or leaves as `sh` does, leaves two files named by its id."""
+    for path in glob.iglob("/dev/shm/*faketime_s[eh]m_[0-9]*"):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            ended = not os.path.exists(f"/proc/{path.rpartition('_')[2]}")
+            if ended and status.st_uid == os.geteuid() and status.st_mtime >= since:
+                os.unlink(path)

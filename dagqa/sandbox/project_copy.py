@@ -15,9 +15,8 @@ import sys
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox.paths import is_within, link_target, remove, resolve
+from dagqa.sandbox.paths import copies_of, is_within, link_target, remove, resolve
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
-from dagqa.sandbox.scratch import copies_of
 from dagqa.sandbox.workspace import Workspace
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")

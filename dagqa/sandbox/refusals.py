@@ -10,6 +10,7 @@ class Attempt(Enum):
     WRITE = "write {}"
     REMOVE = "remove {}"
     MOVE = "move {}"
+    READ = "read {}"
     OPEN = "open {}"
     FILL_DISK = "write more than the scratch space holds (limits.disk-mb)"
     CONNECT = "connect to {}"

@@ -27,13 +27,12 @@ import psutil
 from seccompy.notify import FdFlag, Listener, Notification, RespFlag
 from seccompy.syscalls import syscall_nr
 
-from dagqa.sandbox import linux
+from dagqa.sandbox import linux, monitor, syscalls
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.paths import link_target
 from dagqa.sandbox.refusals import Attempt, Refusal
-from dagqa.sandbox.supervision import calls, network
-from dagqa.sandbox.supervision.caller import Caller
+from dagqa.sandbox.syscalls import Address, Caller
 
 T = TypeVar("T")
 
@@ -51,7 +50,7 @@ class Policy(Protocol):
 
     def may_change(self, change: Change) -> bool: ...
 
-    def may_reach(self, address: network.Address) -> bool: ...
+    def may_reach(self, address: Address) -> bool: ...
 
 
 class ThreadSandbox:
@@ -109,7 +108,7 @@ class ThreadSandbox:
 
 
 def _new_listener() -> Listener:
-    listener = calls.compiled_filter.__wrapped__().load()  # A `Filter` can be loaded only once.
+    listener = syscalls.compiled_filter.__wrapped__().load()  # A `Filter` can be loaded only once.
     assert listener
     return listener
 
@@ -247,18 +246,18 @@ class _Supervisor:
 
     def _judge(self, policy: Policy, caller: Caller) -> tuple[int, Refusal | None]:
         """The error to answer with, or 0, and the refusal if it is worth reporting."""
-        if caller.call in calls.SIGNALS:
+        if caller.call in syscalls.SIGNALS:
             return (0, None) if self._signals_own_process(caller) else (errno.EPERM, Refusal(Attempt.SIGNAL))
-        if caller.call in calls.OPENS or caller.call in calls.MOVES or caller.call in calls.CHANGES:
+        if caller.call in syscalls.OPENS or caller.call in syscalls.MOVES or caller.call in syscalls.CHANGES:
             return _judge_changes(policy, caller.changes())
         for address in caller.addresses() if caller.call != "shmget" else ():
             if caller.call == "bind":
                 return self._judge_binding(policy, caller, address)
             if not (policy.may_reach(address) or self._is_own_server(address)):
-                return errno.ECONNREFUSED, network.attempt_at(address)
+                return errno.ECONNREFUSED, monitor.attempt_at(address)
         return 0, None
 
-    def _judge_binding(self, policy: Policy, caller: Caller, address: network.Address) -> tuple[int, Refusal | None]:
+    def _judge_binding(self, policy: Policy, caller: Caller, address: Address) -> tuple[int, Refusal | None]:
         if isinstance(address, tuple):
             self._bound.add(link_target(f"/proc/{caller.process}/fd/{caller.number(0)}"))
         elif address.startswith("@"):
@@ -267,11 +266,11 @@ class _Supervisor:
             return _judge_changes(policy, [Change(address, Effect.CREATE)])
         return 0, None
 
-    def _is_own_server(self, address: network.Address) -> bool:
+    def _is_own_server(self, address: Address) -> bool:
         """Whether confined code started it, or it runs within the parent, as a mock server does."""
         if isinstance(address, str):
             return address in self._bound
-        servers = set(network.sockets_on(address[1])) if is_local(address[0]) else set()
+        servers = set(monitor.sockets_on(address[1])) if is_local(address[0]) else set()
         return bool(servers) and servers <= {*self._bound, *map(link_target, glob.iglob(f"/proc/{self._parent}/fd/*"))}
 
     def _signals_own_process(self, caller: Caller) -> bool:
@@ -279,7 +278,7 @@ class _Supervisor:
         if caller.call == "pidfd_send_signal":
             with open(f"/proc/{caller.process}/fdinfo/{target}") as fields:
                 target = max(0, next(int(line.split()[1]) for line in fields if line.startswith("Pid:")))
-        if target == 0 or caller.number(calls.SIGNALS[caller.call]) == 0:
+        if target == 0 or caller.number(syscalls.SIGNALS[caller.call]) == 0:
             return True
         try:
             process = psutil.Process(abs(target))

@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox.audit import PROGRAM_EVENTS, database_file, written_paths
-from dagqa.sandbox.changes import Change, Effect
-from dagqa.sandbox.journal import Journal
+from dagqa.sandbox.changes import PROGRAM_EVENTS, Change, Effect, database_file, written_paths
 from dagqa.sandbox.paths import below, is_folder, is_within, resolve
 from dagqa.sandbox.project_copy import CopiedWorkspace, ProjectCopy
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
+from dagqa.sandbox.workspace import Journal
 
 _ENTRIES_AHEAD = 2000
 _BYTES_AHEAD = 32 * 2**20
@@ -83,7 +82,7 @@ class Unconfined(CopiedWorkspace):
 
     def restrict(self) -> None:
         self._aliases.on_path = self._look_up
-        self._aliases.imitate()
+        self._aliases.install()
         posix.stat = os.stat  # For the import system.
         self._audited = True
         sys.addaudithook(self._audit)

@@ -1,23 +1,27 @@
-"""What every sandbox offers to the process inside it."""
+"""The base of every sandbox: what it offers to the worker inside it, and to the watchdog outside."""
 
 import os
 import re
+import sys
+import tempfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
 from dagqa.sandbox.aliases import Aliases, usable_mounts
+from dagqa.sandbox.changes import Change
 from dagqa.sandbox.paths import below, link_target, remove, total_size
 from dagqa.sandbox.refusals import Attempt, Refusal
 
 _NEARLY_NOTHING = 2**16
+_CHUNK = 2**16
 
 
 class Workspace:
     """The project in place, with nothing around it: parsing relies on its own guard, and tasks do not run.
 
-    A sandbox is a subclass. It is built in the keeper process, which then forks the worker.
+    A sandbox is a subclass. It is built in the watchdog process, which then forks the worker.
     """
 
     confined = False
@@ -49,21 +53,21 @@ class Workspace:
         _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         largest = self._most_bytes if hard == resource.RLIM_INFINITY else min(hard, self._most_bytes)
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
-        self._aliases.imitate()
+        self._aliases.install()
 
     def begin_job(self) -> None:
         """Called in the worker, before each job."""
 
     def changed(self) -> Iterator[str]:
-        """Every absolute path that may differ from its original, folders and removed paths included."""
+        """List every absolute path that may differ from its original, folders and removed paths included."""
         return iter(())
 
     def original(self, path: str) -> str:
-        """Where the untouched version of a changed path can be read, if there is one."""
+        """Return where the untouched version of a changed path can be read, if there is one."""
         return path
 
     def actual(self, path: str) -> str:
-        """A path as `changed` gives it, which is not how a task names it when it uses a container path."""
+        """Translate a path as a task names it, perhaps by a container path, to the form that `changed` gives."""
         return self._aliases.actual(os.path.realpath(path))
 
     def refusals(self) -> list[Refusal]:
@@ -73,42 +77,71 @@ class Workspace:
         return [*refused, Refusal(Attempt.FILL_DISK)] if is_exhausted(self.private) else refused
 
     def is_full(self) -> bool:
-        """Whether a write may have failed for lack of space."""
+        """Tell whether a write may have failed for lack of space."""
         written = chain(self.changed(), below(str(self.private)))
         return is_exhausted(self.private) or total_size(written) >= self._most_bytes
 
     def needs_copy(self) -> bool:
-        """Whether the last job failed to write to a project that it was given read-only."""
+        """Tell whether the last job failed to write to a project that it was given read-only."""
         return False
 
     def shown(self, path: str) -> str:
-        """A path as reports give it."""
+        """Return a path as reports give it."""
         return path.removeprefix(f"{self.project.root}/")
 
     def shown_in(self, text: str) -> str:
-        """A text with its paths as reports give them, so that it is the same on every machine and in every run."""
+        """Rewrite the paths in a text as reports give them, the same on every machine and in every run."""
         text = text.replace(str(self.temporary), "$TMPDIR")
         return re.sub(rf"(?<![\w.-]){re.escape(str(self.project.root))}/(?=[\w.])", "", text)
 
     def read_link(self, path: str) -> str | None:
-        """Where a link leads that a system call is about to pass through. Called in the keeper."""
+        """Return where a link leads that a system call is about to pass through. Called in the watchdog."""
         return link_target(path)
 
+    def admits(self, change: Change) -> bool:
+        """Tell whether a system call may make this change. Called in the watchdog."""
+        return False
+
     def may_reach_copy(self, name: str) -> bool:
-        """Tell from a path as a call spelt it whether `look_up` is needed. Called in the keeper."""
+        """Tell from a path as a call spelt it whether `look_up` is needed. Called in the watchdog."""
         return False
 
     def look_up(self, path: str, *, opens: bool) -> None:
-        """Get ready for a call that only reads, or raise `Refused`. Called in the keeper."""
+        """Get ready for a call that only reads, or raise `Refused`. Called in the watchdog."""
 
-    def supervise(self) -> None:
-        """Called in the keeper, once the worker is forked."""
+    def start_monitor(self) -> None:
+        """Start answering the worker's system calls. Called in the watchdog, once the worker is forked."""
 
     def close(self) -> None:
-        """Called in the keeper, once all else has ended."""
+        """Remove what the sandbox leaves. Called in the watchdog, once all else has ended."""
         remove(str(self.private))
 
 
 def is_exhausted(place: Path | int) -> bool:
     space = os.statvfs(place)
     return space.f_blocks > 0 and space.f_bavail * space.f_frsize < _NEARLY_NOTHING
+
+
+class Journal:
+    """Passes texts among a process and its forks. Each keeps its own place in it, so all of them read every text."""
+
+    def __init__(self) -> None:
+        if sys.platform == "linux":
+            from dagqa.sandbox import linux  # Windows cannot import it.
+
+            self._file = linux.memory_file("journal")  # It can be written when the disk is full.
+        else:
+            self._file, name = tempfile.mkstemp()
+            os.unlink(name)
+        self._position = 0
+
+    def add(self, *texts: str) -> None:
+        os.write(self._file, b"".join(os.fsencode(text) + b"\0" for text in texts))
+
+    def unread(self) -> list[str]:
+        data = bytearray()
+        while chunk := os.pread(self._file, _CHUNK, self._position + len(data)):
+            data += chunk
+        *whole, partial = bytes(data).split(b"\0")
+        self._position += len(data) - len(partial)
+        return list(dict.fromkeys(map(os.fsdecode, whole)))

@@ -8,7 +8,7 @@ import os  # noqa: E402
 import sys  # noqa: E402
 from pathlib import Path  # noqa: E402
 
-from dagqa.sandbox.scratch import remove_scratch  # noqa: E402
+from dagqa.sandbox.paths import remove_scratch  # noqa: E402
 from dagqa.worker.forking import fork_workers  # noqa: E402
 
 try:

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 
 from dagqa import clock
 from dagqa.project import Project
-from dagqa.sandbox import keeper
+from dagqa.sandbox import watchdog
 from dagqa.sandbox.kinds import workspace_class
 from dagqa.worker.job import Broken
 from dagqa.worker.serve import run_worker
@@ -21,19 +21,19 @@ from dagqa.worker.serve import run_worker
 def fork_workers(descriptor: int) -> None:
     """Serve the pool until it is closed or its process is killed. No process is left afterwards."""
     clock.forget_shared_memory()
-    keeper.adopt_orphans()
-    keepers: set[int] = set()
+    watchdog.adopt_orphans()
+    watchdogs: set[int] = set()
     try:
         with contextlib.suppress(EOFError, ConnectionError):
-            _serve(descriptor, keepers)
+            _serve(descriptor, watchdogs)
     finally:
-        for process in keepers:
+        for process in watchdogs:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(process, 0)
-        keeper.end_descendants()  # Those of a keeper that was killed.
+        watchdog.end_descendants()  # Those of a watchdog that was killed.
 
 
-def _serve(descriptor: int, keepers: set[int]) -> None:
+def _serve(descriptor: int, watchdogs: set[int]) -> None:
     requests = Connection(descriptor)
     carrier = socket.socket(fileno=os.dup(descriptor))
     project, scratch, front_end_paths = requests.recv()
@@ -58,12 +58,12 @@ def _serve(descriptor: int, keepers: set[int]) -> None:
             gc.enable()
             sockets = Connection(channel), socket.socket(fileno=control)
             run_worker(kind, project, project.deployments[deployment], scratch, *sockets)
-        keepers.add(child)
+        watchdogs.add(child)
         os.close(channel)
         os.close(control)
         with contextlib.suppress(ChildProcessError):
             while ended := os.waitpid(-1, os.WNOHANG)[0]:
-                keepers.discard(ended)
+                watchdogs.discard(ended)
 
 
 def _withhold_checked_code(project: Project) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Proof
-from dagqa.sandbox.canary import try_to_reach
+from dagqa.sandbox.kinds import try_to_reach
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.testing.scene import RunReport, Scene
 

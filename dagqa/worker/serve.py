@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox import keeper
+from dagqa.sandbox import watchdog
 from dagqa.sandbox.kinds import NeedsCopy, workspace_class
-from dagqa.sandbox.scratch import outbox_of
+from dagqa.sandbox.paths import outbox_of
 from dagqa.sandbox.workspace import Workspace
 from dagqa.worker.job import Broken, Done, Job
 
@@ -22,18 +22,18 @@ from dagqa.worker.job import Broken, Done, Job
 def run_worker(
     kind: str, project: Project, deployment: Deployment, scratch: Path, channel: Connection, control: socket.socket
 ) -> NoReturn:
-    """Called in a fresh fork, which becomes the keeper and forks the worker proper."""
+    """Called in a fresh fork, which becomes the watchdog and forks the worker proper."""
     outermost = os.getpid()  # As the pool knows it, outside any namespace.
     try:
         private = Path(tempfile.mkdtemp(dir=scratch))
         outbox = os.open(outbox_of(scratch), os.O_RDONLY)
         workspace = workspace_class(kind)(project, deployment, scratch, private)
-        keeper.adopt_orphans()
+        watchdog.adopt_orphans()
         stacks, stack_writer = os.pipe()
         os.set_blocking(stack_writer, False)
         if worker := os.fork():
             channel.close()
-            keeper.keep(worker, control, stacks, workspace)
+            watchdog.watch(worker, control, stacks, workspace)
             workspace.close()
         else:
             control.close()
@@ -49,9 +49,9 @@ def run_worker(
 
 
 def _detach() -> None:
-    """Leave the keeper's process group, so that `kill 0` stays inside, and its standard error, which has no limit."""
+    """Leave the watchdog's process group, so that `kill 0` stays inside, and its standard error, which has no limit."""
     os.setsid()
-    keeper.end_with_parent()
+    watchdog.end_with_parent()
     os.dup2(1, 2)
 
 
@@ -70,7 +70,7 @@ def _serve(workspace: Workspace, outbox: int, channel: Connection, outermost: in
         finally:
             workspace.refusals()  # The next job is not to blame for them.
             if workspace.is_full():
-                os._exit(1)  # Neither a result nor an error can be trusted. The keeper says why.
+                os._exit(1)  # Neither a result nor an error can be trusted. The watchdog says why.
         if workspace.needs_copy():
             channel.send(Done(NeedsCopy(), reusable=False))
         else:
@@ -78,9 +78,9 @@ def _serve(workspace: Workspace, outbox: int, channel: Connection, outermost: in
 
 
 def _report_last_place(pipe: int) -> None:
-    """However the worker is lost, leave its stack with its keeper, so that a finding can name the line."""
+    """However the worker is lost, leave its stack with its watchdog, so that a finding can name the line."""
     faulthandler.enable(pipe, all_threads=False)
-    faulthandler.register(keeper.SHOW_STACK, pipe, all_threads=False, chain=True)
+    faulthandler.register(watchdog.SHOW_STACK, pipe, all_threads=False, chain=True)
     worker, leave = os.getpid(), os._exit
 
     def leave_with_stack(status: int) -> NoReturn:

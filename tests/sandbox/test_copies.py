@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 from dagqa.errors import UsageError
 from dagqa.pool import Pool
-from dagqa.sandbox.paths import link_target, resolve
-from dagqa.sandbox.scratch import copies_of
+from dagqa.sandbox.paths import copies_of, link_target, resolve
 from tests.sandbox.driver import project_at, run
 from tests.sandbox.jobs import PRELUDE
 from tests.sandbox.machines import contents, require

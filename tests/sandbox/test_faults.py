@@ -116,9 +116,9 @@ def test_nothing_outlives_a_run_that_is_stopped(machine, number):
 
 
 @pytest.mark.parametrize("machine", BOTH, ids=str)
-def test_a_killed_keeper_loses_its_job_and_leaves_no_process(machine):
+def test_a_killed_watchdog_loses_its_job_and_leaves_no_process(machine):
     with new_site() as (site, root):
-        # Without libfaketime, whose half-made files in /dev/shm only the keeper would remove.
+        # Without libfaketime, whose half-made files in /dev/shm only the watchdog would remove.
         code = "sh('(setsid env -i sleep 600 >/dev/null 2>&1 &)'); subprocess.run(['env', '-i', 'sleep', '601'])"
         with machine.start(site, {"root": root, "jobs": {"linger": code}}) as front_end:
             family = until(lambda: lingering(front_end))

@@ -35,7 +35,7 @@ def test_a_hidden_failure_to_write_in_another_users_folder_is_reported(mode):
         assert not Path(foreign, "out").exists()
 
 
-def test_without_a_supervisor_the_kernels_counters_show_a_connection():
+def test_without_a_monitor_the_kernels_counters_show_a_connection():
     with new_site() as (site, root), socket.create_server(("127.0.0.1", 0)) as server:
         jobs = {"quiet": "sh('true')", "loud": f"sh('echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}')"}
         results = Machine("namespaces").run(site, {"root": root, "refused": ["seccomp"], "jobs": jobs})

@@ -20,7 +20,7 @@ from dagqa.facts.parsing import Effect, EffectKind
 from dagqa.findings import Trace
 from dagqa.phrases import program_of
 from dagqa.project import Project
-from dagqa.sandbox.audit import FILE_EVENTS, PROGRAM_EVENTS, database_file, written_paths
+from dagqa.sandbox.changes import FILE_EVENTS, PROGRAM_EVENTS, database_file, written_paths
 from dagqa.worker.parsing import drivers
 from dagqa.worker.parsing.callers import responsible
 from dagqa.worker.parsing.inputs import InputLog

@@ -18,7 +18,7 @@ from dagqa.rerun.retry import retry
 from dagqa.rerun.runs import CannotRun, Run
 from dagqa.rerun.scenarios import Scenarios
 from dagqa.rerun.verdict import why_void
-from dagqa.sandbox.scratch import outbox_of
+from dagqa.sandbox.paths import outbox_of
 from dagqa.worker.host.execution import derives_from
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.runner import DagRunner

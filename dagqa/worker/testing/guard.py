@@ -25,8 +25,7 @@ import psutil
 from dagqa.errors import UsageError
 from dagqa.patching import patched
 from dagqa.sandbox.addresses import is_local
-from dagqa.sandbox.audit import FILE_EVENTS, PROGRAM_EVENTS, database_file, written_paths
-from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.changes import FILE_EVENTS, PROGRAM_EVENTS, Change, Effect, database_file, written_paths
 from dagqa.sandbox.paths import is_within, link_target, resolve
 from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.worker.parsing import drivers

@@ -1,4 +1,4 @@
-"""The process that outlives a worker: it holds it to its limits, and leaves nothing of it behind."""
+"""A worker's parent process, which enforces the limits on memory and disk, and ends all that the worker started."""
 
 import contextlib
 import os
@@ -34,11 +34,11 @@ def end_with_parent() -> None:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def keep(worker: int, control: socket.socket, stacks: int, workspace: Workspace) -> None:
+def watch(worker: int, control: socket.socket, stacks: int, workspace: Workspace) -> None:
     """Wait until the worker ends or the other end of `control` stops writing; then send its stack and why it ended."""
     try:
-        workspace.supervise()
-        ending = _watch(worker, control, workspace)
+        workspace.start_monitor()
+        ending = _wait_for_end(worker, control, workspace)
     finally:
         with contextlib.suppress(OSError):
             os.killpg(worker, signal.SIGKILL)  # Where orphans cannot be adopted, this is how they are found.
@@ -62,7 +62,7 @@ def end_descendants() -> None:
                 os.waitpid(child.pid, 0)
 
 
-def _watch(worker: int, control: socket.socket, workspace: Workspace) -> str:
+def _wait_for_end(worker: int, control: socket.socket, workspace: Workspace) -> str:
     rest = _WATCH_SECONDS
     while not select.select([control], [], [], rest)[0]:
         began = time.thread_time()

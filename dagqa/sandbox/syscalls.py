@@ -1,0 +1,234 @@
+"""The system calls that are monitored, the seccomp filter that holds them up, and the reading of their arguments."""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+import socket
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import seccompy
+from seccompy import ArgCmp, CmpOp, Filter, FilterFlag
+from seccompy.notify import Notification
+from seccompy.syscalls import syscall_nr
+
+from dagqa.sandbox import linux
+from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.paths import resolve
+
+Address = str | tuple[str, int]
+"""A Unix socket's path, its abstract name after an @, or a host and a port."""
+
+_AT_FDCWD = -100
+_AT_SYMLINK_NOFOLLOW = 0x100
+_LONGEST_PATH = 4096
+_LONGEST_ADDRESS = 128
+_MOST_MESSAGES = 1024
+_MESSAGE_SIZE = 64  # Of struct mmsghdr, which starts with the address and its length.
+
+
+class Operand(NamedTuple):
+    """A path that a call changes. The numbers are positions among its arguments."""
+
+    effect: Effect
+    name: int | None
+    folder: int | None = None
+    """The descriptor that the name is relative to, or the file itself when there is no name."""
+    follows: bool = False
+    flags: int | None = None
+    """May hold AT_SYMLINK_NOFOLLOW."""
+
+
+_CREATE, _WRITE, _ALTER, _REMOVE, _MOVE = Effect.CREATE, Effect.WRITE, Effect.ALTER, Effect.REMOVE, Effect.MOVE
+
+OPENS = {"open": (Operand(_WRITE, 0), 1), "openat": (Operand(_WRITE, 1, 0), 2)}
+MOVES = {
+    "rename": (Operand(_MOVE, 0), Operand(_WRITE, 1)),
+    **dict.fromkeys(("renameat", "renameat2"), (Operand(_MOVE, 1, 0), Operand(_WRITE, 3, 2))),
+}
+CHANGES: dict[str, tuple[Operand, ...]] = {
+    "creat": (Operand(_WRITE, 0, follows=True),),
+    **dict.fromkeys(("mkdir", "mknod"), (Operand(_CREATE, 0),)),
+    **dict.fromkeys(("mkdirat", "mknodat"), (Operand(_CREATE, 1, 0),)),
+    "symlink": (Operand(_CREATE, 1),),
+    "symlinkat": (Operand(_CREATE, 2, 1),),
+    # A write through the new name will change the old one.
+    "link": (Operand(_ALTER, 0), Operand(_CREATE, 1)),
+    "linkat": (Operand(_ALTER, 1, 0, follows=True), Operand(_CREATE, 3, 2)),
+    **dict.fromkeys(("unlink", "rmdir"), (Operand(_REMOVE, 0),)),
+    "unlinkat": (Operand(_REMOVE, 1, 0),),
+    **dict.fromkeys(
+        ("truncate", "chmod", "chown", "utime", "utimes", "setxattr", "removexattr"),
+        (Operand(_ALTER, 0, follows=True),),
+    ),
+    **dict.fromkeys(("lchown", "lsetxattr", "lremovexattr"), (Operand(_ALTER, 0),)),
+    **dict.fromkeys(("fchmod", "fchown", "fsetxattr", "fremovexattr"), (Operand(_ALTER, None, 0, follows=True),)),
+    **dict.fromkeys(("fchmodat", "futimesat"), (Operand(_ALTER, 1, 0, follows=True),)),
+    **dict.fromkeys(("fchmodat2", "utimensat"), (Operand(_ALTER, 1, 0, follows=True, flags=3),)),
+    "fchownat": (Operand(_ALTER, 1, 0, follows=True, flags=4),),
+}
+_LOOK = Effect.LOOK
+LOOKUPS: dict[str, Operand] = {
+    **dict.fromkeys(("stat", "access", "chdir", "statfs", "getxattr", "listxattr"), Operand(_LOOK, 0, follows=True)),
+    **dict.fromkeys(("lstat", "readlink", "lgetxattr", "llistxattr"), Operand(_LOOK, 0)),
+    **dict.fromkeys(("newfstatat", "faccessat2"), Operand(_LOOK, 1, 0, follows=True, flags=3)),
+    "statx": Operand(_LOOK, 1, 0, follows=True, flags=2),
+    "faccessat": Operand(_LOOK, 1, 0, follows=True),
+    "readlinkat": Operand(_LOOK, 1, 0),
+    "inotify_add_watch": Operand(_LOOK, 1, follows=True),
+    "execve": Operand(Effect.READ, 0, follows=True),
+    "execveat": Operand(Effect.READ, 1, 0, follows=True, flags=4),
+}
+_WRITING_FLAGS = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
+SIGNALS = {"kill": 1, "tkill": 1, "tgkill": 2, "rt_sigqueueinfo": 1, "rt_tgsigqueueinfo": 2, "pidfd_send_signal": 1}
+"""Where the signal's number is. The target always comes first."""
+
+_OTHERS = ("connect", "bind", "sendmsg", "sendmmsg", "shmget")
+# Newer ways to do the same things. Told that the kernel lacks them, programs use the older ones.
+_WITHHELD = ("openat2", "io_uring_setup", "setxattrat", "removexattrat", "file_setattr", "getxattrat", "listxattrat")
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+_SET_FILE_ATTRIBUTES = (0x40086602, 0x401C5820)  # The two ioctls of chattr.
+_AT_EMPTY_PATH = 0x1000
+_PATIENT_LISTENER = FilterFlag.NEW_LISTENER | FilterFlag.WAIT_KILLABLE_RECV
+
+
+@functools.cache
+def names() -> dict[int, str]:
+    """Return the monitored calls by number. Newer processors lack the calls that have an `at` form."""
+    found = {}
+    for name in (*OPENS, *MOVES, *CHANGES, *LOOKUPS, *SIGNALS, *_OTHERS, "sendto"):
+        with contextlib.suppress(ValueError):
+            found[syscall_nr(name)] = name
+    return found
+
+
+@functools.cache
+def compiled_filter(*, reads: bool = False) -> Filter:
+    """Build the seccomp filter. With `reads`, the calls that only read a path are reported too."""
+    # Without this flag of Linux 5.19, a signal makes calls fail with EINTR that never do so otherwise.
+    patient = FilterFlag.WAIT_KILLABLE_RECV if seccompy.flag_supported(_PATIENT_LISTENER) else FilterFlag.NONE
+    rules = Filter(flags=FilterFlag.NEW_LISTENER | FilterFlag.SPEC_ALLOW | patient)
+    for name in names().values():
+        if name in OPENS and not reads:
+            for flag in _WRITING_FLAGS:
+                rules.notify(name, args=[ArgCmp(OPENS[name][1], CmpOp.MASKED_EQ, flag, flag)])
+        elif name in ("newfstatat", "statx") and reads:  # The C library's `fstat` is these, with no path.
+            rules.notify(name, args=[ArgCmp(LOOKUPS[name].flags or 0, CmpOp.MASKED_EQ, 0, _AT_EMPTY_PATH)])
+        elif reads or name not in LOOKUPS:
+            rules.notify(name, args=[ArgCmp(4, CmpOp.NE, 0)] if name == "sendto" else None)
+    for name in _WITHHELD:
+        rules.errno(name, errno.ENOSYS)
+    for family in _FAMILIES:
+        rules.allow("socket", args={0: family})
+    rules.errno("socket", errno.EAFNOSUPPORT)
+    for request in _SET_FILE_ATTRIBUTES:
+        rules.errno("ioctl", errno.EOPNOTSUPP, args={1: request})
+    _ = rules.program  # Compiles it now, before any fork.
+    return rules
+
+
+class Caller:
+    """Reads the arguments of a system call from the process that is waiting in it."""
+
+    def __init__(self, request: Notification, read_link: Callable[[str], str | None]) -> None:
+        self.call = names()[request.nr]
+        self.process = request.pid
+        self._arguments = request.args
+        self._read_link = read_link
+
+    def number(self, position: int) -> int:
+        return ctypes.c_int(self._arguments[position]).value
+
+    def lookup(self) -> Operand | None:
+        """Return the path argument of a call that only reads."""
+        if self.call not in OPENS:
+            return LOOKUPS.get(self.call)
+        operand, position = OPENS[self.call]
+        flags = self._arguments[position]
+        if flags & sum(_WRITING_FLAGS):
+            return None
+        return Operand(Effect.READ, operand.name, operand.folder, follows=not flags & os.O_NOFOLLOW)
+
+    def name(self, operand: Operand) -> str:
+        """Return a path argument as the caller spelt it."""
+        pointer = 0 if operand.name is None else self._arguments[operand.name]
+        return os.fsdecode(self._read(pointer, _LONGEST_PATH).partition(b"\0")[0]) if pointer else ""
+
+    def real_path(self, operand: Operand, name: str) -> str:
+        folder = _AT_FDCWD if operand.folder is None else self.number(operand.folder)
+        stays = operand.flags is not None and self.number(operand.flags) & _AT_SYMLINK_NOFOLLOW
+        return self._resolve(name, folder, follow=not name or (operand.follows and not stays))
+
+    def changes(self) -> list[Change]:
+        if self.call in MOVES:
+            source, destination = map(self._change, MOVES[self.call])
+            return [source._replace(destination=destination.path)]
+        if self.call not in OPENS:
+            return [self._change(operand) for operand in CHANGES[self.call]]
+        operand, position = OPENS[self.call]
+        flags = self.number(position)
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            return [Change(f"{self._change(operand._replace(follows=True)).path}/(unnamed)", Effect.WRITE)]
+        if flags & os.O_CREAT and flags & os.O_EXCL:
+            return [self._change(operand._replace(effect=Effect.CREATE))]
+        effect = Effect.WRITE if flags & os.O_CREAT else Effect.ALTER
+        return [self._change(operand._replace(effect=effect, follows=not flags & os.O_NOFOLLOW))]
+
+    def addresses(self) -> Iterator[Address]:
+        if self.call in ("sendmsg", "sendmmsg"):
+            count = min(self.number(2), _MOST_MESSAGES) if self.call == "sendmmsg" else 1
+            headers = (self._read(self._arguments[1] + index * _MESSAGE_SIZE, 12) for index in range(count))
+            places = [struct.unpack("PI", header) for header in headers]
+        else:
+            position = 4 if self.call == "sendto" else 1
+            places = [(self._arguments[position], self.number(position + 1))]
+        for pointer, length in places:
+            if pointer and (address := self._address(self._read(pointer, min(length, _LONGEST_ADDRESS)))):
+                yield address
+
+    def _address(self, raw: bytes) -> Address | None:
+        """None for what leads nowhere outside the kernel."""
+        family, port = int.from_bytes(raw[:2], sys.byteorder), int.from_bytes(raw[2:4], "big")
+        if family == socket.AF_INET:
+            return socket.inet_ntop(family, raw[4:8]), port
+        if family == socket.AF_INET6:
+            return socket.inet_ntop(family, raw[8:24]), port
+        if family != socket.AF_UNIX or len(raw) <= 2:
+            return None
+        if raw[2] == 0:
+            return "@" + os.fsdecode(raw[3:].replace(b"\0", b""))
+        return self._resolve(os.fsdecode(raw[2:].partition(b"\0")[0]), _AT_FDCWD, follow=True)
+
+    def _change(self, operand: Operand) -> Change:
+        return Change(self.real_path(operand, self.name(operand)), operand.effect)
+
+    def _resolve(self, name: str, folder: int, *, follow: bool) -> str:
+        if not name.startswith("/"):
+            start = f"/proc/{self.process}/{'cwd' if folder == _AT_FDCWD else f'fd/{folder}'}"
+            if (real := self._link(start)) and real.startswith("/"):
+                return resolve(name, self._link, follow=follow, start=real)
+            name = f"{start}/{name}"
+        return resolve(name, self._link, follow=follow)
+
+    def _link(self, path: str) -> str | None:
+        if path in ("/proc/self", "/proc/thread-self"):
+            return str(self.process)
+        if path.startswith(f"/proc/{self.process}/"):
+            with linux.acting_for(self.process):
+                return self._read_link(path)
+        return self._read_link(path)
+
+    def _read(self, pointer: int, size: int) -> bytes:
+        try:
+            memory = os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
+        except PermissionError:
+            with linux.acting_for(self.process):
+                memory = os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, size, pointer)
+        finally:
+            os.close(memory)
