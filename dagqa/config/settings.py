@@ -1,15 +1,48 @@
 """The keys of `[tool.dagqa]`."""
 
 import re
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from dagqa.config import Table
 from dagqa.config.contracts import Contract
-from dagqa.config.stand_ins import S3, Postgres, Stub
 from dagqa.findings import Severity
+
+
+class Stub(Table):
+    returns: Any = None
+    template: bool = True
+    """Whether text in `returns` is rendered."""
+
+
+class StandIn(Table):
+    """The settings of one package of `dagqa.services`, which has the name of their field in `Settings`."""
+
+    seed: Any = None
+
+    @property
+    def seeds(self) -> list[str]:
+        return [self.seed] if isinstance(self.seed, str) else self.seed or []
+
+
+class Postgres(StandIn):
+    seed: str | list[str] = []
+    """SQL files or globs, from the project root."""
+    database: str | None = None
+    """The Connection's id by default. Connections that name the same database share it."""
+
+
+class S3(StandIn):
+    seed: str | None = None
+    """A folder in which each folder is a bucket."""
+    buckets: list[str] = []
+    """Further buckets, which start empty."""
+    connections: list[str] = []
+    """Ids to serve besides `aws_default` and the project's own Connections of type `aws`."""
+
 
 Seconds = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(gt=0)]
@@ -88,12 +121,24 @@ class Settings(Table):
 
     def input_files(self) -> list[str]:
         """Globs of the files and folders that the settings name as input, from the project root."""
-        named = [self.variables, self.connections, self.baseline, self.s3.seed if self.s3 else None]
+        named = [self.variables, self.connections, self.baseline]
         named += [f"{module.removesuffix('.py').replace('.', '/')}.py" for module in self.rules]
-        named += [seed for database in self.postgres.values() for seed in database.seeds]
+        named += [seed for tables in self.stand_ins().values() for table in tables for seed in table.seeds]
         named += [dag.http for dag in self.dag.values()]
         named += [contract.suite for contract in self.data]
         return [name for name in named if name and isinstance(name, str)]
+
+    def stand_ins(self) -> dict[str, list[StandIn]]:
+        """Return the tables of each stand-in that is set: one, or one for each Connection."""
+        fields = structs.asdict(self).items()
+        tables = {name: list(value.values()) if isinstance(value, dict) else [value] for name, value in fields}
+        return {name: each for name, each in tables.items() if each and isinstance(each[0], StandIn)}
+
+    def drop_stand_ins(self, conn_ids: Collection[str]) -> None:
+        """Drop the stand-ins that are set for these Connections."""
+        for name in self.stand_ins():
+            if isinstance(tables := getattr(self, name), dict):
+                setattr(self, name, {conn_id: each for conn_id, each in tables.items() if conn_id not in conn_ids})
 
     def of_dag(self, dag_id: str) -> DagSettings:
         return self.dag.get(dag_id) or DagSettings()

@@ -2,19 +2,110 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dagqa.findings import Place, Trace
+from dagqa.nondeterminism import Nondeterminism
 
 Verdict = Literal["idempotent", "not-idempotent", "not-verified"]
 Scenario = Literal["first", "rerun", "later", "retry", "backfill"]
 DifferenceKind = Literal["added", "removed", "grew", "shrank", "changed", "reordered", "wall-clock"]
-SourceKind = Literal["clock", "random"]
 
-VARIABLE = "Variable "
-"""How the name of a difference in a Variable starts."""
-TABLE = "table "
-"""How the part of a difference in a table starts."""
+ItemKind = Literal["file", "object", "database", "variable", "asset-state", "task-state"]
+AccessKind = Literal["read", "replace", "append", "update", "remove"]
+ExclusionReason = Literal["volatile", "temporary", "log"]
+
+_NOUNS: dict[ItemKind, str] = {
+    "variable": "Variable ",
+    "asset-state": "the state of Asset ",
+    "task-state": "task state ",
+}
+
+
+class Item(Struct, frozen=True, order=True):
+    """One piece of state: a file, an object, a database or one of its tables, a Variable."""
+
+    name: str
+    kind: ItemKind = "file"
+    table: str = ""
+
+    def __str__(self) -> str:
+        return f"{f'table {self.table} of ' if self.table else ''}{_NOUNS.get(self.kind, '')}{self.name}"
+
+    @property
+    def whole(self) -> "Item":
+        """The database of a table, and anything else itself."""
+        return Item(self.name, self.kind)
+
+
+class Access(Struct, frozen=True):
+    """One use of an item by a task. For a table, `replace` empties it and `remove` deletes some rows."""
+
+    kind: AccessKind
+    item: Item
+    trace: Trace = ()
+    rows: int | None = None
+    """How many rows or lines the try added or changed there, counted up to 1,000. None if they were not counted."""
+
+
+class Exclusion(Struct, frozen=True, order=True):
+    """An item that was left out of the comparison."""
+
+    item: Item
+    reason: ExclusionReason
+
+
+class Obstacle(Struct, frozen=True):
+    """Something that a task needed and could not have."""
+
+    what: str
+    """The rest of a sentence about the task: "tried to reach api.example.com"."""
+    remedy: str = ""
+    trace: Trace = ()
+    is_network: bool = False
+
+
+class TaskError(Struct, frozen=True):
+    """The exception that ended a try."""
+
+    name: str
+    """Of its class."""
+    message: str
+    trace: Trace = ()
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}".removesuffix(": ")
+
+
+class TaskEvidence(Struct):
+    """What one task instance did in one run, over all its tries."""
+
+    task_id: str
+    map_index: int = -1
+    state: str | None = None
+    accesses: list[Access] = []
+    """In order. Empty unless the run was traced."""
+    error: TaskError | None = None
+    obstacle: Obstacle | None = None
+
+    def __str__(self) -> str:
+        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
+
+
+class RunEvidence(Struct):
+    """What one run showed."""
+
+    label: str
+    """Its logical date."""
+    tasks: list[TaskEvidence] = []
+    """In the order in which they ran, then those that did not."""
+    obstacle: Obstacle | None = None
+    """One that the DAG met outside its tasks."""
+
+    @property
+    def succeeded(self) -> set[str]:
+        """The ids of the tasks of which an instance did."""
+        return {task.task_id for task in self.tasks if task.state == "success"}
 
 
 class Output(Struct, frozen=True):
@@ -32,8 +123,9 @@ class Output(Struct, frozen=True):
 class Difference(Struct, frozen=True):
     """How one part of one file, table or Variable differs from what it should have stayed."""
 
-    name: str
+    item: Item
     part: str
+    """Of a file: a member of an archive, or a list in a JSON object."""
     kind: DifferenceKind
     unit: str = ""
     counts: tuple[int, int] = (0, 0)
@@ -42,12 +134,8 @@ class Difference(Struct, frozen=True):
     diff: tuple[str, ...] = ()
 
     @property
-    def in_variable(self) -> bool:
-        return self.name.startswith(VARIABLE)
-
-    @property
-    def in_table(self) -> bool:
-        return self.part.startswith(TABLE)
+    def subject(self) -> str:
+        return f"{self.part} of {self.item}" if self.part else str(self.item)
 
 
 class Divergence(Struct, kw_only=True):
@@ -60,7 +148,7 @@ class Divergence(Struct, kw_only=True):
     """The date that ran in between."""
     later_by: str = "a day"
     differences: list[Difference] = []
-    error: str | None = None
+    error: TaskError | None = None
     task_id: str | None = None
     map_index: int = -1
     trace: Trace = ()
@@ -69,7 +157,7 @@ class Divergence(Struct, kw_only=True):
     """Where the task was killed, as the end of a sentence."""
     source: Place | None = None
     """The line that read the clock or drew a random value."""
-    source_kind: SourceKind | None = None
+    source_kind: Nondeterminism | None = None
     story: list[str] = []
     """The steps that exploration found. Empty for the standard scenarios."""
 
@@ -86,7 +174,26 @@ class Post(Struct, frozen=True):
     trace: Trace
 
 
+class Evidence(Struct, kw_only=True):
+    """All that running a DAG showed. `dagqa.rerun.verdict.decide` makes a verdict of it."""
+
+    first: RunEvidence | None = None
+    working: set[str] = set()
+    """The tasks that do more than mark, wait or choose."""
+    stubbed: set[str] = set()
+    repeated: set[str] = set()
+    """The tasks that ran in a repeated run."""
+    divergences: list[Divergence] = []
+    exclusions: list[Exclusion] = []
+    interruption: str | None = None
+    """Why the scenarios were not all tried."""
+    missed_clock: bool = False
+    """It used a shell or a database that does not see the moved clock on this machine."""
+
+
 class Proof(Struct):
+    """A DAG's verdict, and what the rules need to know of its runs."""
+
     dag_id: str
     path: str
     verdict: Verdict
@@ -107,6 +214,7 @@ class Proof(Struct):
     crash: str | None = None
     """The traceback of an error in dagqa's own code."""
     repeated_posts: list[Post] = []
+    evidence: Evidence = field(default_factory=Evidence)
 
     def settles(self, task_id: str) -> bool:
         """Whether the verdict says more about a task than reading its source can."""

@@ -75,7 +75,7 @@ def _batches(pool: Pool, requests: Sequence[ProofRequest]) -> list[list[ProofReq
     for request in dict.fromkeys(requests):
         by_file[request.path].append(request)
     settings, workers = pool.project.settings, parallel_workers()
-    crowded = [many for many in by_file.values() if len(many) > _MANY_DAGS and not (settings.postgres or settings.s3)]
+    crowded = [many for many in by_file.values() if len(many) > _MANY_DAGS and not settings.stand_ins()]
     return [many[start::workers] for many in crowded for start in range(workers)]
 
 

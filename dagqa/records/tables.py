@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dagqa.facts.runs import TABLE
-
 _BATCH = 4096
 # A full-text table keeps its index in further tables, whose layout depends on the order of earlier writes.
 _SQLITE_TABLES = """
@@ -40,6 +38,7 @@ class Rows:
     """Columns that the database numbers by itself."""
     digest: str = ""
     """Where there is one, parts with the same need not be read."""
+    is_table: bool = False
 
 
 Content = Mapping[str, Rows]
@@ -55,7 +54,7 @@ def read_sqlite(file: Path) -> Content:
         for (table,) in connection.execute(_SQLITE_TABLES).fetchall():
             keys = connection.execute(_SQLITE_KEY, (table,)).fetchall()
             row_id = (keys[0][0],) if [kind for _, kind in keys] == ["INTEGER"] else ()
-            content[TABLE + table] = Rows("row", partial(_table_rows, connect, quoted(table)), generated=row_id)
+            content[table] = Rows("row", partial(_table_rows, connect, quoted(table)), generated=row_id, is_table=True)
     return content
 
 
@@ -68,7 +67,7 @@ def read_duckdb(file: Path) -> Content:
         for schema, table, numbered in connection.execute(_DUCKDB_TABLES).fetchall():
             rows = partial(_table_rows, connect, f"{quoted(schema)}.{quoted(table)}", _AS_TEXT)
             name = table if schema == "main" else f"{schema}.{table}"
-            content[TABLE + name] = Rows("row", rows, generated=tuple(numbered or ()))
+            content[name] = Rows("row", rows, generated=tuple(numbered or ()), is_table=True)
     return content
 
 

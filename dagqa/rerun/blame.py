@@ -1,28 +1,27 @@
 """Finds the first task, and its line, behind a difference."""
 
+import ast
 import linecache
-import re
 from collections.abc import Iterator
+from functools import lru_cache
 
-from dagqa.facts.runs import TABLE, Difference, Divergence, SourceKind
+from dagqa.facts.runs import AccessKind, Difference, Divergence
 from dagqa.findings import Place, Trace
+from dagqa.nondeterminism import Nondeterminism, nondeterminism_of
 from dagqa.project import Project
 from dagqa.rerun.comparison import Comparison
 from dagqa.rerun.runs import Run, TryRecord
+from dagqa.rerun.sql import table_name
 from dagqa.rerun.state import State
 from dagqa.rerun.tracing import TryTrace
 
 _MOST_DIFFERENCES_TRACED = 20
-_VERBS = {"grew": "insert|replace", "shrank": "delete|drop|truncate", "changed": "update|insert|replace"}
-_SOURCES: dict[SourceKind, re.Pattern[str]] = {
-    "clock": re.compile(r"\b(now|utcnow|today|yesterday|time_ns|time\.time|time\.strftime|days_ago)\("),
-    "random": re.compile(r"\b(uuid[14]|hash|sample|shuffle|choices?|token_\w+|default_rng|random\.(?!seed)\w+)\("),
-}
-_LOGGING = re.compile(r"\s*(print\(|(self\.)?log(ger|ging)?\.)")
+_LIKELY: dict[str, tuple[AccessKind, ...]] = {"grew": ("append", "update"), "shrank": ("remove", "replace")}
+_LOGGING = {"print", "debug", "info", "warning", "error", "exception"}
 
 
 def blame(project: Project, divergence: Divergence, comparison: Comparison, first: Run, again: Run) -> None:
-    """Fill in the task and the line. `again` is a watched run that ended with the divergence's differences."""
+    """Fill in the task and the line. `again` is a traced run that ended with the divergence's differences."""
     unbroken = {record.instance: record.after for record in first.tries}
     differences = divergence.differences[:_MOST_DIFFERENCES_TRACED]
     candidates = [(record, own) for record in again.tries if (own := _changed_by(record, differences, comparison))]
@@ -35,38 +34,30 @@ def blame(project: Project, divergence: Divergence, comparison: Comparison, firs
         if _differ(unbroken.get(record.instance), record.after, own, comparison)
     )
     record, own = next(at_fault, candidates[0])
-    assert record.watch
+    assert record.traced
     # A Variable that moves, such as a watermark, explains the files that differ along with it.
-    own.sort(key=lambda difference: not difference.in_variable)
+    own.sort(key=lambda difference: difference.item.kind != "variable")
     divergence.differences = [*own, *(other for other in divergence.differences if other not in own)]
     divergence.task_id, divergence.map_index = record.instance
-    divergence.trace = _line_behind(project, divergence, record.watch)
+    divergence.trace = _line_behind(divergence, record.traced)
     if own[0].kind != "shrank":
         divergence.source_kind, divergence.source = next(_sources(project, record, first, again), (None, None))
 
 
-def _line_behind(project: Project, divergence: Divergence, watch: TryTrace) -> Trace:
-    """For a table, the statement that fits the difference, rather than the commit that made it show."""
+def _line_behind(divergence: Divergence, traced: TryTrace) -> Trace:
+    """For a table, return the statement that fits the difference, rather than the commit that made it show."""
     difference = divergence.differences[0]
-    if difference.in_table:
-        table = re.escape(difference.part.removeprefix(TABLE).rpartition(".")[2])
-        written = [(_text(project, trace[-1]), trace) for trace in watch.lines.values() if trace]
-        verbs = [_VERBS.get(difference.kind, _VERBS["changed"]), "|".join(_VERBS.values())]
-        if divergence.scenario == "backfill" and difference.counts[0] != difference.counts[1]:
-            verbs.insert(0, _VERBS["shrank"])  # Rows come back only because the neighbour deleted them.
-        for wanted in verbs:
-            for statement, trace in (*watch.statements, *written):
-                if trace and re.search(rf"\b({wanted})\b.*\b{table}\b", statement, re.I | re.S):
-                    return trace
-    return next((mark.trace for mark in watch.changes if difference.name in mark.names), ())
-
-
-def _text(project: Project, place: Place) -> str:
-    return linecache.getline(str(project.root / place.path), place.line)
+    item = difference.item
+    kinds = [*_LIKELY.get(difference.kind, ("update", "append")), "append", "update", "remove", "replace"]
+    if divergence.scenario == "backfill" and difference.counts[0] != difference.counts[1]:
+        kinds[:0] = _LIKELY["shrank"]  # Rows come back only because the neighbour deleted them.
+    on_table = [access for access in traced.accesses if item.table and access.item.table == table_name(item.table)]
+    statements = (access.trace for kind in kinds for access in on_table if access.kind == kind and access.trace)
+    return next(statements, None) or next((each.trace for each in traced.changes if item.whole in each.items), ())
 
 
 def _changed_by(record: TryRecord, differences: list[Difference], comparison: Comparison) -> list[Difference]:
-    if not record.watch or not record.watch.changes:
+    if not record.traced or not record.traced.changes:
         return []
     return [difference for difference in differences if _differ(record.before, record.after, [difference], comparison)]
 
@@ -74,20 +65,43 @@ def _changed_by(record: TryRecord, differences: list[Difference], comparison: Co
 def _differ(before: State | None, after: State | None, parts: list[Difference], comparison: Comparison) -> bool:
     if before is None or after is None:
         return True
-    for name, old, new in before.changes_to(after):
-        wanted = {difference.part for difference in parts if difference.name == name}
-        if wanted and any(found.part in {"", *wanted} or "" in wanted for found in comparison.between(name, old, new)):
+    for item, old, new in before.changes_to(after):
+        wanted = {each.item.table or each.part for each in parts if each.item.whole == item}
+        found = (each.item.table or each.part for each in comparison.between(item, old, new))
+        if wanted and any(part in {"", *wanted} or "" in wanted for part in found):
             return True
     return False
 
 
-def _sources(project: Project, culprit: TryRecord, first: Run, again: Run) -> Iterator[tuple[SourceKind, Place]]:
-    """Lines that read the clock or chance, in the task or in an earlier one that handed on another value."""
+def _sources(project: Project, culprit: TryRecord, first: Run, again: Run) -> Iterator[tuple[Nondeterminism, Place]]:
+    """Yield the lines that read the clock or chance, in the task or in an earlier one that handed on another value."""
     earlier = again.tries[: again.tries.index(culprit)]
     handing_on = [record for record in earlier if first.xcoms.get(record.instance) != again.xcoms[record.instance]]
     for record in (culprit, *handing_on):
-        for place in record.watch.lines if record.watch else ():
-            text = _text(project, place)
-            yield from (
-                (kind, place) for kind, call in _SOURCES.items() if call.search(text) and not _LOGGING.match(text)
-            )
+        for place in record.traced.lines if record.traced else ():
+            if kind := _varying_lines(str(project.root / place.path)).get(place.line):
+                yield kind, place
+
+
+@lru_cache(32)
+def _varying_lines(path: str) -> dict[int, Nondeterminism]:
+    """Return the lines of a file with a call that reads the clock or draws by chance, other than to log it."""
+    nodes = list(ast.walk(ast.parse("".join(linecache.getlines(path)))))
+    imported = {
+        alias.asname or alias.name: f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+        for node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    }
+    calls = [(node, ast.unparse(node.func)) for node in nodes if isinstance(node, ast.Call)]
+    logged = {inner for call, name in calls if name.rpartition(".")[2] in _LOGGING for inner in ast.walk(call)}
+    logged -= {
+        inner for call, _ in calls if any(each.arg == "file" for each in call.keywords) for inner in ast.walk(call)
+    }
+    lines = {}
+    for call, name in calls:
+        head, dot, rest = name.partition(".")
+        qualified = imported.get(head, f"builtins.{head}") + dot + rest
+        if call not in logged and (kind := nondeterminism_of(qualified, len(call.args) + len(call.keywords))):
+            lines[call.lineno] = kind
+    return lines

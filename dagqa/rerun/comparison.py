@@ -6,55 +6,61 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
-from dagqa.facts.runs import VARIABLE, Difference, DifferenceKind
+from msgspec.structs import replace
+
+from dagqa.facts.runs import Difference, DifferenceKind, Item
 from dagqa.phrases import shortened
 from dagqa.records.tables import Rows
+from dagqa.rerun.exclusions import Exclusions
 from dagqa.rerun.state import Changed, State, Version
 
 RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 
 
 class Comparison:
-    def __init__(self, volatile: Sequence[str] = (), is_wall_clock: Callable[[Any], bool] = lambda _: False) -> None:
-        """`volatile` has the fields, Variables and file patterns that may differ."""
-        self._volatile_names = [*volatile, *(VARIABLE + key for key in volatile)]
-        self._rows = RowComparison(volatile, is_wall_clock)
+    def __init__(
+        self, exclusions: Exclusions | None = None, is_wall_clock: Callable[[Any], bool] = lambda _: False
+    ) -> None:
+        self._exclusions = exclusions or Exclusions()
+        self._rows = RowComparison(self._exclusions.volatile, is_wall_clock)
 
     def differences(self, before: State, after: State) -> Iterator[Difference]:
         changes = list(before.changes_to(after))
         renamed = set(self._renamed(changes))
         for change in changes:
-            if change.name not in renamed:
+            if change.item not in renamed:
                 yield from self.between(*change)
 
-    def between(self, name: str, old: Version | None, new: Version | None) -> Iterator[Difference]:
-        if old == new or any(fnmatchcase(name, pattern) for pattern in self._volatile_names):
+    def between(self, item: Item, old: Version | None, new: Version | None) -> Iterator[Difference]:
+        if old == new or self._exclusions.covers(item):
             return
         if old is None or new is None:
-            yield Difference(name, "", "added" if new else "removed")
+            yield Difference(item, "", "added" if new else "removed")
             return
         first, second = old.read(), new.read()
-        for part in sorted(first.keys() | second.keys()):
-            if part not in first or part not in second:
-                yield Difference(name, part, "added" if part in second else "removed")
-            elif difference := self._rows.difference(name, part, first[part], second[part]):
+        for name, rows in sorted({**first, **second}.items()):
+            inner, part = (replace(item, table=name), "") if rows.is_table else (item, name)
+            if self._exclusions.covers(inner):
+                continue
+            if name not in first or name not in second:
+                yield Difference(inner, part, "added" if name in second else "removed")
+            elif difference := self._rows.difference(inner, part, first[name], second[name]):
                 yield difference
 
-    def _renamed(self, changes: list[Changed]) -> Iterator[str]:
+    def _renamed(self, changes: list[Changed]) -> Iterator[Item]:
         """Datasets are written as parts with random names. Those that replace others like them are the same."""
         by_pattern = defaultdict(list)
         for change in changes:
-            if not (change.old and change.new) and RANDOM_NAME.search(change.name):
-                by_pattern[RANDOM_NAME.sub("*", change.name)].append(change)
+            if not (change.old and change.new) and RANDOM_NAME.search(change.item.name):
+                by_pattern[replace(change.item, name=RANDOM_NAME.sub("*", change.item.name))].append(change)
         for pattern, parts in by_pattern.items():
             gone = sorted((part.old for part in parts if part.old), key=lambda version: version.digest)
             come = sorted((part.new for part in parts if part.new), key=lambda version: version.digest)
             if gone == come or (len(gone) == len(come) == 1 and not any(self.between(pattern, gone[0], come[0]))):
-                yield from (part.name for part in parts)
+                yield from (part.item for part in parts)
 
 
 _SHOWN_ROWS = 3
@@ -71,7 +77,7 @@ class RowComparison:
     volatile: Sequence[str]
     is_wall_clock: Callable[[Any], bool]
 
-    def difference(self, name: str, part: str, old: Rows, new: Rows) -> Difference | None:
+    def difference(self, item: Item, part: str, old: Rows, new: Rows) -> Difference | None:
         if old.digest and old.digest == new.digest:
             return None
         # Only hashes are held, so memory does not grow with the width of the rows.
@@ -80,7 +86,7 @@ class RowComparison:
         counts = (len(old_keys), len(new_keys))
         if old_bag == new_bag:
             reordered = new.ordered and old_keys != new_keys
-            return Difference(name, part, "reordered", new.unit, counts) if reordered else None
+            return Difference(item, part, "reordered", new.unit, counts) if reordered else None
         removed, added = self._picked(old, old_bag - new_bag), self._picked(new, new_bag - old_bag)
         kind: DifferenceKind = "changed" if removed and added else "grew" if added else "shrank"
         fields = _fields_that_explain(removed, added, new.generated) if counts[0] == counts[1] else None
@@ -88,7 +94,7 @@ class RowComparison:
             return None
         if fields and all(self._follows_wall_clock(field, removed, added) for field in fields):
             kind = "wall-clock"
-        return Difference(name, part, kind, new.unit, counts, tuple(fields or ()), _diff(removed, added, fields or ()))
+        return Difference(item, part, kind, new.unit, counts, tuple(fields or ()), _diff(removed, added, fields or ()))
 
     def _read(self, rows: Rows) -> Iterator[Row]:
         for row in rows.read():
@@ -209,3 +215,15 @@ def _readings(value: Any) -> list[tuple[float, float]]:
         return []
     has_time = len(str(value)) > len("2025-03-01")
     return [(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 1 if moment.second else 60)] if has_time else []
+
+
+def count_new_rows(old: Rows | None, new: Rows, most: int) -> int:
+    """Count the rows of `new` that `old` lacks, up to `most`."""
+    known = Counter(hash(_text(row)) for row in (old.read() if old else ()))
+    count = 0
+    for row in new.read():
+        known[key := hash(_text(row))] -= 1
+        count += known[key] < 0
+        if count == most:
+            break
+    return count

@@ -2,26 +2,30 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from dagqa.facts.runs import ExclusionReason, Item
 from dagqa.records.formats import read_file
 from dagqa.records.tables import Content, Rows
-from dagqa.rerun.state import StateBackend, Version, Versions
+from dagqa.rerun.state import Event, StateBackend, Version, Versions
 from dagqa.sandbox.changes import CACHES
-from dagqa.sandbox.paths import below, remove
+from dagqa.sandbox.paths import below, is_within, remove
 from dagqa.sandbox.workspace import Workspace
 
-_NOT_STATE = re.compile(rf"{CACHES}|\.log(\.\d+)?$|(^|/)\.git/index$")
+_NOT_STATE = re.compile(rf"{CACHES}|(^|/)\.git/index$")
+_LOG = re.compile(r"\.log(\.\d+)?$")
 # A database's journal is part of the database.
 _JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 # Within this long of a change, another one may leave the same timestamp.
@@ -57,17 +61,45 @@ class Files(StateBackend):
         self._incidental.touch()
         self._seen: dict[str, _Seen] = {}
         self._originals: dict[str, Entry | None] = {}
-        self._paths: dict[str, str] = {}
+        self._paths: dict[Item, str] = {}
+        self._inotify: Any = None
+        self._watched: dict[int, str] = {}
+        self.left_out: dict[Item, ExclusionReason] = {}
+        """The files that tasks wrote and that are no state."""
 
-    def mark_incidental(self, path: str) -> None:
-        """What `tempfile` or a log handler made is not state, wherever it is. A killed process can still say so."""
+    def item_at(self, path: str) -> Item:
+        """Return the item for a path as a task names it."""
+        return Item(self._workspace.shown(self._workspace.actual(path)))
+
+    def mark_incidental(self, path: str, reason: ExclusionReason) -> None:
+        """Note that `tempfile` or a log handler made this. It is noted in a file, so a killed process can do so too."""
         if not path.startswith(self._temporary):
-            with self._incidental.open("ab") as listing:
-                listing.write(os.fsencode(self._workspace.actual(path)) + b"\0")
+            with self._incidental.open("a") as listing:
+                print(json.dumps([self._workspace.actual(path), reason]), file=listing)
 
-    def stamps(self) -> dict[str, Stamp]:
-        stamps = {path: _stamp(path) for path in self._workspace.changed()}
-        return {self._workspace.shown(path): stamp for path, stamp in stamps.items()}
+    def stamps(self) -> dict[Item, Stamp]:
+        return {Item(self._workspace.shown(path)): _stamp(path) for path in self._workspace.changed()}
+
+    def watch(self, items: Iterable[Item]) -> None:
+        """Watch their folders through inotify, which also sees what shells and C libraries read."""
+        folders = {os.path.dirname(self._workspace.project.root / item.name) for item in items if item.kind == "file"}
+        if folders and sys.platform == "linux":
+            from inotify_simple import INotify, flags
+
+            wanted = flags.ACCESS | flags.CLOSE_NOWRITE | flags.MODIFY | flags.MOVED_TO
+            with contextlib.suppress(OSError):  # Past the user's limits no read is seen, so nothing is scratch.
+                self._inotify = self._inotify or INotify()
+                for folder in filter(os.path.isdir, folders):
+                    self._watched[self._inotify.add_watch(folder, wanted)] = folder
+
+    def events(self) -> Iterator[Event]:
+        if self._inotify:
+            from inotify_simple import flags
+
+            for event in dict.fromkeys(self._inotify.read(timeout=0)):
+                if event.name and not event.mask & flags.ISDIR:
+                    item = Item(self._workspace.shown(f"{self._watched[event.wd]}/{event.name}"))
+                    yield "replace" if event.mask & (flags.MODIFY | flags.MOVED_TO) else "read", item
 
     def capture(self) -> Capture:
         return {path: self._entry(path) for path in chain(self._workspace.changed(), below(self._temporary))}
@@ -89,25 +121,29 @@ class Files(StateBackend):
                 self._put_back(path, entry)
 
     def versions(self, captured: Capture) -> Versions:
-        incidental = {*os.fsdecode(self._incidental.read_bytes()).split("\0"), self._temporary} - {""}
-        below_incidental = tuple(f"{path}/" for path in incidental)
-        owners = {self._journal_owner(path, captured) for path in captured}
+        incidental: dict[str, ExclusionReason] = dict(map(json.loads, self._incidental.read_text().splitlines()))
         versions = {}
-        for path in owners - incidental:
-            name = self._workspace.shown(path)
-            if not path.startswith(below_incidental) and not _NOT_STATE.search(name):
-                self._paths[name] = path
-                versions[name] = self._version(path, captured)
+        for path in {self._journal_owner(path, captured) for path in captured}:
+            item = Item(self._workspace.shown(path))
+            if is_within(path, self._temporary) or _NOT_STATE.search(item.name):
+                continue
+            if made := next((made for made in incidental if is_within(path, made)), None):
+                self.left_out[item] = incidental[made]
+            elif _LOG.search(path):
+                self.left_out[item] = "log"
+            else:
+                self._paths[item] = path
+                versions[item] = self._version(path, captured)
         return versions
 
-    def initial(self, name: str) -> Version | None:
-        return self._version(self._paths[name], {})
+    def initial(self, item: Item) -> Version | None:
+        return self._version(self._paths[item], {})
 
     def written(self, captured: Capture) -> Iterator[tuple[str, Path]]:
-        for name, version in self.versions(captured).items():
-            entry = captured.get(path := self._paths[name])
-            if version and entry and stat.S_ISREG(entry.mode) and entry != self._original(path):
-                yield name, self._copy_of(path, entry)
+        for item, version in self.versions(captured).items():
+            entry = captured.get(path := self._paths[item])
+            if version and version.file and entry != self._original(path):
+                yield item.name, version.file
 
     def _entry(self, path: str) -> Entry | None:
         """What is at a path now. A file's content is copied to the store."""
@@ -160,7 +196,8 @@ class Files(StateBackend):
         if not entry or not stat.S_ISREG(entry.mode):
             return None
         parts = {"": entry} | {suffix: found for suffix in _JOURNALS if (found := captured.get(path + suffix))}
-        return Version(" ".join(part.content for part in parts.values()), partial(self._read, path, parts))
+        digest = " ".join(part.content for part in parts.values())
+        return Version(digest, partial(self._read, path, parts), self._copy_of(path, entry))
 
     def _read(self, path: str, parts: dict[str, Entry]) -> Content:
         file = self._copy_of(path, parts[""])

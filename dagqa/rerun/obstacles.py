@@ -3,27 +3,21 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from dagqa.errors import UsageError
+from dagqa.facts.runs import Obstacle
 from dagqa.findings import Trace
 from dagqa.frames import project_trace
 from dagqa.project import Project
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.workspace import Workspace
-from dagqa.worker.host.execution import Blocked
 
 _SUPPLY_CONNECTION = "Supply it under `connections` in [tool.dagqa], or stub the task."
 _SUPPLY_VARIABLE = "Supply it under `variables` in [tool.dagqa]."
 
 
-@dataclass(frozen=True)
-class Obstacle:
-    what: str
-    """The rest of a sentence about the task: "tried to reach api.example.com"."""
-    remedy: str = ""
-    trace: Trace = ()
-    is_network: bool = False
+class Blocked(BaseException):
+    """A task needs what only a real deployment has. Not an `Exception`, so that the task cannot carry on."""
 
 
 class Obstacles:

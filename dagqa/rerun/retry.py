@@ -1,10 +1,6 @@
 """The retry scenario: each task is killed partway and tried again, and must leave what an unbroken run leaves."""
 
-import contextlib
-import os
 import re
-import signal
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from posixpath import dirname
@@ -13,13 +9,10 @@ from typing import TypeVar
 from dagqa.facts.runs import Difference, Divergence
 from dagqa.findings import Trace
 from dagqa.rerun.comparison import RANDOM_NAME
-from dagqa.rerun.runs import CannotRun, Run, TryRecord
-from dagqa.rerun.scenarios import Scenarios, newly_failed
+from dagqa.rerun.runs import Instance, Run, Runner, Try, TryRecord
+from dagqa.rerun.scenarios import Scenarios
 from dagqa.rerun.state import State
-from dagqa.rerun.tracing import Point, following
-from dagqa.sandbox.time_limit import TimeLimit
-from dagqa.worker.host.execution import DagRun, Instance, Try
-from dagqa.worker.running.runner import DagRunner
+from dagqa.rerun.tracing import Point
 
 T = TypeVar("T")
 
@@ -55,33 +48,9 @@ def plan_kills(run: Run, per_task: int, per_dag: int) -> list[Kill]:
     return [planned[position][1] for position in sorted(chosen)]
 
 
-def kill_try(runner: DagRunner, dag_run: DagRun, attempt: Try, kill: Kill) -> Try:
-    """Run the try in a fork that dies by SIGKILL, so that nothing is flushed or cleaned up. Returns the next try."""
-    patience = min(10 * kill.unbroken.seconds + 10, runner.project.settings.limits.task_seconds)
-    runner.job.step(f"task {attempt.instance}", 2 * runner.project.settings.limits.task_seconds)
-    ended, alive = os.pipe()
-    with warnings.catch_warnings(action="ignore"):  # Of forking beside threads; the patience covers that.
-        child = os.fork()
-    if not child:
-        try:
-            os.setpgid(0, 0)
-            if kill.command:
-                runner.children.kill_before(*kill.command)
-            die_at_point = following(runner.project, lambda point, _: _die() if point == kill.point else None)
-            with die_at_point if kill.point else contextlib.nullcontext():
-                runner.execute(dag_run, attempt)
-        finally:
-            _die()
-    os.close(alive)
-    # From the parent down, since the fork also waits for that process and for the stand-ins.
-    in_time = TimeLimit(patience, os.getppid()).wait_to_read(ended)
-    os.close(ended)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child, signal.SIGKILL)
-    os.waitpid(child, 0)
-    runner.clock.advance(0)  # The fork's sleeps may have moved the clock of stand-ins.
-    if not in_time:
-        raise CannotRun(f"{attempt.instance} hung in the process forked to be killed, so its retry was not tried.")
+def kill_try(runner: Runner, attempt: Try, kill: Kill) -> Try:
+    """Make the try in a fork that is killed, and return the next try."""
+    runner.kill(attempt, kill.point, kill.command, 10 * kill.unbroken.seconds + 10)
     return next_try(attempt)
 
 
@@ -90,17 +59,13 @@ def next_try(attempt: Try) -> Try:
     return Try(attempt.instance, attempt.number + 1, attempt.max_tries + 1)
 
 
-def _die() -> None:
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
 def _kills_of(record: TryRecord) -> list[Kill]:
-    watch = record.watch
-    if not watch or not watch.changes:
+    traced = record.traced
+    if not traced or not traced.changes:
         return []
-    in_python = [Kill(record, mark.trace, mark.point) for mark in watch.changes[:-1] if mark.point]
-    in_shell = [Kill(record, (), command=command) for command in watch.commands[1:]]
-    last = watch.changes[-1]
+    in_python = [Kill(record, change.trace, change.point) for change in traced.changes[:-1] if change.point]
+    in_shell = [Kill(record, (), command=command) for command in traced.commands[1:]]
+    last = traced.changes[-1]
     return [*in_python, *in_shell, Kill(record, last.trace, last.point, is_last=True)]
 
 
@@ -115,7 +80,7 @@ _SCRATCH_NAME = re.compile(r"(^|/)([._]|te?mp[^a-z]|(staging|scratch)[-_.])|\.(t
 def retry(scenarios: Scenarios) -> Divergence | None:
     for kill in _suspect_kills(scenarios):
         if found := _whole_run_with(scenarios, kill):
-            found.killed = scenarios.runner.job.workspace.shown_in(str(kill))
+            found.killed = scenarios.runner.shown_in(str(kill))
             found.trace = found.trace or kill.trace
             return found
     return None
@@ -127,16 +92,18 @@ def _suspect_kills(scenarios: Scenarios) -> list[Kill]:
     kills = plan_kills(scenarios.first, limits.kills_per_task, limits.kills_per_dag)
     suspects = []
 
-    def try_each(dag_run: DagRun, attempt: Try) -> Try:
+    def try_each(attempt: Try) -> Try:
         own = [kill for kill in kills if kill.instance == attempt.instance]
-        before = State.of(runner.backends if own else ())
+        if not own:
+            return attempt
+        before = runner.checkpoint().state
         for kill in own:
             if kill.is_last:  # A fork costs as much as ten tries.
-                runner.execute(dag_run, attempt)
+                runner.execute(attempt)
             else:
-                kill_try(runner, dag_run, attempt, kill)
-            retried = runner.execute(dag_run, next_try(attempt))
-            expected, left = kill.unbroken.after, State.of(runner.backends)
+                kill_try(runner, attempt, kill)
+            retried = runner.execute(next_try(attempt))
+            expected, left = kill.unbroken.after, runner.checkpoint().state
             if retried.state != "success" or retried.obstacle or (expected and _lasting(scenarios, expected, left)):
                 suspects.append(kill)
             before.restore()
@@ -148,17 +115,17 @@ def _suspect_kills(scenarios: Scenarios) -> list[Kill]:
 
 
 def _whole_run_with(scenarios: Scenarios, kill: Kill) -> Divergence | None:
-    def kill_one(dag_run: DagRun, attempt: Try) -> Try:
-        return kill_try(scenarios.runner, dag_run, attempt, kill) if attempt.instance == kill.instance else attempt
+    def kill_one(attempt: Try) -> Try:
+        return kill_try(scenarios.runner, attempt, kill) if attempt.instance == kill.instance else attempt
 
     unbroken, broken = scenarios.first.end.state, scenarios.from_the_start(kill_one)
-    if failure := newly_failed(broken, "retry"):
+    if failure := scenarios.newly_failed(broken, "retry"):
         return failure
     if differences := _lasting(scenarios, unbroken, broken.end.state):
         # What two unbroken runs disagree on, such as an id drawn once and kept, is not the kill's doing.
         control = scenarios.from_the_start()
-        by_chance = {(found.name, found.part) for found in _lasting(scenarios, unbroken, control.end.state)}
-        differences = [found for found in differences if (found.name, found.part) not in by_chance]
+        by_chance = {found.subject for found in _lasting(scenarios, unbroken, control.end.state)}
+        differences = [found for found in differences if found.subject not in by_chance]
     if not differences:
         return None
     task_id, index = kill.instance
@@ -174,5 +141,5 @@ def _lasting(scenarios: Scenarios, unbroken: State, retried: State) -> list[Diff
 
 def _is_stray(difference: Difference) -> bool:
     """A killed task cannot tidy up, so a scratch file that it left does not count."""
-    is_scratch = _SCRATCH_NAME.search(difference.name) or RANDOM_NAME.search(dirname(difference.name))
-    return difference.kind == "added" and not difference.part and bool(is_scratch)
+    is_scratch = _SCRATCH_NAME.search(difference.item.name) or RANDOM_NAME.search(dirname(difference.item.name))
+    return difference.kind == "added" and not (difference.part or difference.item.table) and bool(is_scratch)

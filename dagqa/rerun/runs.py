@@ -1,29 +1,67 @@
 """The records of a run and of its tries, and the runner that the scenarios drive."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
 
-from dagqa.findings import Trace
-from dagqa.rerun.obstacles import Obstacle
+from dagqa.config.settings import DagSettings
+from dagqa.facts.runs import Obstacle, RunEvidence, TaskError, TaskEvidence
+from dagqa.project import Project
 from dagqa.rerun.state import State
-from dagqa.rerun.tracing import Posts, TryTrace
-from dagqa.worker.host.execution import History, Instance, Try
-from dagqa.worker.host.runs import RunSpec
+from dagqa.rerun.tracing import Point, Posts, TryTrace
+
+
+class CannotRun(Exception):
+    """The DAG cannot be verified. The message says why, and what would change that."""
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    run_id: str
+    kind: Literal["scheduled", "manual", "asset_triggered"]
+    run_after: datetime
+    logical_date: datetime | None
+    """None for a run that an Asset triggers on Airflow 3."""
+    interval: tuple[datetime, datetime] | None
+    conf: dict[str, Any] = field(default_factory=dict)
+    partition_key: str | None = None
+
+    @property
+    def label(self) -> str:
+        moment = self.logical_date or self.run_after
+        return moment.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
+
+
+class Instance(NamedTuple):
+    task_id: str
+    map_index: int = -1
+
+    def __str__(self) -> str:
+        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
+
+
+class Try(NamedTuple):
+    instance: Instance
+    number: int
+    max_tries: int
+    """The last try that may be followed by a retry."""
+    reschedules: tuple[datetime, ...] = ()
+    """When each earlier poke of this try started."""
 
 
 @dataclass
 class TryRecord:
     attempt: Try
     state: str
-    error: str | None = None
-    trace: Trace = ()
-    """Of the error."""
+    error: TaskError | None = None
     obstacle: Obstacle | None = None
     log: list[str] = field(default_factory=list)
     seconds: float = 0
     posts: Posts = field(default_factory=dict)
-    watch: TryTrace | None = None
-    """This and the states around the try are kept only for a watched run."""
+    traced: TryTrace | None = None
+    """This and the states around the try are kept only for a traced run."""
     before: State | None = None
     after: State | None = None
 
@@ -35,7 +73,8 @@ class TryRecord:
 @dataclass(frozen=True)
 class Checkpoint:
     state: State
-    history: History
+    history: Mapping[str, Any]
+    """What Airflow's database holds of each run."""
 
 
 @dataclass
@@ -45,20 +84,46 @@ class Run:
     tries: list[TryRecord]
     states: dict[Instance, str | None]
     xcoms: dict[Instance, dict[str, Any]]
-    """Kept for a watched run, or when asked for."""
-    stopped: str | None
-    """Why the run proves nothing: something was blocked, or the DAG could not start."""
+    """Kept for a traced run, or when asked for."""
+    obstacle: Obstacle | None = None
+    """One that the DAG met outside its tasks."""
 
-    @property
-    def failure(self) -> TryRecord | None:
-        """The last try of the first instance that failed for good."""
-        return next((record for record in self.tries if record.state == "failed"), None)
+    @cached_property
+    def evidence(self) -> RunEvidence:
+        tasks: dict[Instance, TaskEvidence] = {}
+        for record in self.tries:
+            task = tasks.setdefault(record.instance, TaskEvidence(*record.instance))
+            task.state, task.error, task.obstacle = record.state, record.error, task.obstacle or record.obstacle
+            task.accesses += record.traced.accesses if record.traced else ()
+        unrun = (TaskEvidence(*instance, state) for instance, state in self.states.items() if instance not in tasks)
+        return RunEvidence(self.spec.label, [*tasks.values(), *unrun], self.obstacle)
 
-    @property
-    def succeeded(self) -> set[str]:
-        """The ids of the tasks of which an instance did."""
-        return {instance.task_id for instance, state in self.states.items() if state == "success"}
+
+Intervention = Callable[[Try], Try]
+"""Called before an instance's first try. It returns the try to go on with."""
 
 
-class CannotRun(Exception):
-    """The DAG cannot be verified. The message says why, and what would change that."""
+class Runner(Protocol):
+    """Runs one DAG in a sandbox. `dagqa.worker.running.runner.DagRunner` does so with Airflow."""
+
+    project: Project
+    dag_id: str
+    settings: DagSettings
+    periods: list[tuple[float, float]]
+    """When each run went on, by the clock that it saw."""
+
+    def run(self, spec: RunSpec, at: datetime, *, traced: bool = False, intervene: Intervention | None = None) -> Run:
+        """Run `spec`, or clear it and run it again, with the clock set to `at`."""
+
+    def execute(self, attempt: Try) -> TryRecord:
+        """Make a further try within the current run."""
+
+    def kill(self, attempt: Try, point: Point | None, command: tuple[str, int] | None, seconds: float) -> None:
+        """Make a try in a fork that is killed at a point, before a Bash command, or else at its end."""
+
+    def checkpoint(self) -> Checkpoint: ...
+
+    def restore(self, checkpoint: Checkpoint) -> None: ...
+
+    def shown_in(self, text: str) -> str:
+        """Return a text with its paths as reports give them."""

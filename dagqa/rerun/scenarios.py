@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from dagqa.facts.runs import Difference, Divergence, Post, Scenario
 from dagqa.rerun.blame import blame
 from dagqa.rerun.comparison import Comparison, holds_wall_clock
-from dagqa.rerun.runs import CannotRun, Checkpoint, Run
+from dagqa.rerun.exclusions import Exclusions
+from dagqa.rerun.runs import CannotRun, Checkpoint, Intervention, Run, Runner, RunSpec
 from dagqa.rerun.state import State
-from dagqa.rerun.verdict import why_void
-from dagqa.worker.host.runs import RunSpec
-from dagqa.worker.running.runner import DagRunner, Intervention
+from dagqa.rerun.verdict import why_blocked, why_failed
 
 # Odd amounts, so that the wall clock is never mistaken for a logical date.
 START_DELAY = timedelta(seconds=83)
@@ -26,20 +25,20 @@ _MOST_DIFFERENCES = 200
 class Scenarios:
     """Makes the first run. Each scenario starts from it, or from the untouched state before it."""
 
-    def __init__(self, runner: DagRunner, spec: RunSpec, untouched: Checkpoint) -> None:
+    def __init__(self, runner: Runner, spec: RunSpec, untouched: Checkpoint) -> None:
         self.runner = runner
         self.spec = spec
         self.untouched = untouched
         self.start = spec.run_after + START_DELAY
-        volatile = [*runner.project.settings.volatile, *runner.settings.volatile]
-        self.comparison = Comparison(volatile, lambda value: holds_wall_clock(value, runner.periods))
+        self.exclusions = Exclusions([*runner.project.settings.volatile, *runner.settings.volatile])
+        self.comparison = Comparison(self.exclusions, lambda value: holds_wall_clock(value, runner.periods))
         self.wall_clock_fields: Divergence | None = None
         """Noted once, and then left out, since it shows in every scenario and hides no other fault."""
         self.repeated_posts: list[Post] = []
         self.repeated_tasks: set[str] = set()
         """Those that ran in a repeated run."""
         runner.restore(untouched)
-        self.first = runner.run(spec, self.start, watch=True)
+        self.first = runner.run(spec, self.start, traced=True)
 
     def rerun(self) -> Divergence | None:
         return self.repeat("rerun", self.first, self.first.end, self.start + SOON)
@@ -60,11 +59,11 @@ class Scenarios:
             self.runner.restore(self.first.end)
             at = max(neighbour.run_after, self.spec.run_after + 2 * SOON) + START_DELAY
             between = self.runner.run(neighbour, at)
-            if problem := why_void(between):
+            if problem := why_failed(self.runner.dag_id, between.evidence):
                 problems.append(problem)
                 continue
             # A branch on the date, as for the first of a month, may have taken tasks that the first run did not.
-            if between.succeeded - self.repeated_tasks and (
+            if between.evidence.succeeded - self.repeated_tasks and (
                 found := self.repeat("rerun", between, between.end, at + SOON)
             ):
                 return found
@@ -80,24 +79,30 @@ class Scenarios:
         """Clear a run and run it again from `start`, whose state it must leave as it is."""
         self.runner.restore(start)
         again = self.runner.run(original.spec, at)
-        self.repeated_tasks |= original.succeeded | again.succeeded
+        self.repeated_tasks |= original.evidence.succeeded | again.evidence.succeeded
         self.repeated_posts = self.repeated_posts or _repeated_posts(original, again)
-        if failure := newly_failed(again, scenario):
+        if failure := self.newly_failed(again, scenario):
             return failure
         differences = self.differences(start.state, again.end.state)
         if not differences:
             return None
-        # Watching is slow, so it is done only now. Random names differ each time, so this run's own are taken.
+        # Tracing is slow, so it is done only now. Random names differ each time, so this run's own are taken.
         self.runner.restore(start)
-        watched = self.runner.run(original.spec, at, watch=True)
-        differences = self.differences(start.state, watched.end.state) or differences
+        traced = self.runner.run(original.spec, at, traced=True)
+        differences = self.differences(start.state, traced.end.state) or differences
         real = [difference for difference in differences if difference.kind != "wall-clock"]
         divergence = Divergence(scenario=scenario, run=original.spec.label, differences=real or differences)
-        blame(self.runner.project, divergence, self.comparison, original, watched)
+        blame(self.runner.project, divergence, self.comparison, original, traced)
         if real:
             return divergence
         self.wall_clock_fields = self.wall_clock_fields or divergence
         return None
+
+    def newly_failed(self, run: Run, scenario: Scenario) -> Divergence | None:
+        """Return the failure of a run that repeats one which passed."""
+        if blocked := why_blocked(self.runner.dag_id, run.evidence):
+            raise CannotRun(blocked)
+        return failure_in(run, scenario)
 
     def from_the_start(self, intervene: Intervention | None = None) -> Run:
         """The first run once more, from the untouched state."""
@@ -108,7 +113,7 @@ class Scenarios:
         found = []
         for difference in self.comparison.differences(before, after):
             if not (difference.kind == "wall-clock" and self.wall_clock_fields):
-                found.append(replace(difference, diff=tuple(map(self.runner.job.workspace.shown_in, difference.diff))))
+                found.append(replace(difference, diff=tuple(map(self.runner.shown_in, difference.diff))))
             if len(found) == _MOST_DIFFERENCES:
                 break
         return found
@@ -116,7 +121,7 @@ class Scenarios:
     def _may_be_retention(self, difference: Difference) -> bool:
         """Old data that goes. A file of the run's own date that is written anew with less in it is not that."""
         day = self.spec.label.partition(" ")[0]
-        is_own_file = not difference.in_table and day.replace("-", "") in re.sub(r"\D", "", difference.name)
+        is_own_file = not difference.item.table and day.replace("-", "") in re.sub(r"\D", "", difference.item.name)
         return difference.kind == "removed" or (difference.kind == "shrank" and not is_own_file)
 
 
@@ -131,17 +136,16 @@ def _repeated_posts(original: Run, again: Run) -> list[Post]:
     return list(repeated.values())
 
 
-def newly_failed(run: Run, scenario: Scenario) -> Divergence | None:
-    """For a run that repeats one which passed."""
-    if run.stopped:
-        raise CannotRun(run.stopped)
-    return failure_in(run, scenario)
-
-
 def failure_in(run: Run, scenario: Scenario) -> Divergence | None:
-    if (record := run.failure) is None:
-        return None
-    task_id, index = record.instance
-    return Divergence(
-        scenario=scenario, run=run.spec.label, error=record.error, task_id=task_id, map_index=index, trace=record.trace
-    )
+    for record in run.tries:
+        if record.state == "failed" and record.error:
+            task_id, index = record.instance
+            return Divergence(
+                scenario=scenario,
+                run=run.spec.label,
+                error=record.error,
+                task_id=task_id,
+                map_index=index,
+                trace=record.error.trace,
+            )
+    return None

@@ -5,11 +5,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dagqa.facts.runs import VARIABLE
+from dagqa.facts.runs import AccessKind, Item, ItemKind
 from dagqa.records.formats import read_text_value
 from dagqa.records.tables import Content
 
@@ -20,43 +20,61 @@ class Version:
 
     digest: str
     read: Callable[[], Content] = field(compare=False)
+    file: Path | None = field(default=None, compare=False)
+    """A copy of the bytes of a file or an object."""
 
 
-Versions = Mapping[str, Version | None]
-"""By the name that a report shows. None is something that was removed."""
+Versions = Mapping[Item, Version | None]
+"""None is something that was removed."""
 
 
 class Changed(NamedTuple):
     """Something whose digest differs between two states. Its content may still be the same."""
 
-    name: str
+    item: Item
     old: Version | None
     new: Version | None
 
 
+class Statement(NamedTuple):
+    """SQL that a database was sent."""
+
+    database: Item
+    dialect: str
+    text: str
+
+
+Event = tuple[AccessKind, Item] | Statement
+
+
 class StateBackend(ABC):
+    """One place where state is kept: the files, the Variables, a stand-in's tables."""
+
     @abstractmethod
-    def stamps(self) -> Mapping[str, Hashable]:
-        """A cheap token for each name that changes whenever its content may have. Taken after most lines of a task."""
+    def stamps(self) -> Mapping[Item, Hashable]:
+        """Return a cheap token for each item, which changes whenever its content may have. Called after most lines."""
 
     @abstractmethod
     def capture(self) -> Any:
-        """A copy that stays whole whatever happens next."""
+        """Return a copy that stays whole whatever happens next."""
 
     @abstractmethod
     def restore(self, captured: Any) -> None: ...
 
     @abstractmethod
     def versions(self, captured: Any) -> Versions:
-        """What of a capture counts as state."""
+        """Return the part of a capture that is compared."""
 
-    def initial(self, name: str) -> Version | None:
-        """What a name held before any task ran, when a capture leaves out all that is untouched."""
+    def initial(self, item: Item) -> Version | None:
+        """Return what an item held before any task ran, when a capture leaves out all that is untouched."""
         return None
 
-    def statements(self) -> Iterable[str]:
-        """The SQL that its server has been sent since the last call."""
+    def events(self) -> Iterable[Event]:
+        """Return the reads and SQL since the last call, in order. Writes may be left out: the stamps show them."""
         return ()
+
+    def watch(self, items: Iterable[Item]) -> None:  # noqa: B027
+        """Have `events` cover these items from now on, where that takes setting up."""
 
     def written(self, captured: Any) -> Iterator[tuple[str, Path]]:
         """Each file or object that tasks wrote, and where its copy is, for data contracts."""
@@ -84,25 +102,31 @@ class State:
     def changes_to(self, later: "State") -> Iterator[Changed]:
         for (backend, first), (_, second) in zip(self.captures, later.captures, strict=True):
             before, after = backend.versions(first), backend.versions(second)
-            for name in sorted(before.keys() | after.keys()):
-                old, new = (side[name] if name in side else backend.initial(name) for side in (before, after))
+            for item in sorted(before.keys() | after.keys()):
+                old, new = (side[item] if item in side else backend.initial(item) for side in (before, after))
                 if old != new:
-                    yield Changed(name, old, new)
+                    yield Changed(item, old, new)
+
+    @cached_property
+    def versions(self) -> Versions:
+        return {
+            item: found for backend, captured in self.captures for item, found in backend.versions(captured).items()
+        }
 
 
 class Variables(MutableMapping[str, str], StateBackend):
-    """Kept in a file, so that what a killed process set is still there."""
+    """Airflow's Variables, or one of its other stores. Kept in a file, so that what a killed process set stays."""
 
     __hash__ = object.__hash__
 
-    def __init__(self, file: Path, supplied: Mapping[str, str], prefix: str = VARIABLE, *, counts: bool = True) -> None:
-        """Without `counts`, it is rolled back and watched, but not compared."""
-        self._prefix = prefix
-        self._counts = counts
+    def __init__(self, file: Path, supplied: Mapping[str, str], kind: ItemKind = "variable") -> None:
+        self._kind = kind
         self._file = file
         self._supplied = supplied
+        self._read: dict[str, None] = {}
 
     def __getitem__(self, key: str) -> str:
+        self._read[key] = None
         value = self.capture().get(key, self._supplied.get(key))
         if value is None:
             raise KeyError(key)
@@ -120,8 +144,12 @@ class Variables(MutableMapping[str, str], StateBackend):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def stamps(self) -> dict[str, str | None]:
-        return {self._prefix + key: value for key, value in self.capture().items()}
+    def stamps(self) -> dict[Item, str | None]:
+        return {Item(key, self._kind): value for key, value in self.capture().items()}
+
+    def events(self) -> list[Event]:
+        read, self._read = self._read, {}
+        return [("read", Item(key, self._kind)) for key in read]
 
     def capture(self) -> dict[str, str | None]:
         """Only what tasks set or deleted."""
@@ -135,10 +163,11 @@ class Variables(MutableMapping[str, str], StateBackend):
             self._file.unlink(missing_ok=True)
 
     def versions(self, captured: dict[str, str | None]) -> Versions:
-        return {self._prefix + key: _version(value) for key, value in captured.items() if self._counts}
+        # A task's own state is rolled back, but it is no result.
+        return {Item(key, self._kind): _version(value) for key, value in captured.items() if self._kind != "task-state"}
 
-    def initial(self, name: str) -> Version | None:
-        return _version(self._supplied.get(name.removeprefix(self._prefix)))
+    def initial(self, item: Item) -> Version | None:
+        return _version(self._supplied.get(item.name))
 
 
 def _version(value: str | None) -> Version | None:

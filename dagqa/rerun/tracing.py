@@ -1,4 +1,4 @@
-"""Follows a task line by line, to learn what it does to the state and where."""
+"""Follows a task line by line, to learn what it does to the state and where, and to kill it at one of those lines."""
 
 import contextlib
 import logging
@@ -7,27 +7,29 @@ import re
 import sqlite3
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple
 
+from dagqa.facts.runs import Access, Item
 from dagqa.findings import Place, Trace
 from dagqa.frames import project_paths, project_trace
-from dagqa.patching import Patch
+from dagqa.patching import Patch, patched
 from dagqa.project import Project
 from dagqa.rerun.files import Files
 from dagqa.rerun.obstacles import SandboxObstacles
-from dagqa.rerun.state import StateBackend
+from dagqa.rerun.state import Event, StateBackend, Statement
 
 # State is looked at on the first few visits to each line, so a loop costs no more than its body.
 _VISITS = 3
-_MOST_EVENTS = 200_000
+_MOST_LINE_EVENTS = 200_000
 _MOST_STATEMENTS = 200
-_WRITING_SQL = re.compile(
-    r"\s*(with\b.*?\b)?(insert|replace|update|delete|create|drop|alter)\b[^(']{0,200}", re.I | re.S
-)
+_LITERALS = re.compile(r"'[^']*'|\b\d[\d.]*")
+_RUNS_DUCKDB_SQL = ("execute", "executemany", "sql", "query")
+
+Posts = dict[tuple[str, str | None], Trace]
+"""By address and idempotency key."""
 
 
 class Point(NamedTuple):
@@ -39,13 +41,11 @@ class Point(NamedTuple):
 
 
 class StateChange(NamedTuple):
-    """State was seen to have changed."""
-
-    names: frozenset[str]
+    items: frozenset[Item]
     trace: Trace
     """The line that had just run."""
     point: Point | None
-    """None at the end of the try."""
+    """When it was noticed. None at the end of the try."""
 
 
 @dataclass
@@ -53,34 +53,42 @@ class TryTrace:
     """What one try was seen to do."""
 
     changes: list[StateChange] = field(default_factory=list)
-    statements: dict[tuple[str, Trace], None] = field(default_factory=dict)
-    """SQL, in order of first use."""
+    events: dict[Hashable, tuple[Event, Trace]] = field(default_factory=dict)
+    """In order of first occurrence."""
+    accesses: list[Access] = field(default_factory=list)
     lines: dict[Place, Trace] = field(default_factory=dict)
     """The project's lines that ran, and how each was first reached."""
     commands: list[tuple[str, int]] = field(default_factory=list)
     """Bash's, each with which visit to it that was."""
+    statements: int = 0
 
-    def note_statement(self, sql: str, trace: Trace) -> None:
-        if len(self.statements) < _MOST_STATEMENTS and (start := _WRITING_SQL.match(sql)):
-            self.statements[start[0].strip(), trace] = None
+    def note(self, event: Event, trace: Trace) -> None:
+        key: Hashable = event
+        if isinstance(event, Statement):  # Those that differ only in their values are one.
+            key = event.database, _LITERALS.sub("", event.text[:2000].upper().partition("VALUES")[0]), trace
+            if key not in self.events and self.statements == _MOST_STATEMENTS:
+                return
+            self.statements += key not in self.events
+        self.events.setdefault(key, (event, trace))
 
 
 @contextlib.contextmanager
 def following(project: Project, on_point: Callable[[Point, FrameType], None]) -> Iterator[None]:
+    """Call `on_point` at the first visits to each of the project's lines."""
     paths = project_paths(project)
     visits: Counter[tuple[Any, int, str]] = Counter()
-    events = 0
+    events, process = 0, os.getpid()
 
     def in_project(frame: FrameType, event: str, _: object) -> Any:
         nonlocal events
         events += 1
-        if events > _MOST_EVENTS:
+        if events > _MOST_LINE_EVENTS:
             sys.settrace(None)
             return None
         if event in ("line", "return"):
             key = (frame.f_code.co_filename, frame.f_lineno or 1, event)
             visits[key] += 1
-            if visits[key] <= _VISITS:
+            if visits[key] <= _VISITS and os.getpid() == process:
                 on_point(Point(Place(paths[key[0]] or "", key[1]), event, visits[key]), frame)
         return in_project
 
@@ -92,73 +100,32 @@ def following(project: Project, on_point: Callable[[Point, FrameType], None]) ->
         sys.settrace(previous)
 
 
-class Tracer:
-    """Looking at state costs more the more there is, so one run has an allowance of things to look at."""
-
-    def __init__(self, project: Project, backends: Sequence[StateBackend], allowance: int = 100_000) -> None:
-        self._project = project
-        self._holders = backends
-        self.allowance = allowance
-
-    @contextlib.contextmanager
-    def watching(self, watch: TryTrace) -> Iterator[None]:
-        stamps = self._stamps()
-        just_ran: Trace = ()
-
-        def look(point: Point | None) -> None:
-            nonlocal stamps
-            for sql in (sql for backend in self._holders for sql in backend.statements()):
-                watch.note_statement(sql, just_ran)
-            before, stamps = stamps, self._stamps()
-            if before != stamps:
-                names = frozenset(name for name, _ in before.items() ^ stamps.items())
-                watch.changes.append(StateChange(names, just_ran, point))
-
-        def on_point(point: Point, frame: FrameType) -> None:
-            nonlocal just_ran
-            if self.allowance > 0:
-                look(point)
-                trace = project_trace(self._project, frame)
-                watch.lines.setdefault(point.place, trace)
-                # After a return, whatever changes next is the caller's doing.
-                just_ran = trace[:-1] or trace if point.event == "return" else trace
-
-        with following(self._project, on_point):
-            yield
-        look(None)
-
-    def _stamps(self) -> dict[str, Hashable]:
-        stamps = {name: stamp for backend in self._holders for name, stamp in backend.stamps().items()}
-        self.allowance -= len(stamps)
-        return stamps
-
-
-Posts = dict[tuple[str, str | None], Trace]
-"""By address and idempotency key."""
-
-
 class Listener:
+    """Hears what checked code does through Python: the hosts it reaches for, its temporary files, logs and SQL."""
+
     def __init__(self, project: Project, files: Files, obstacles: SandboxObstacles) -> None:
         self.used_sqlite = False
         self._project = project
         self._files = files
         self._obstacles = obstacles
         self._active = False
-        self._watch: TryTrace | None = None
+        self._traced: TryTrace | None = None
         self._posts: Posts = {}
+        self._databases: dict[int, Item] = {}
+        """The file of each DuckDB connection, by its id."""
         sys.addaudithook(self._hear)
 
-    @contextmanager
-    def listening(self, watch: TryTrace | None = None) -> Iterator[None]:
-        """Outside this, it is dagqa's own code that runs."""
-        self._active, self._watch = True, watch
+    @contextlib.contextmanager
+    def listening(self, traced: TryTrace | None = None) -> Iterator[None]:
+        """Outside this block, it is dagqa's own code that runs."""
+        self._active, self._traced = True, traced
         try:
             yield
         finally:
-            self._active, self._watch = False, None
+            self._active, self._traced = False, None
 
     def note_post(self, url: str, idempotency_key: str | None) -> None:
-        self._posts.setdefault((url, idempotency_key), project_trace(self._project, sys._getframe()))
+        self._posts.setdefault((url, idempotency_key), self._here())
 
     def take_posts(self) -> Posts:
         posts, self._posts = self._posts, {}
@@ -170,27 +137,63 @@ class Listener:
         def connect_and_listen(*arguments: Any, **options: Any) -> sqlite3.Connection:
             connection: sqlite3.Connection = connect(*arguments, **options)
             self.used_sqlite |= self._active
-            if self._watch:
-                connection.set_trace_callback(self._note_statement)
+            if self._traced and (path := _main_file(connection)):
+                database = self._files.item_at(path)
+                connection.set_trace_callback(lambda sql: self._note(Statement(database, "sqlite", sql)))
             return connection
 
         def open_and_mark(handler: logging.FileHandler) -> Any:
-            self._files.mark_incidental(handler.baseFilename)
+            self._files.mark_incidental(handler.baseFilename, "log")
             return open_log(handler)
 
         yield sqlite3, "connect", connect_and_listen
         yield sqlite3.dbapi2, "connect", connect_and_listen
         yield logging.FileHandler, "_open", open_and_mark
 
-    def _note_statement(self, sql: str) -> None:
-        if self._watch:
-            self._watch.note_statement(sql, project_trace(self._project, sys._getframe()))
+    def duckdb_patches(self, duckdb: Any) -> Iterator[Patch]:
+        """DuckDB has no trace callback, so its methods are wrapped."""
+        kind = duckdb.DuckDBPyConnection
+
+        def remembering(make: Any, database_of: Callable[..., Item | None]) -> Any:
+            def made(*arguments: Any, **options: Any) -> Any:
+                connection = make(*arguments, **options)
+                self._databases.pop(id(connection), None)
+                if database := database_of(*arguments, **options):
+                    self._databases[id(connection)] = database
+                return connection
+
+            return made
+
+        def opened(database: object = "", *_: Any, **__: Any) -> Item | None:
+            return self._files.item_at(str(database)) if os.path.isfile(str(database)) else None
+
+        def noting(run: Any) -> Any:
+            def run_and_note(connection: Any, *arguments: Any, **options: Any) -> Any:
+                if arguments and (database := self._databases.get(id(connection))):
+                    self._note(Statement(database, "duckdb", str(arguments[0])))
+                return _called_from(sys._getframe(1), run, connection, *arguments, **options)
+
+            return run_and_note
+
+        yield duckdb, "connect", remembering(duckdb.connect, opened)
+        yield kind, "cursor", remembering(kind.cursor, lambda parent: self._databases.get(id(parent)))
+        yield from ((kind, name, noting(getattr(kind, name))) for name in _RUNS_DUCKDB_SQL)
+
+    def _note(self, event: Event) -> None:
+        if self._traced:
+            self._traced.note(event, self._here())
+
+    def _here(self) -> Trace:
+        return project_trace(self._project, sys._getframe())
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._active or not event.startswith(("socket.", "tempfile.")):
+        if not self._active:
             return
-        if event.startswith("tempfile."):
-            self._files.mark_incidental(str(arguments[0]))
+        if event == "open":
+            if self._traced and arguments[2] & os.O_APPEND and not isinstance(arguments[0], int):
+                self._note(("append", self._files.item_at(os.fsdecode(arguments[0]))))
+        elif event.startswith("tempfile."):
+            self._files.mark_incidental(str(arguments[0]), "temporary")
         elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
             self._reaching(*arguments[:2])
         elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
@@ -198,3 +201,77 @@ class Listener:
 
     def _reaching(self, host: str | bytes | None, port: object = None) -> None:
         self._obstacles.note_reaching(os.fsdecode(host or "localhost"), port)
+
+
+def _main_file(connection: sqlite3.Connection) -> str:
+    """Empty for a database in memory, or a file that is none."""
+    try:
+        return str(sqlite3.Connection.execute(connection, "PRAGMA database_list").fetchone()[2])
+    except sqlite3.Error:
+        return ""
+
+
+def _called_from(frame: FrameType, function: Any, *arguments: Any, **options: Any) -> Any:
+    """Call a function among a frame's variables, where DuckDB looks for the data frames that a query names."""
+    names = {**frame.f_locals, "__f": function, "__a": arguments, "__o": options}
+    return eval("__f(*__a, **__o)", frame.f_globals, names)
+
+
+class Tracer:
+    """Traces the tries of one run. Looking at state costs more the more there is, so the run has an allowance."""
+
+    def __init__(
+        self, project: Project, backends: Sequence[StateBackend], listener: Listener, allowance: int = 100_000
+    ) -> None:
+        self._project = project
+        self._backends = backends
+        self._listener = listener
+        self.allowance = allowance
+
+    @contextlib.contextmanager
+    def tracing(self, traced: TryTrace) -> Iterator[None]:
+        stamps = self._stamps()
+        self._watch(stamps)
+        self._events()  # Those of dagqa's own reading.
+        just_ran: Trace = ()
+        hears_duckdb = False
+
+        def look(point: Point | None) -> None:
+            nonlocal stamps
+            for event in self._events():
+                traced.note(event, just_ran)
+            before, stamps = stamps, self._stamps()
+            if before != stamps:
+                items = frozenset(item for item, _ in before.items() ^ stamps.items())
+                traced.changes.append(StateChange(items, just_ran, point))
+                self._watch(items - before.keys())
+                for item in sorted(items):
+                    traced.note(("replace", item), just_ran)
+
+        def on_point(point: Point, frame: FrameType) -> None:
+            nonlocal just_ran, hears_duckdb
+            if not hears_duckdb and hasattr(duckdb := sys.modules.get("duckdb"), "connect"):
+                hears_duckdb = True
+                stack.enter_context(patched(self._listener.duckdb_patches(duckdb)))
+            if self.allowance > 0:
+                look(point)
+                trace = project_trace(self._project, frame)
+                traced.lines.setdefault(point.place, trace)
+                # After a return, whatever changes next is the caller's doing.
+                just_ran = trace[:-1] or trace if point.event == "return" else trace
+
+        with contextlib.ExitStack() as stack, following(self._project, on_point):
+            yield
+        look(None)
+
+    def _stamps(self) -> dict[Item, Hashable]:
+        stamps = {item: stamp for backend in self._backends for item, stamp in backend.stamps().items()}
+        self.allowance -= len(stamps)
+        return stamps
+
+    def _events(self) -> list[Event]:
+        return [event for backend in self._backends for event in backend.events()]
+
+    def _watch(self, items: Collection[Item]) -> None:
+        for backend in self._backends:
+            backend.watch(items)

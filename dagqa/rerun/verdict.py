@@ -1,55 +1,69 @@
-"""Decides a DAG's verdict from the evidence of its runs."""
+"""Decides a DAG's verdict from the evidence of its runs. Nothing here runs or reads anything."""
 
-from subprocess import CalledProcessError
-
+from dagqa.facts.runs import Evidence, Obstacle, RunEvidence, Verdict
 from dagqa.findings import Trace
-from dagqa.phrases import shortened
-from dagqa.rerun.obstacles import Obstacle
-from dagqa.rerun.runs import Run
-from dagqa.sandbox.workspace import Workspace
-from dagqa.worker.host.execution import Instance
-
-_LONGEST_ERROR = 300
 
 
-def blocked(dag_id: str, instance: Instance | None, obstacle: Obstacle) -> str:
-    """Without an instance, it was the DAG's file or one of its callbacks."""
-    remedy = obstacle.remedy or _usual_remedy(dag_id, instance, obstacle)
-    return f"{instance or 'The DAG'}{_at(obstacle.trace)} {obstacle.what}. {remedy}".strip()
+def decide(dag_id: str, evidence: Evidence) -> tuple[Verdict, str | None]:
+    """Return the verdict, and the reason if that is not verified."""
+    if reason := why_incomplete(dag_id, evidence) or evidence.interruption:
+        return "not-verified", reason
+    if evidence.divergences:
+        return "not-idempotent", None
+    if evidence.missed_clock:
+        return "not-verified", "Its shell or SQL would not see a moved clock on this machine. Install libfaketime."
+    return "idempotent", None
 
 
-def why_void(run: Run) -> str | None:
-    """Why a first run is nothing to compare with."""
-    if run.stopped or not (record := run.failure):
-        return run.stopped
-    failure = f"In the run for {run.spec.label}, {record.instance}{_at(record.trace)} failed: {record.error}"
-    lacks_params = str(record.error).startswith("ParamValidationError")
+def why_incomplete(dag_id: str, evidence: Evidence) -> str | None:
+    """Return why the first run is nothing to compare with."""
+    if (run := evidence.first) is None:
+        return evidence.interruption or "It did not run."
+    if reason := why_failed(dag_id, run):
+        return reason
+    if stuck := [task for task in run.tasks if task.state in (None, "upstream_failed")]:
+        return f"In the run for {run.label}, {stuck[0]} could not start: what it needs never came."
+    if not run.succeeded or (evidence.working and not (evidence.working & run.succeeded) - evidence.stubbed):
+        return (
+            f"In the run for {run.label} every task that does work was skipped or stubbed. "
+            "Choose a `logical-date`, `params` or Variables with which one runs."
+        )
+    return None
+
+
+def why_failed(dag_id: str, run: RunEvidence) -> str | None:
+    """Return what was blocked in a run, or else what failed."""
+    task = next((task for task in run.tasks if task.state == "failed" and task.error), None)
+    if (blocked := why_blocked(dag_id, run)) or not (task and task.error):
+        return blocked
+    failure = f"In the run for {run.label}, {task}{_at(task.error.trace)} failed: {task.error}"
+    lacks_params = task.error.name == "ParamValidationError"
     return f"{failure}. Give a value under `params` in the DAG's settings." if lacks_params else failure
 
 
-def describe_error(error: BaseException, log: list[str], workspace: Workspace) -> str:
-    message = " ".join(str(error).split())
-    if isinstance(error, CalledProcessError):  # Its own message is the whole command line.
-        said = [line for line in log if not line.startswith("Task failed")]
-        message = f"exit status {error.returncode}." + (f" Last output: {said[-1]}" if "Output:" in said[:-1] else "")
-    # A shell's own complaint is in the log, just before its exit status.
-    ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
-    if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
-        message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
-    return shortened(workspace.shown_in(f"{type(error).__name__}: {message}".removesuffix(": ")), _LONGEST_ERROR)
+def why_blocked(dag_id: str, run: RunEvidence) -> str | None:
+    met = [*((str(task), task.obstacle) for task in run.tasks), (None, run.obstacle)]
+    return next((describe_obstacle(dag_id, task, obstacle) for task, obstacle in met if obstacle), None)
 
 
-def _usual_remedy(dag_id: str, instance: Instance | None, obstacle: Obstacle) -> str:
-    stub = f"Stub the task under [tool.dagqa.dag.{_key(dag_id)}.stubs]"
+def describe_obstacle(dag_id: str, task: str | None, obstacle: Obstacle) -> str:
+    """Without a task, it was the DAG's file or one of its callbacks that met it."""
+    remedy = obstacle.remedy or _usual_remedy(dag_id, task, obstacle)
+    return f"{task or 'The DAG'}{_at(obstacle.trace)} {obstacle.what}. {remedy}".strip()
+
+
+def settings_table(dag_id: str) -> str:
+    """Return the name of a DAG's table in the settings."""
+    return f'tool.dagqa.dag."{dag_id}"' if "." in dag_id or not dag_id.isascii() else f"tool.dagqa.dag.{dag_id}"
+
+
+def _usual_remedy(dag_id: str, task: str | None, obstacle: Obstacle) -> str:
+    stub = f"Stub the task under [{settings_table(dag_id)}.stubs]"
     stand_in = f"the service a stand-in (for HTTP: `dagqa record {dag_id}`)."
     if obstacle.is_network:
-        return f"{stub}, or give {stand_in}" if instance else f"Give {stand_in}"
-    return f"{stub}." if instance else ""
+        return f"{stub}, or give {stand_in}" if task else f"Give {stand_in}"
+    return f"{stub}." if task else ""
 
 
 def _at(trace: Trace) -> str:
     return f" ({trace[-1]})" if trace else ""
-
-
-def _key(dag_id: str) -> str:
-    return f'"{dag_id}"' if "." in dag_id or not dag_id.isascii() else dag_id

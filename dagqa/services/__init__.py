@@ -1,11 +1,12 @@
 """Servers that stand in for a DAG's services. Each package below is one, named after its table in the settings."""
 
 import fcntl
+import importlib
 import json
 import subprocess
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from dagqa.clock import Clock
 from dagqa.project import Project
 from dagqa.records.tables import Rows
 from dagqa.rerun.state import State, StateBackend
-from dagqa.worker.store import Store
 
 Fields = dict[str, Any]
 """A Connection in Airflow's JSON form."""
@@ -38,6 +38,11 @@ class ServiceContext:
 
 
 class Service(StateBackend):
+    """A server that stands in for a service. What tasks leave in it is state."""
+
+    url = ""
+    """Where it serves HTTP, if it does."""
+
     @abstractmethod
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
         """What stands in for a Connection, given what the project has under that id."""
@@ -52,35 +57,12 @@ class Service(StateBackend):
     def close(self) -> None: ...
 
 
-@dataclass
-class ServedStore(Store):
-    """A stand-in comes before any other source of a Connection, the environment included."""
-
-    services: Sequence[Service] = ()
-
-    def connection(self, conn_id: str) -> str | Fields | None:
-        found = super().connection(conn_id)
-        stand_ins = (service.connection(conn_id, _fields(found)) for service in self.services)
-        return next(filter(None, stand_ins), found)
-
-
 @contextmanager
 def open_services(context: ServiceContext) -> Iterator[list[Service]]:
-    """None costs much until a task uses it."""
-    settings = context.project.settings
-    services: list[Service] = []
+    """Open each stand-in that the settings name, through its package's `open_service`. None costs much until used."""
     with ExitStack() as stack:
-        if settings.postgres:
-            from dagqa.services.postgres.databases import Databases
-
-            services.append(Databases(context))
-            stack.callback(services[-1].close)
-        if settings.s3:
-            from dagqa.services.s3.buckets import Buckets
-
-            services.append(Buckets(context, settings.s3))
-            stack.callback(services[-1].close)
-        yield services
+        packages = (importlib.import_module(f"{__name__}.{name}") for name in context.project.settings.stand_ins())
+        yield [stack.enter_context(closing(package.open_service(context))) for package in packages]
 
 
 def tables_in(state: State) -> dict[tuple[str, str], Rows]:
@@ -113,7 +95,7 @@ def with_only(environment: Mapping[str, str], command: Sequence[str]) -> list[st
     return ["env", "-i", *(f"{name}={value}" for name, value in environment.items()), *command]
 
 
-def _fields(found: str | Fields | None) -> Fields:
+def fields_of(found: str | Fields | None) -> Fields:
     if isinstance(found, str):
         uri = urlsplit(found)
         return {"conn_type": uri.scheme, "extra": dict(parse_qsl(uri.query))}

@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
 from dagqa.patching import Patch, patched
+from dagqa.services import Fields, Service, fields_of
 from dagqa.worker import placeholders
 
 Access = Literal["variable-read", "variable-write", "connection"]
@@ -57,6 +58,18 @@ class Store:
     def _notify(self, kind: Access, key: str) -> None:
         if self.on_access:
             self.on_access(kind, str(key))
+
+
+@dataclass
+class ServedStore(Store):
+    """A stand-in comes before any other source of a Connection, the environment included."""
+
+    services: Sequence[Service] = ()
+
+    def connection(self, conn_id: str) -> str | Fields | None:
+        found = super().connection(conn_id)
+        stand_ins = (service.connection(conn_id, fields_of(found)) for service in self.services)
+        return next(filter(None, stand_ins), found)
 
 
 _served: list[Store] = []

@@ -7,7 +7,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from dagqa.worker.host.runs import RunSpec, first_date, scheduled_run
+from dagqa.rerun.runs import RunSpec
+from dagqa.worker.host.runs import first_date, scheduled_run
 
 _DAYS_AHEAD = 4 * 366  # Far enough to hold a leap day.
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from dagqa.clock import Clock
 from dagqa.patching import patched
 from dagqa.rerun.runs import CannotRun
+from dagqa.rerun.verdict import why_blocked
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.serializing import load_plugins
 from dagqa.worker.host.version import AIRFLOW_3
@@ -28,14 +29,18 @@ def by_dagqa(job, request):
                 runs.append(runner.run(spec, spec.run_after + timedelta(days, 60), keep_xcoms=True))
         except CannotRun:
             return None
-    if runs[0].failure and runs[0].failure.error.startswith("ParamValidationError"):
+    if any(task.error and task.error.name == "ParamValidationError" for task in runs[0].evidence.tasks):
         return None  # Airflow makes no run at all.
     states = {tuple(instance): state for instance, state in runs[0].states.items()}
     first, second = (
         {(*instance, key): value for instance, values in run.xcoms.items() for key, value in values.items()}
         for run in runs
     )
-    return None if runs[0].stopped else (states, first, {key for key in first if first[key] != second.get(key)})
+    return (
+        None
+        if why_blocked("", runs[0].evidence)
+        else (states, first, {key for key in first if first[key] != second.get(key)})
+    )
 
 
 def by_airflow(job, request):

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dagqa.facts.runs import Item
 from dagqa.records.formats import read_file
 from dagqa.records.tables import Rows
 from dagqa.rerun.comparison import Comparison, holds_wall_clock
+from dagqa.rerun.exclusions import Exclusions
 from dagqa.rerun.state import Version
 
 tables = st.lists(st.fixed_dictionaries({"id": st.integers(0, 3), "name": st.sampled_from(["a", "b", None])}))
@@ -23,19 +25,19 @@ def kinds(tmp_path, name, *contents):
     for number, content in enumerate(contents):
         (file := tmp_path / str(number)).write_bytes(content)
         versions.append(Version(str(number), lambda file=file: read_file(name, file, tmp_path)))
-    return [difference.kind for difference in Comparison().between(name, *versions)]
+    return [difference.kind for difference in Comparison().between(Item(name), *versions)]
 
 
 @given(tables, tables)
 def test_tables_differ_exactly_when_their_bags_do(old, new):
     same = Counter((row["id"], row["name"]) for row in old) == Counter((row["id"], row["name"]) for row in new)
-    assert (not list(Comparison().between("t", table("1", old), table("2", new)))) == same
+    assert (not list(Comparison().between(Item("t"), table("1", old), table("2", new)))) == same
 
 
 @given(tables, st.data())
 def test_a_volatile_field_and_the_order_never_matter(rows, data):
     changed = [row | {"name": "other"} for row in data.draw(st.permutations(rows))]
-    assert not list(Comparison(["name"]).between("t", table("1", rows), table("2", changed)))
+    assert not list(Comparison(Exclusions(["name"])).between(Item("t"), table("1", rows), table("2", changed)))
 
 
 @pytest.mark.parametrize(

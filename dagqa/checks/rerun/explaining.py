@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
-from dagqa.facts.runs import Difference, Divergence, Proof
+from dagqa.facts.runs import Divergence, Proof
 from dagqa.findings import Fault, Place, Trace
 from dagqa.phrases import count, some
 from dagqa.source.locate import keyword_line, text_line
@@ -68,20 +68,16 @@ def _where(facts: Facts, proof: Proof, divergence: Divergence) -> Trace:
     if not _task_trace(_dag_of(facts, proof), divergence.task_id):
         return defined
     root, call = facts.project.root, defined[-1]
-    names = [PurePosixPath(difference.name).name for difference in divergence.differences[:1]]
+    names = [PurePosixPath(difference.item.name).name for difference in divergence.differences[:1]]
     texts = {"later": ["$(date", "`date"], "backfill": ["rm "]}.get(divergence.scenario, [">>"])
     candidates = [text_line(root, call, text) for text in (*texts, *names)]
     candidates += [keyword_line(root, call, keyword) for keyword in ("bash_command", "sql")]
     return (*defined[:-1], next((place for place in candidates if place != call), call))
 
 
-def _subject(difference: Difference) -> str:
-    return f"{difference.part} of {difference.name}" if difference.part else difference.name
-
-
 def _change(divergence: Divergence) -> str:
     difference = divergence.differences[0]
-    subject, (before, after), unit = _subject(difference), difference.counts, difference.unit
+    subject, (before, after), unit = difference.subject, difference.counts, difference.unit
     is_retry = divergence.scenario == "retry"  # It is set against an unbroken run, not against what was there before.
     if is_retry and difference.kind in ("added", "removed"):
         return f"left an extra {subject}" if difference.kind == "added" else f"did not make {subject}"
@@ -106,7 +102,7 @@ def _detail(divergence: Divergence, trace: Trace, code: str) -> Iterator[str]:
         first, *others = divergence.differences
         yield from first.diff
         if others:
-            yield f"Also different: {some([_subject(other) for other in others], _OTHERS_NAMED)}."
+            yield f"Also different: {some([other.subject for other in others], _OTHERS_NAMED)}."
     if divergence.source and divergence.source != trace[-1] and cause_of(divergence, code) == divergence.source_kind:
         what = "The clock is read" if divergence.source_kind == "clock" else "Chance comes in"
         yield f"{what} at {divergence.source}."
@@ -139,14 +135,14 @@ def remedy_for(divergence: Divergence, dag_id: str, code: str) -> str:
     """`code` is the line that the finding names."""
     if not divergence.is_wall_clock:
         return _REMEDIES[cause_of(divergence, code)]
-    names = (field.rpartition(".")[2] or found.name for found in divergence.differences for field in found.fields)
+    names = (field.rpartition(".")[2] or found.item.name for found in divergence.differences for field in found.fields)
     listed = ", ".join(f'"{name}"' for name in dict.fromkeys(names))
     return f"if that is meant, set volatile = [{listed}] under [tool.dagqa.dag.{dag_id}]."
 
 
 def cause_of(divergence: Divergence, code: str) -> str:
     if divergence.error:
-        if divergence.error.startswith("DagRunAlreadyExists"):
+        if divergence.error.name == "DagRunAlreadyExists":
             return "triggers-again"
         return {"first": "first-fails", "retry": "retry-fails"}.get(divergence.scenario, "fails")
     return _cause_of_difference(divergence, code)
@@ -158,12 +154,12 @@ def _cause_of_difference(divergence: Divergence, code: str) -> str:
         case "retry" if first.kind == "grew":
             return "retry-appends"
         case "retry":
-            return "retry-skips-rows" if first.in_table else "retry-skips"
+            return "retry-skips-rows" if first.item.table else "retry-skips"
         case "later":
             return "clock"
         case "backfill":
             return "deletes-others" if first.kind in ("shrank", "removed", "grew", "added") else "overwrites-others"
-    if first.in_variable and others:
+    if first.item.kind == "variable" and others:
         return "watermark"
     if first.kind == "grew" and ">>" in code:
         return "shell-appends"
@@ -171,8 +167,8 @@ def _cause_of_difference(divergence: Divergence, code: str) -> str:
         return "appends"
     if divergence.source_kind and not (first.kind == "grew" and "append" in code):
         return divergence.source_kind
-    if first.kind == "grew" and first.in_table:
+    if first.kind == "grew" and first.item.table:
         return "inserts"
-    if first.kind == "added" and not first.part:
+    if first.kind == "added" and not (first.part or first.item.table):
         return "new-name"
     return "consumes" if first.kind in ("shrank", "removed") else "builds-on-itself"

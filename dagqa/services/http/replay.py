@@ -17,6 +17,7 @@ from vcr.serializers import yamlserializer
 
 from dagqa.config.settings import Settings
 from dagqa.errors import UsageError
+from dagqa.facts.runs import Item
 from dagqa.project import Project
 from dagqa.rerun.state import StateBackend, Versions
 from dagqa.sandbox.addresses import is_local
@@ -135,7 +136,7 @@ class Replay(StateBackend):
         self._played[asked.key] += 1
         return copy.deepcopy(responses[min(self._played[asked.key], len(responses)) - 1])
 
-    def stamps(self) -> dict[str, int]:
+    def stamps(self) -> dict[Item, int]:
         return {}
 
     def capture(self) -> Counter[object]:

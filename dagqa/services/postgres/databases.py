@@ -15,9 +15,9 @@ from sqlalchemy import event, exc
 from sqlalchemy.pool import Pool
 
 from dagqa.errors import UsageError
-from dagqa.facts.runs import TABLE
+from dagqa.facts.runs import Item
 from dagqa.records.tables import Rows, quoted
-from dagqa.rerun.state import Version, Versions
+from dagqa.rerun.state import Statement, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext
 from dagqa.services.postgres.cluster import USER
 from dagqa.services.postgres.server import HOST, Server, query
@@ -50,7 +50,7 @@ class Snapshot:
     @property
     def version(self) -> Version:
         content = {
-            TABLE + shown: Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest)
+            shown: Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest, is_table=True)
             for table, shown, numbered, digest in self._tables
         }
         return Version(repr([(name, rows.digest) for name, rows in content.items()]), lambda: content)
@@ -72,7 +72,6 @@ class Snapshot:
                 yield from (row for (row,) in batch)
 
 
-PREFIX = "Postgres "
 # Dropping a database costs as much as copying one, so it is put off.
 _MOST_UNUSED_BYTES = 128 * 2**20
 _ARE_LARGE = "SELECT sum(pg_database_size(name)) > %s FROM unnest(%s::name[]) name"
@@ -126,14 +125,15 @@ class Databases(Service):
         if self._server:
             self._server.stop()
 
-    def stamps(self) -> dict[str, int]:
+    def stamps(self) -> dict[Item, int]:
         """It reads no table, since the task may hold a lock on one."""
         with self._lock:
             self._notice_changes()
-            return {PREFIX + database: self._changes for database in self._seeded if self._changes}
+            return {_item(database): self._changes for database in self._seeded if self._changes}
 
-    def statements(self) -> list[str]:
-        return self._server.take_statements() if self._server else []
+    def events(self) -> list[Statement]:
+        logged = self._server.take_statements() if self._server else []
+        return [Statement(_item(database), "postgres", text) for database, text in logged]
 
     def capture(self) -> Capture:
         if self._seeded:
@@ -151,14 +151,14 @@ class Databases(Service):
                         self._replace(database, wanted)
 
     def versions(self, captured: Capture) -> Versions:
-        return {PREFIX + database: snapshot.version for database, snapshot in captured.items()}
+        return {_item(database): snapshot.version for database, snapshot in captured.items()}
 
-    def initial(self, name: str) -> Version:
-        return self._seeded[name.removeprefix(PREFIX)].version
+    def initial(self, item: Item) -> Version:
+        return next(seeded.version for database, seeded in self._seeded.items() if _item(database) == item)
 
     def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
         for database, snapshot in captured.items():
-            yield from (((database, part.removeprefix(TABLE)), rows) for part, rows in snapshot.version.read().items())
+            yield from (((database, part), rows) for part, rows in snapshot.version.read().items())
 
     def _database_of(self, conn_id: str) -> str:
         return self._settings[conn_id].database or conn_id
@@ -221,7 +221,7 @@ class Databases(Service):
     def _administering(self) -> Iterator[None]:
         self._disconnect(list(self._seeded))
         self._notice_changes()
-        self.statements()
+        self.events()
         yield
         while self._unused and self._do(_ARE_LARGE, _MOST_UNUSED_BYTES, self._unused[:])[0][0]:
             self._disconnect([name := self._unused.pop()])
@@ -269,3 +269,7 @@ class Databases(Service):
             if record.info["dagqa"][0] != os.getpid():
                 record.dbapi_connection = proxy.dbapi_connection = None  # Closing it would end the parent's.
             raise exc.DisconnectionError
+
+
+def _item(database: str) -> Item:
+    return Item(f"Postgres {database}", "database")

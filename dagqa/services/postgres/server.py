@@ -24,15 +24,15 @@ _SETTINGS = {
     "dynamic_shared_memory_type": "mmap",
     "shared_buffers": "32MB",
     "timezone": "UTC",
-    "log_statement": "mod",
-    "log_line_prefix": "",
+    "log_statement": "all",
+    "log_line_prefix": "%d|",
     "log_min_error_statement": "panic",
     "wal_level": "minimal",
     "max_wal_senders": "0",
     "max_wal_size": "64MB",
     **dict.fromkeys(("fsync", "full_page_writes", "autovacuum", "jit"), "off"),
 }
-_STATEMENT = re.compile(r"^LOG:  (?:statement|execute \S+): (.*(?:\n\t.*)*)", re.MULTILINE)
+_STATEMENT = re.compile(r"^([^|\n]*)\|LOG:  (?:statement|execute \S+): (.*(?:\n\t.*)*)", re.MULTILINE)
 _MOST_LOG_READ = 2**18
 _PORT_TRIES = 5
 _CLOCK_TOLERANCE = 30
@@ -84,9 +84,9 @@ class Server:
         command = [str(self._programs / "psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", f"--file={name}"]
         return complaint_of(with_only(environment, command), cwd=self._context.project.root)
 
-    def take_statements(self) -> list[str]:
-        """Those that wrote, since the last call."""
-        return [statement for logged in _STATEMENT.findall(self._take_log()) for statement in logged.split(";")]
+    def take_statements(self) -> list[tuple[str, str]]:
+        """Return the SQL that clients have sent since the last call, each with its database."""
+        return _STATEMENT.findall(self._take_log())
 
     def _try_to_start(self, environment: dict[str, str]) -> bool:
         with socket.create_server((HOST, 0)) as probe:

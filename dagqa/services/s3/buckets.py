@@ -9,10 +9,11 @@ from collections.abc import Iterator, MutableMapping
 from functools import partial
 from pathlib import Path
 
-from dagqa.config.stand_ins import S3
+from dagqa.config.settings import S3
 from dagqa.errors import UsageError
+from dagqa.facts.runs import Item
 from dagqa.records.formats import read_file
-from dagqa.rerun.state import Version, Versions
+from dagqa.rerun.state import Event, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext, inheritable, start_server, stop_server
 from dagqa.services.s3.ledger import SCHEME, Entry, Ledger
 
@@ -26,7 +27,8 @@ Capture = dict[str, Entry]
 class Buckets(Service):
     """The server's process starts at once, but loads moto only when a first client connects."""
 
-    def __init__(self, context: ServiceContext, settings: S3) -> None:
+    def __init__(self, context: ServiceContext) -> None:
+        settings = context.project.settings.s3 or S3()
         if not all(map(importlib.util.find_spec, ("moto", "flask", "flask_cors"))):
             raise UsageError("The S3 stand-in needs moto. Install dagqa[s3].")
         self._connections = {"aws_default", *settings.connections}
@@ -71,10 +73,10 @@ class Buckets(Service):
     def close(self) -> None:
         stop_server(self._server)
 
-    def stamps(self) -> dict[str, Entry | None]:
+    def stamps(self) -> dict[Item, Entry | None]:
         """Of what has changed since the seed, however large that is."""
         self._ledger.catch_up()
-        return {name: self._ledger.entries.get(name) for name in self._ledger.touched}
+        return {Item(name, "object"): self._ledger.entries.get(name) for name in self._ledger.touched}
 
     def capture(self) -> Capture:
         self._ledger.catch_up()
@@ -85,10 +87,18 @@ class Buckets(Service):
 
     def versions(self, captured: Capture) -> Versions:
         return {
-            name: Version(entry.file, partial(read_file, name.rpartition("/")[2], Path(entry.file), self._folder))
+            Item(name, "object"): self._version(name, Path(entry.file))
             for name, entry in captured.items()
             if entry.file
         }
+
+    def events(self) -> list[Event]:
+        self._ledger.catch_up()
+        read, self._ledger.read = self._ledger.read, []
+        return [("read", Item(name, "object")) for name in read]
+
+    def _version(self, name: str, file: Path) -> Version:
+        return Version(str(file), partial(read_file, name.rpartition("/")[2], file, self._folder), file)
 
     def written(self, captured: Capture) -> Iterator[tuple[str, Path]]:
         changed = ((name, entry) for name, entry in captured.items() if entry != self._seed.get(name))

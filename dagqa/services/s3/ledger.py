@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SCHEME = "s3://"
+_READ = "read"
 
 
 class Entry(NamedTuple):
@@ -24,6 +25,8 @@ class Ledger:
         self.entries: dict[str, Entry] = {}
         """By `s3://bucket/key`, or `s3://bucket/`."""
         self.touched: set[str] = set()
+        self.read: list[str] = []
+        """The objects that clients have fetched or copied."""
 
     def catch_up(self) -> set[str]:
         """Read what the other side added, and say which names that concerns."""
@@ -34,6 +37,9 @@ class Ledger:
                 lines = [line for line in file if line.endswith(b"\n")]
             self._read += sum(map(len, lines))
             for name, fields in map(json.loads, lines):
+                if fields == _READ:
+                    self.read.append(name)
+                    continue
                 names.add(name)
                 if fields:
                     self.entries[name] = Entry(fields[0], tuple(map(tuple, fields[1])), fields[2])
@@ -42,7 +48,10 @@ class Ledger:
         self.touched |= names
         return names
 
-    def write(self, changes: Mapping[str, Entry | None]) -> None:
+    def note_read(self, name: str) -> None:
+        self.write({name: _READ})
+
+    def write(self, changes: Mapping[str, Entry | str | None]) -> None:
         if changes:
             with self._file.open("a") as file:
                 file.writelines(json.dumps(change) + "\n" for change in changes.items())

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from dagqa.services.s3.ledger import SCHEME, Entry, Ledger
 
@@ -30,8 +31,13 @@ class Application:
         with self._lock:
             self._follow(self._ledger.catch_up())
             body = list(self._moto(environ, start_response))
-            if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
-                self._report(SCHEME + environ["PATH_INFO"].encode("latin-1").decode(errors="replace")[1:])
+            target = SCHEME + environ["PATH_INFO"].encode("latin-1").decode(errors="replace")[1:]
+            if copied := environ.get("HTTP_X_AMZ_COPY_SOURCE"):
+                self._ledger.note_read(SCHEME + unquote(copied).lstrip("/"))
+            if environ["REQUEST_METHOD"] == "GET" and _parts(target)[1]:
+                self._ledger.note_read(target)
+            elif environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
+                self._report(target)
         return body
 
     def _follow(self, names: Iterable[str]) -> None:

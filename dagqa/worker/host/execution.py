@@ -6,27 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from dagqa.worker.host.runs import RunSpec
+from dagqa.rerun.runs import Instance, RunSpec, Try
 
 FAILED = frozenset({"failed", "upstream_failed"})
 ANOTHER_DAG = "waits for another DAG"
-
-
-class Instance(NamedTuple):
-    task_id: str
-    map_index: int = -1
-
-    def __str__(self) -> str:
-        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
-
-
-class Try(NamedTuple):
-    instance: Instance
-    number: int
-    max_tries: int
-    """The last try that may be followed by a retry."""
-    reschedules: tuple[datetime, ...] = ()
-    """When each earlier poke of this try started."""
 
 
 class TryResult(NamedTuple):
@@ -44,10 +27,6 @@ class TryResult(NamedTuple):
 
 class TaskFailed(Exception):
     """Stands for the error of a task that Airflow failed without raising one."""
-
-
-class Blocked(BaseException):
-    """A task needs what only a real deployment has. Not an `Exception`, so that the task cannot carry on."""
 
 
 @dataclass

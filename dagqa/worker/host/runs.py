@@ -1,35 +1,18 @@
 """The runs that a DAG's own timetable would start."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 import pendulum
 from airflow.timetables.base import TimeRestriction
 
+from dagqa.rerun.runs import RunSpec
 from dagqa.worker.host.version import AIRFLOW_3
 
 _WITHOUT_START_DATE = pendulum.datetime(2025, 3, 1)
 _DAY = timedelta(days=1)
-
-
-@dataclass(frozen=True)
-class RunSpec:
-    run_id: str
-    kind: Literal["scheduled", "manual", "asset_triggered"]
-    run_after: datetime
-    logical_date: datetime | None
-    """None for a run that an Asset triggers on Airflow 3."""
-    interval: tuple[datetime, datetime] | None
-    conf: dict[str, Any] = field(default_factory=dict)
-    partition_key: str | None = None
-
-    @property
-    def label(self) -> str:
-        moment = self.logical_date or self.run_after
-        return moment.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
 
 
 def scheduled_run(dag: Any, when: datetime | None = None) -> RunSpec:

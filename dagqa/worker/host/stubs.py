@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import Any
 
-from dagqa.config.stand_ins import Stub
+from dagqa.config.settings import Stub
 from dagqa.errors import UsageError
 from dagqa.patching import Patch, patched
 from dagqa.phrases import did_you_mean

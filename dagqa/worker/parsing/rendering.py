@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from dagqa.facts.parsing import Template, TemplateError
 from dagqa.frames import project_paths
+from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.runs import RunSpec
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.execution import Blocked
-from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.parsing.attempt import Attempt
 from dagqa.worker.parsing.bytecode import finished_texts
 from dagqa.worker.parsing.describing import refusal_of

@@ -11,10 +11,11 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky
 
 from dagqa.facts.runs import Divergence, Scenario
-from dagqa.rerun.runs import CannotRun, Checkpoint, Run
+from dagqa.rerun.runs import CannotRun, Checkpoint, Run, RunSpec
 from dagqa.rerun.scenarios import A_DAY_ON, SOON, START_DELAY, Scenarios, failure_in
+from dagqa.rerun.verdict import why_blocked
 from dagqa.worker import strategies
-from dagqa.worker.host.runs import RunSpec, neighbours
+from dagqa.worker.host.runs import neighbours
 from dagqa.worker.running.runner import DagRunner
 
 # A step names the first run (0) or one of its neighbours, and whether a day passes before it.
@@ -63,7 +64,7 @@ def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, boo
     runner, first = scenarios.runner, scenarios.first
     story = [f"run {first.spec.label}" + (f" with {json.dumps(first.spec.conf)}" if first.spec.conf else "")]
     done = {0: first}
-    divergence, now, latest = _first_failure(first), scenarios.start, 0
+    divergence, now, latest = _first_failure(runner.dag_id, first), scenarios.start, 0
     for wanted, day_passes in steps:
         if divergence:
             break
@@ -79,15 +80,15 @@ def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, boo
         else:
             story.append(f"{'backfill' if spec.run_after < first.spec.run_after else 'run'} {spec.label}")
             done[index] = runner.run(spec, now)
-            divergence = _first_failure(done[index])
+            divergence = _first_failure(runner.dag_id, done[index])
         latest = index
     if divergence:
         divergence.story = story
     return divergence
 
 
-def _first_failure(run: Run) -> Divergence | None:
-    failure = failure_in(run, "first")
-    if run.stopped or (failure and str(failure.error).startswith("FileNotFoundError")):
-        raise CannotRun(run.stopped or "The input for this date is not in the project.")
+def _first_failure(dag_id: str, run: Run) -> Divergence | None:
+    failure, blocked = failure_in(run, "first"), why_blocked(dag_id, run.evidence)
+    if blocked or (failure and failure.error and failure.error.name == "FileNotFoundError"):
+        raise CannotRun(blocked or "The input for this date is not in the project.")
     return failure

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ import psutil
 
 from dagqa.clock import Clock
 from dagqa.patching import Patch
-from dagqa.worker.host.execution import Blocked
+from dagqa.rerun.obstacles import Blocked
 
 # Bash reads this before a script. The trap runs before each command; its argument keeps `$_` as it was.
 _BEFORE_SCRIPTS = r"""
@@ -33,6 +35,20 @@ __dagqa_seen=0
 trap '__dagqa_step "$_"' DEBUG
 """
 _VISITS = 2
+
+
+def let_forks_end() -> None:
+    """The Task SDK's handler ignores SIGTERM in a task's forks, so that a process pool may never end."""
+
+    def in_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        release()
+
+    # The signal is held back meanwhile, since it may come before the child has run at all.
+    hold, release = (
+        partial(signal.pthread_sigmask, how, [signal.SIGTERM]) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK)
+    )
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=in_child)
 
 
 class ChildProcesses:

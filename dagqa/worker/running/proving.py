@@ -8,16 +8,17 @@ import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from io import BytesIO
+from itertools import starmap
 from typing import IO, Any
 
 import msgspec
 
 from dagqa.config.contracts import XCOM
-from dagqa.facts.runs import Divergence, Output, Proof
+from dagqa.facts.runs import Divergence, Exclusion, Output, Proof
 from dagqa.rerun.retry import retry
 from dagqa.rerun.runs import CannotRun, Run
 from dagqa.rerun.scenarios import Scenarios
-from dagqa.rerun.verdict import why_void
+from dagqa.rerun.verdict import decide, why_incomplete
 from dagqa.sandbox.paths import outbox_of
 from dagqa.worker.host.execution import derives_from
 from dagqa.worker.job import Job, ProofRequest
@@ -43,25 +44,38 @@ def prove_together(job: Job, batch: tuple[list[ProofRequest], str]) -> None:
 
 def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
     proof = Proof(request.dag_id, request.path, "not-verified")
+    evidence = proof.evidence
     try:
         with runner.opened():
-            _prove(runner, request, proof)
+            _gather(runner, request, proof)
     except CannotRun as cannot:
-        proof.reason = runner.job.workspace.shown_in(str(cannot))
+        evidence.interruption = str(cannot)
     except Exception:  # Tasks share this process and can break anything in it. That must cost only their DAG.
-        proof.reason, proof.crash = "dagqa could not finish running it.", traceback.format_exc(limit=-4)
-    proof.stubbed = sorted(runner.stubbed)
+        evidence.interruption, proof.crash = "dagqa could not finish running it.", traceback.format_exc(limit=-4)
+    evidence.stubbed, evidence.missed_clock = runner.stubbed, runner.missed_the_clock
+    proof.verdict, reason = decide(request.dag_id, evidence)
+    proof.reason = reason and runner.shown_in(reason)
+    proof.stubbed, proof.divergences = sorted(evidence.stubbed), evidence.divergences
     return proof
 
 
-def _prove(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
-    untouched = runner.checkpoint()
+def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
+    evidence, untouched = proof.evidence, runner.checkpoint()
     with runner.dag() as dag:
         spec, others = runner.runs_to_check(dag)
-        working = {task.task_id for task in dag.tasks if _does_work(task)}
+        evidence.working = {task.task_id for task in dag.tasks if _does_work(task)}
     scenarios = Scenarios(runner, spec, untouched)
-    _note_first_run(runner, scenarios.first, proof, working)
-    proof.wrote_nothing = not any(untouched.state.changes_to(scenarios.first.end.state))
+    first = scenarios.first
+    evidence.first, evidence.stubbed = first.evidence, runner.stubbed
+    for instance, xcoms in first.xcoms.items():
+        for value in xcoms.values():
+            proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
+    if why_incomplete(request.dag_id, evidence):
+        return
+    proof.completed = True
+    proof.skipped = sorted(evidence.working - first.evidence.succeeded)
+    proof.outputs = list(export_outputs(runner, first))
+    proof.wrote_nothing = not any(untouched.state.changes_to(first.end.state))
     if not request.repeat:
         raise CannotRun("It ran once: the rerun check is not selected.")
     steps: list[Callable[[], Divergence | None]] = [
@@ -75,32 +89,12 @@ def _prove(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
 
         steps.append(lambda: explore(runner, untouched, request.explore))
     fault = next(filter(None, (step() for step in steps)), None)
-    proof.skipped = sorted(working - scenarios.repeated_tasks)
+    evidence.repeated = scenarios.repeated_tasks
+    evidence.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
+    evidence.exclusions = sorted(starmap(Exclusion, (runner.files.left_out | scenarios.exclusions.reasons).items()))
+    proof.skipped = sorted(evidence.working - evidence.repeated)
     proof.explored = request.explore
     proof.repeated_posts = scenarios.repeated_posts
-    proof.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
-    if not proof.divergences and runner.missed_the_clock:
-        raise CannotRun("Its shell or SQL would not see a moved clock on this machine. Install libfaketime.")
-    proof.verdict = "not-idempotent" if proof.divergences else "idempotent"
-
-
-def _note_first_run(runner: DagRunner, run: Run, proof: Proof, working: set[str]) -> None:
-    for instance, xcoms in run.xcoms.items():
-        for value in xcoms.values():
-            proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
-    if problem := why_void(run):
-        raise CannotRun(problem)
-    if stuck := [str(instance) for instance, state in run.states.items() if state in (None, "upstream_failed")]:
-        raise CannotRun(f"In the run for {run.spec.label}, {stuck[0]} could not start: what it needs never came.")
-    ran = run.succeeded
-    if not ran or (working and not (working & ran) - runner.stubbed):
-        raise CannotRun(
-            f"In the run for {run.spec.label} every task that does work was skipped or stubbed. "
-            "Choose a `logical-date`, `params` or Variables with which one runs."
-        )
-    proof.completed = True
-    proof.skipped = sorted(working - ran)
-    proof.outputs = list(export_outputs(runner, run))
 
 
 def _does_work(task: Any) -> bool:
@@ -118,11 +112,11 @@ def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
         return any(contract.covers(runner.dag_id, name) for contract in contracts)
 
     writers = {
-        name: (record.instance.task_id, mark.trace)
+        item.name: (record.instance.task_id, change.trace)
         for record in run.tries
-        if record.watch
-        for mark in reversed(record.watch.changes)
-        for name in mark.names
+        if record.traced
+        for change in reversed(record.traced.changes)
+        for item in change.items
     }
     for name, copy in run.end.state.written().items():
         if _LOOKS_LIKE_JSON.search(name) or covered(name):

@@ -8,13 +8,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from dagqa.rerun.runs import CannotRun
-from dagqa.rerun.verdict import why_void
+from dagqa.rerun.runs import CannotRun, RunSpec
+from dagqa.rerun.verdict import why_failed
 from dagqa.services.http.matching import RequestKey, body_of
 from dagqa.services.http.relay import RelayClient, Request
 from dagqa.services.http.replay import Recording, Replay, Response
-from dagqa.services.s3.buckets import Buckets
-from dagqa.worker.host.runs import RunSpec
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.processes import Sleeps
 from dagqa.worker.running.runner import DagRunner
@@ -28,7 +26,7 @@ class _Recorder(Replay):
         self.only_reads = False
         self._relay = RelayClient(runner.job.outbox)
         self._turn = threading.Lock()
-        self._stand_ins = [urlsplit(backend.url).netloc for backend in runner.backends if isinstance(backend, Buckets)]
+        self._stand_ins = [urlsplit(service.url).netloc for service in runner.store.services]
         self._fresh: list[tuple[RequestKey, Response]] = []
 
     def end_run(self) -> None:
@@ -81,7 +79,7 @@ def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
 def _run_all(runner: DagRunner, recorder: _Recorder) -> list[tuple[str, str | None]]:
     def run(spec: RunSpec) -> str | None:
         # With the real clock, since a server refuses a signature or a token of another day.
-        problem = why_void(runner.run(spec, datetime.now(UTC)))
+        problem = why_failed(runner.dag_id, runner.run(spec, datetime.now(UTC)).evidence)
         recorder.end_run()
         return problem
 

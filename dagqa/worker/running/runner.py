@@ -7,38 +7,46 @@ import random
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from subprocess import CalledProcessError
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from dagqa.clock import Clock
 from dagqa.errors import UsageError
+from dagqa.facts.runs import Obstacle, TaskError
 from dagqa.frames import project_trace
 from dagqa.patching import patched
+from dagqa.phrases import shortened
 from dagqa.project import Project
-from dagqa.rerun import verdict as reasons
+from dagqa.rerun.accesses import accesses_of
 from dagqa.rerun.files import Files
-from dagqa.rerun.obstacles import SandboxObstacles
-from dagqa.rerun.runs import CannotRun, Checkpoint, Run, TryRecord
+from dagqa.rerun.obstacles import Blocked, SandboxObstacles
+from dagqa.rerun.runs import CannotRun, Checkpoint, Instance, Intervention, Run, RunSpec, Try, TryRecord
 from dagqa.rerun.state import State, StateBackend, Variables
-from dagqa.rerun.tracing import Listener, Tracer, TryTrace
-from dagqa.services import ServedStore, ServiceContext, open_services
+from dagqa.rerun.tracing import Listener, Point, Tracer, TryTrace, following
+from dagqa.rerun.verdict import describe_obstacle
+from dagqa.sandbox.time_limit import TimeLimit
+from dagqa.services import ServiceContext, open_services
 from dagqa.worker.hashing import Hashing
-from dagqa.worker.host.execution import Blocked, DagRun, History, Instance, Try, TryResult, begin, derives_from
+from dagqa.worker.host.execution import DagRun, History, TryResult, begin, derives_from
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import start_run
-from dagqa.worker.host.runs import RunSpec, neighbours, scheduled_run
+from dagqa.worker.host.runs import neighbours, scheduled_run
 from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.importing import Parsed, parsed
 from dagqa.worker.parsing.surroundings import surroundings
-from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps
-from dagqa.worker.store import serving
+from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps, let_forks_end
+from dagqa.worker.store import ServedStore, serving
 
 # Of the Connections that Airflow makes by default, those that lead to no service.
 _DEFAULT_CONNECTIONS: dict[str, Any] = {
@@ -46,8 +54,7 @@ _DEFAULT_CONNECTIONS: dict[str, Any] = {
     "sqlite_default": {"conn_type": "sqlite", "host": "/tmp/sqlite_default.db"},
 }
 
-Intervention = Callable[[DagRun, Try], Try]
-"""Called before an instance's first try. It returns the try to go on with."""
+_LONGEST_ERROR = 300
 
 
 class DagRunner:
@@ -62,8 +69,8 @@ class DagRunner:
         self.log = Log()
         self.files = Files(job.workspace)
         self.variables = Variables(private / "variables.json", deployment.variables)
-        self._task_state = Variables(private / "task-state.json", {}, "task state ", counts=False)
-        self._asset_state = Variables(private / "asset-state.json", {}, "the state of Asset ")
+        self._task_state = Variables(private / "task-state.json", {}, "task-state")
+        self._asset_state = Variables(private / "asset-state.json", {}, "asset-state")
         self.obstacles = SandboxObstacles(job.workspace)
         self.store = ServedStore(
             self.variables, _DEFAULT_CONNECTIONS | deployment.connections, on_missing=self.obstacles.note_missing
@@ -76,8 +83,8 @@ class DagRunner:
         self.used_server = False
         self._looked_for_macros = False
         self._process = os.getpid()
-        # The Task SDK's handler ignores SIGTERM in a task's forks, so a process pool could never be ended.
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        self._dag_run: DagRun
+        let_forks_end()
         self.turn_to(dag_id)
 
     def turn_to(self, dag_id: str) -> None:
@@ -127,7 +134,9 @@ class DagRunner:
                 self._load_macros()
             dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
             if obstacle := self.obstacles.take(failed=dag is None):
-                raise CannotRun(reasons.blocked(self.dag_id, None, replace(obstacle, what=f"{obstacle.what} to load")))
+                raise CannotRun(
+                    describe_obstacle(self.dag_id, None, structs.replace(obstacle, what=f"{obstacle.what} to load"))
+                )
             if dag is None:
                 why = f": {result.failures[0].error}: {result.failures[0].message}" if result.failures else "."
                 raise CannotRun(f"Parsed again, the file does not give the DAG {self.dag_id}{why}")
@@ -148,7 +157,7 @@ class DagRunner:
         spec: RunSpec,
         at: datetime,
         *,
-        watch: bool = False,
+        traced: bool = False,
         intervene: Intervention | None = None,
         keep_xcoms: bool = False,
     ) -> Run:
@@ -164,20 +173,20 @@ class DagRunner:
             stored = begin(self.history, spec, at)
             stored.task_state, stored.asset_state = self._task_state, self._asset_state
             try:
-                dag_run = start_run(dag, stored, self.history)
-                tries, stopped = self._run_tasks(
-                    dag_run, Tracer(self.project, self.backends) if watch else None, intervene
-                )
+                self._dag_run = dag_run = start_run(dag, stored, self.history)
+                tracer = Tracer(self.project, self.backends, self.listener) if traced else None
+                tries, obstacle = self._run_tasks(tracer, intervene)
             except Blocked as unknown:
                 raise CannotRun(f"The DAG {unknown}.") from None
             states = dag_run.states()
-            xcoms = {instance: dag_run.xcoms(instance) for instance in states} if watch or keep_xcoms else {}
+            xcoms = {instance: dag_run.xcoms(instance) for instance in states} if traced or keep_xcoms else {}
         self.periods.append((at.timestamp(), time.time()))
         self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
-        return Run(spec, self.checkpoint(), tries, states, xcoms, stopped)
+        return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle)
 
-    def execute(self, dag_run: DagRun, attempt: Try, watch: TryTrace | None = None) -> TryRecord:
-        """One try, through all the pokes of a sensor that reschedules itself."""
+    def execute(self, attempt: Try, traced: TryTrace | None = None) -> TryRecord:
+        """Make one try, through all the pokes of a sensor that reschedules itself."""
+        dag_run = self._dag_run
         is_sensor = derives_from(dag_run.dag.task_dict[attempt.instance.task_id], "BaseSensorOperator")
         if os.getpid() == self._process:  # A fork that is to be killed has its own time limit.
             self.job.step(f"task {attempt.instance}", self.project.settings.limits.task_seconds)
@@ -186,42 +195,85 @@ class DagRunner:
         self.children.processes.clear()
         started = time.perf_counter()
         # A task that changes folder does so for itself alone.
-        with self.listener.listening(watch), contextlib.chdir("."):
+        with self.listener.listening(traced), contextlib.chdir("."):
             ending = self._poke_until_ended(dag_run, attempt)
         self.children.processes.clear()
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
         record.posts = self.listener.take_posts()
         if ending.error:
-            record.error = reasons.describe_error(ending.error, record.log, self.job.workspace)
-            record.trace = project_trace(self.project, ending.error.__traceback__)
+            record.error = self._describe(ending.error, record.log)
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
         return record
 
+    def kill(self, attempt: Try, point: Point | None, command: tuple[str, int] | None, seconds: float) -> None:
+        """Make a try in a fork that dies by SIGKILL, so that nothing is flushed or cleaned up."""
+        limit = self.project.settings.limits.task_seconds
+        self.job.step(f"task {attempt.instance}", 2 * limit)
+        ended, alive = os.pipe()
+        with warnings.catch_warnings(action="ignore"):  # Of forking beside threads; the time limit covers that.
+            child = os.fork()
+        if not child:
+            try:
+                os.setpgid(0, 0)
+                if command:
+                    self.children.kill_before(*command)
+                dying = following(self.project, lambda reached, _: _die() if reached == point else None)
+                with dying if point else contextlib.nullcontext():
+                    self.execute(attempt)
+            finally:
+                _die()
+        os.close(alive)
+        # From the parent down, since the fork also waits for that process and for the stand-ins.
+        in_time = TimeLimit(min(seconds, limit), os.getppid()).wait_to_read(ended)
+        os.close(ended)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        self.clock.advance(0)  # The fork's sleeps may have moved the clock of stand-ins.
+        if not in_time:
+            raise CannotRun(f"{attempt.instance} hung in the process forked to be killed, so its retry was not tried.")
+
+    def shown_in(self, text: str) -> str:
+        return self.job.workspace.shown_in(text)
+
+    def _describe(self, error: BaseException, log: list[str]) -> TaskError:
+        message = " ".join(str(error).split())
+        if isinstance(error, CalledProcessError):  # Its own message is the whole command line.
+            said = [line for line in log if not line.startswith("Task failed")]
+            last = f" Last output: {said[-1]}" if "Output:" in said[:-1] else ""
+            message = f"exit status {error.returncode}.{last}"
+        # A shell's own complaint is in the log, just before its exit status.
+        ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
+        if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
+            message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
+        trace = project_trace(self.project, error.__traceback__)
+        return TaskError(type(error).__name__, shortened(self.shown_in(message), _LONGEST_ERROR), trace)
+
     def _run_tasks(
-        self, dag_run: DagRun, tracer: Tracer | None, intervene: Intervention | None
-    ) -> tuple[list[TryRecord], str | None]:
-        """The tries, and why the run proves nothing if something was blocked."""
+        self, tracer: Tracer | None, intervene: Intervention | None
+    ) -> tuple[list[TryRecord], Obstacle | None]:
+        """Return the tries, and any obstacle that the DAG's own callbacks met. A blocked task ends the run."""
         tries: list[TryRecord] = []
-        for instance in dag_run.ready():
-            own = self._run_instance(dag_run, instance, tracer, intervene)
+        for instance in self._dag_run.ready():
+            own = self._run_instance(instance, tracer, intervene)
             tries += own
-            if obstacle := next((record.obstacle for record in own if record.obstacle), None):
-                return tries, reasons.blocked(self.dag_id, instance, obstacle)
+            if any(record.obstacle for record in own):
+                return tries, None
         with self.listener.listening():
-            dag_run.finish()
-        obstacle = self.obstacles.take()
-        return tries, reasons.blocked(self.dag_id, None, obstacle) if obstacle else None
+            self._dag_run.finish()
+        return tries, self.obstacles.take()
 
     def _run_instance(
-        self, dag_run: DagRun, instance: Instance, tracer: Tracer | None, intervene: Intervention | None
+        self, instance: Instance, tracer: Tracer | None, intervene: Intervention | None
     ) -> list[TryRecord]:
+        dag_run = self._dag_run
         task = dag_run.dag.task_dict[instance.task_id]
         earlier = dag_run.stored.tries.get(instance, 0)
         attempt = Try(instance, earlier + 1, earlier + (task.retries or 0))
-        attempt = intervene(dag_run, attempt) if intervene else attempt
+        attempt = intervene(attempt) if intervene else attempt
         records: list[TryRecord] = []
         while not records or records[-1].state == "up_for_retry":
             if records:
@@ -229,20 +281,19 @@ class DagRunner:
                 # A blocked task would only be blocked again, so its next try is its last.
                 last = 0 if records[-1].obstacle else attempt.max_tries
                 attempt = Try(instance, attempt.number + 1, last)
-            if tracer and tracer.allowance > 0:
-                records.append(self._watch(dag_run, attempt, tracer))
-            else:
-                records.append(self.execute(dag_run, attempt))
+            records.append(self._trace(attempt, tracer) if tracer and tracer.allowance > 0 else self.execute(attempt))
         dag_run.stored.tries[instance] = attempt.number
         return records
 
-    def _watch(self, dag_run: DagRun, attempt: Try, tracer: Tracer) -> TryRecord:
-        watch, before = TryTrace(), State.of(self.backends)
+    def _trace(self, attempt: Try, tracer: Tracer) -> TryRecord:
+        traced, before = TryTrace(), State.of(self.backends)
         self.children.note_commands()
-        with tracer.watching(watch):
-            record = self.execute(dag_run, attempt, watch)
-        watch.commands = self.children.take_commands()
-        return replace(record, watch=watch, before=before, after=State.of(self.backends) if watch.changes else before)
+        with tracer.tracing(traced):
+            record = self.execute(attempt, traced)
+        after = State.of(self.backends) if traced.changes or traced.statements else before
+        traced.commands = self.children.take_commands()
+        traced.accesses = accesses_of(traced.events.values(), before, after)
+        return replace(record, traced=traced, before=before, after=after)
 
     def _poke_until_ended(self, dag_run: DagRun, attempt: Try) -> TryResult:
         while True:
@@ -276,6 +327,10 @@ class DagRunner:
         random.seed(self._runs)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(self._runs)
+
+
+def _die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 _MOST_KEPT = 40
@@ -313,12 +368,8 @@ def shared_parse(project: Project, path: str, occasion: Hashable) -> Iterator[Pa
         yield result
 
 
-if TYPE_CHECKING:
-    from dagqa.worker.running.runner import DagRunner
-
-
 @contextmanager
-def stand_ins(runner: "DagRunner") -> Iterator[None]:
+def stand_ins(runner: DagRunner) -> Iterator[None]:
     runner.preparations.append(
         lambda dag: stubbing(
             dag, choose_stubs(dag, runner.settings.stubs, runner.project.settings.stubs), runner.stubbed.add
@@ -334,7 +385,7 @@ def stand_ins(runner: "DagRunner") -> Iterator[None]:
         raise CannotRun(str(mistake)) from None
 
 
-def _serve(runner: "DagRunner", stack: ExitStack) -> None:
+def _serve(runner: DagRunner, stack: ExitStack) -> None:
     @contextmanager
     def starting() -> Iterator[None]:
         runner.used_server = True
@@ -350,7 +401,7 @@ def _serve(runner: "DagRunner", stack: ExitStack) -> None:
         service.redirect(runner.project.deployment_of(runner.path).env)
 
 
-def _replay(runner: "DagRunner", name: str, stack: ExitStack) -> None:
+def _replay(runner: DagRunner, name: str, stack: ExitStack) -> None:
     from dagqa.services.http.matching import RequestKey, has_effect, idempotency_key
     from dagqa.services.http.replay import Recording, Replay
 

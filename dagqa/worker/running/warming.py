@@ -7,8 +7,9 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
+from dagqa.rerun.runs import Try
 from dagqa.worker.host.definitions import DAG, BaseOperator
-from dagqa.worker.host.execution import History, Try, begin
+from dagqa.worker.host.execution import History, begin
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.runs import neighbours, scheduled_run
 from dagqa.worker.store import Store, serving

@@ -7,7 +7,8 @@ from typing import Any
 import pendulum
 
 from dagqa.config.settings import DagSettings
-from dagqa.worker.host.runs import RunSpec, manual_run, scheduled_run
+from dagqa.rerun.runs import RunSpec
+from dagqa.worker.host.runs import manual_run, scheduled_run
 
 
 def chosen_run(dag: Any, settings: DagSettings) -> RunSpec:

@@ -19,23 +19,24 @@ from dagqa.patching import patched
 from dagqa.phrases import did_you_mean
 from dagqa.project import Project
 from dagqa.records.tables import Rows
-from dagqa.rerun import verdict as reasons
-from dagqa.rerun.obstacles import Obstacles
+from dagqa.rerun.obstacles import Blocked, Obstacles
+from dagqa.rerun.runs import Instance, Try
 from dagqa.rerun.state import State
+from dagqa.rerun.verdict import describe_obstacle
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.secrets import secrets_in
-from dagqa.services import Fields, ServedStore, Service, ServiceContext, open_services, tables_in
+from dagqa.services import Fields, Service, ServiceContext, open_services, tables_in
 from dagqa.worker.host.borrowing import borrowed_process
 from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.host.execution import Blocked, DagRun, History, Instance, Try, TryResult, begin
+from dagqa.worker.host.execution import DagRun, History, TryResult, begin
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.stubs import Action, replacing
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.importing import load
 from dagqa.worker.parsing.surroundings import surroundings
 from dagqa.worker.running.warming import warm_up
-from dagqa.worker.store import Store, redirections, serving
+from dagqa.worker.store import ServedStore, Store, redirections, serving
 from dagqa.worker.testing.choosing import chosen_run
 from dagqa.worker.testing.guard import PROGRAMS, Guard, Permissions, address_in, address_of, remedy_for
 from dagqa.worker.testing.patches import adopt_patches
@@ -161,7 +162,7 @@ class Host:
         if obstacle and obstacle.trace == project_trace(self._project, sys._getframe()):
             # The kernel's refusals are read afterwards, so only the task's error can tell their line.
             obstacle = replace(obstacle, trace=project_trace(self._project, getattr(failure(), "__traceback__", None)))
-        return result, reasons.blocked(scene.dag_id, instance, obstacle) if obstacle else None
+        return result, describe_obstacle(scene.dag_id, instance and str(instance), obstacle) if obstacle else None
 
     def _refuse(self, refusal: Refusal) -> BaseException:
         what = f"reach {refusal.target}" if refusal.kind is Attempt.CONNECT else refusal

@@ -11,6 +11,7 @@ from pathlib import Path
 from dagqa.facts.runs import Proof
 from dagqa.rerun.runs import CannotRun, Run
 from dagqa.rerun.scenarios import START_DELAY
+from dagqa.rerun.verdict import why_blocked
 from dagqa.services import tables_in
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
@@ -43,7 +44,7 @@ def _staged(job: Job, scene: Scene) -> DagRunner:
     """The project is this worker's own copy, and the worker serves no other job."""
     settings, deployment = job.project.settings, job.project.deployment_of(scene.path)
     settings.dag[scene.dag_id] = scene.settings(settings)
-    settings.postgres = {name: each for name, each in settings.postgres.items() if name not in scene.connections}
+    settings.drop_stand_ins(scene.connections)
     deployment.variables.update(scene.variables)
     deployment.connections.update(scene.connections)
     deployment.env.update(scene.env)
@@ -58,7 +59,12 @@ def _staged(job: Job, scene: Scene) -> DagRunner:
 
 
 def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
-    report = RunReport(run.stopped, run.spec.label, variables=dict(runner.variables), stubbed=sorted(runner.stubbed))
+    report = RunReport(
+        why_blocked(runner.dag_id, run.evidence),
+        run.spec.label,
+        variables=dict(runner.variables),
+        stubbed=sorted(runner.stubbed),
+    )
     for instance, state in run.states.items():
         key = (instance.task_id, instance.map_index)
         report.states[key] = state
@@ -67,8 +73,8 @@ def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
         key = (record.instance.task_id, record.instance.map_index)
         report.states[key] = report.states[key] or record.state  # A blocked run ends before it has noted that.
         report.logs.setdefault(key, []).extend(record.log)
-        if record.state == "failed":
-            report.errors[key] = f"{record.error}{f' ({record.trace[-1]})' if record.trace else ''}"
+        if record.state == "failed" and (error := record.error):
+            report.errors[key] = f"{error} ({error.trace[-1]})" if error.trace else str(error)
     report.files = dict(_written(runner, run, given))
     for table, rows in tables_in(run.end.state).items():
         with tempfile.TemporaryFile(dir=runner.job.workspace.private) as lines:

@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.config.settings import DagSettings, Settings
-from dagqa.config.stand_ins import Stub
+from dagqa.config.settings import DagSettings, Settings, Stub
 
 TaskKey = tuple[str, int]
 """A task's id and its map index, which is -1 when it is not mapped."""

@@ -6,7 +6,7 @@ from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 
 from dagqa.patching import patched
-from dagqa.worker.host.runs import RunSpec
+from dagqa.rerun.runs import RunSpec
 
 
 def template_context(task: Any, run: RunSpec) -> Any:

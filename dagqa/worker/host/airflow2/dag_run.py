@@ -19,18 +19,17 @@ from sqlalchemy import func
 from sqlalchemy.orm.attributes import set_committed_value
 
 from dagqa.patching import patched
+from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.runs import Instance, Try
 from dagqa.worker.host.airflow2 import shortcuts
 from dagqa.worker.host.airflow2.context import run_arguments
 from dagqa.worker.host.airflow2.database import forget_runs, open_session, save
 from dagqa.worker.host.airflow2.triggering import triggering
 from dagqa.worker.host.execution import (
     ANOTHER_DAG,
-    Blocked,
     DagRun,
     History,
-    Instance,
     StoredRun,
-    Try,
     TryResult,
     await_event,
     derives_from,

@@ -14,7 +14,8 @@ from airflow.utils.state import DagRunState
 from airflow.utils.types import DagRunType
 
 from dagqa.patching import Patch
-from dagqa.worker.host.execution import DagRun, Instance, note_trigger
+from dagqa.rerun.runs import Instance
+from dagqa.worker.host.execution import DagRun, note_trigger
 
 
 def triggering(run: DagRun, instance: Instance, session: Any) -> Iterator[Patch]:

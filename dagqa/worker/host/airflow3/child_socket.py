@@ -13,8 +13,9 @@ from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time import comms, context
 from pydantic import TypeAdapter
 
+from dagqa.rerun.obstacles import Blocked
 from dagqa.worker.host.airflow3.supervisor import Supervisor
-from dagqa.worker.host.execution import Blocked, derives_from
+from dagqa.worker.host.execution import derives_from
 
 _DESCRIPTOR = "__AIRFLOW_SUPERVISOR_FD"
 _CONNECTION_FIELDS = ("conn_id", "conn_type", "host", "schema", "login", "password", "port", "extra")

@@ -13,21 +13,13 @@ import structlog
 from airflow.sdk.api.datamodels._generated import TIRunContext
 from airflow.sdk.execution_time import task_runner
 
+from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.runs import Instance, Try
 from dagqa.worker.host.airflow3 import mapping
 from dagqa.worker.host.airflow3.child_socket import serving_children, starts_python
 from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor, task_instance
-from dagqa.worker.host.execution import (
-    FAILED,
-    Blocked,
-    DagRun,
-    History,
-    Instance,
-    StoredRun,
-    Try,
-    TryResult,
-    await_event,
-)
+from dagqa.worker.host.execution import FAILED, DagRun, History, StoredRun, TryResult, await_event
 from dagqa.worker.host.version import VERSION
 from dagqa.worker.host.xcoms import as_stored
 

@@ -7,7 +7,7 @@ from typing import Any
 from airflow.sdk.definitions._internal.types import NOTSET
 from airflow.sdk.definitions.xcom_arg import XComArg
 
-from dagqa.worker.host.execution import Blocked
+from dagqa.rerun.obstacles import Blocked
 
 Length = Callable[[Any], int | None]
 """Of what one task returned, or None while that is not known."""

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
+from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.runs import Instance
 from dagqa.worker.host.airflow3 import mapping
 from dagqa.worker.host.airflow3.supervisor import Supervisor
 from dagqa.worker.host.airflow3.trigger_rules import RULES, Decision, Upstream, all_done_setup_success, all_success
-from dagqa.worker.host.execution import FAILED, Blocked, Instance
+from dagqa.worker.host.execution import FAILED
 
 _KNOWN_GROUPS = {"TaskGroup", "MappedTaskGroup"}
 _ON_FIRST_UPSTREAM = {"one_success", "one_failed", "one_done"}

@@ -11,17 +11,9 @@ from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms, task_runner
 
-from dagqa.worker.host.execution import (
-    ANOTHER_DAG,
-    Blocked,
-    History,
-    Instance,
-    StoredRun,
-    Try,
-    note_trigger,
-    was_triggered,
-)
-from dagqa.worker.host.runs import RunSpec
+from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.runs import Instance, RunSpec, Try
+from dagqa.worker.host.execution import ANOTHER_DAG, History, StoredRun, note_trigger, was_triggered
 
 _ONLY_NOTED = frozenset(
     {
