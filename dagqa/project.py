@@ -83,6 +83,8 @@ def host_path(path: str, mounts: dict[str, Path]) -> Path | None:
 
 EXECUTORS = "AIRFLOW__CORE__EXECUTOR"
 """Kept in a deployment's `env` to check the executors that tasks name, but never given to Airflow."""
+XCOM_BACKEND = "AIRFLOW__CORE__XCOM_BACKEND"
+"""Kept in the same way: a backend of the project's own may carry values that Airflow's cannot."""
 _INSTALLATION = re.compile(
     r"AIRFLOW_(HOME|CONFIG)$|_?AIRFLOW__("
     r"(DATABASE|SECRETS|WORKERS|LOGGING|METRICS|TRACES|SENTRY|LINEAGE|OPENLINEAGE|CELERY|STATE_STORE)__"

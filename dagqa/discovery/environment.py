@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dagqa.discovery.documents import read_document, read_dotenv
-from dagqa.project import EXECUTORS, is_safe_airflow_setting
+from dagqa.project import EXECUTORS, XCOM_BACKEND, is_safe_airflow_setting
 from dagqa.source.files import read_text
 
 COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
@@ -92,7 +92,7 @@ def without_installation_settings(env: dict[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in env.items()
-        if name == EXECUTORS
+        if name in (EXECUTORS, XCOM_BACKEND)
         or (
             is_safe_airflow_setting(name)
             and not _OF_THE_MACHINE.match(name)

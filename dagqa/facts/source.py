@@ -14,6 +14,7 @@ ELLIPSIS = "…"
 """Stands for either in an id, and in what a finding shows."""
 
 ActionKind = Literal["append", "replace", "remove", "create", "read", "sql", "shell", "varying"]
+CrashKind = Literal["name", "key", "parameter", "database", "xcom", "variable-value", "variable-fallback"]
 UsedAs = Literal["dict", "list", "number"]
 
 
@@ -87,6 +88,17 @@ class Action(Struct, frozen=True):
     """It is done in a loop, or for each of many rows."""
 
 
+class Crash(Struct, frozen=True):
+    """A line of a task's code that raises. For most kinds it depends on Airflow's version and the kind of run."""
+
+    kind: CrashKind
+    subject: str
+    """The name, the context key, the parameter, the call, or the type of the value."""
+    trace: Trace
+    choices: tuple[str, ...] = ()
+    """The names or the keys that may have been meant."""
+
+
 class TaskSource(Struct):
     """What the code of a task, or of a callback, would do."""
 
@@ -103,6 +115,7 @@ class TaskSource(Struct):
     pushed: list[str] = []
     """The keys of its XComs, with unknown parts."""
     actions: list[Action] = []
+    crashes: list[Crash] = []
     complete: bool = True
     """False when its code was not read to the end, or was left out since many other tasks share it."""
     too_long: bool = False

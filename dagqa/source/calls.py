@@ -16,6 +16,7 @@ from dagqa.source.python.functions import Function, Generator, Partial, consumed
 from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import MISSING, NO_TAINTS, Call, Unknown, derived_taints, escape
+from dagqa.source.tasks import crashes
 from dagqa.source.tasks.actions import note_action, note_xcoms
 from dagqa.source.tasks.variables import note_arguments, note_assignment, note_logged, note_used_as, use_variable
 
@@ -63,6 +64,7 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
             note_action(machine, name, call, receiver)
         note_arguments(machine, name, call)
         note_xcoms(machine, name, call)
+        crashes.note_call(machine, name)
     result = MODELS[name](machine, call) if name in MODELS else MISSING
     if result is MISSING:
         result = clock.varying_result(machine, name, call)
@@ -156,3 +158,5 @@ class AirflowMachine(Machine):
     note_assignment = note_assignment
     note_used_as = note_used_as
     note_logged = note_logged
+    note_access = crashes.note_access
+    note_undefined = crashes.note_undefined

@@ -101,6 +101,9 @@ class Traits(Struct, frozen=True, kw_only=True):
 
     context: frozenset[str] = CONTEXT_NAMES
     asset_runs_have_dates: bool = True
+    tasks_use_api: bool = False
+    """Whether tasks reach Airflow only through its API, and not through the metadata database."""
+    refuses_nan_xcoms: bool = False
 
     warns_of_group_loops: bool = False
     refuses_group_loops: bool = False
@@ -139,6 +142,7 @@ _AIRFLOW_3 = Traits(
     intervals_by_default=False,
     context=_CURRENT_NAMES,
     asset_runs_have_dates=False,
+    tasks_use_api=True,
 )
 
 
@@ -148,4 +152,5 @@ def traits_of(version: tuple[int, ...] | None) -> Traits:
         return Traits()
     if version < (3,):
         return _AIRFLOW_2
-    return replace(_AIRFLOW_3, warns_of_group_loops=version >= (3, 4), refuses_group_loops=version >= (3, 5))
+    from_3_4, from_3_5 = version >= (3, 4), version >= (3, 5)
+    return replace(_AIRFLOW_3, warns_of_group_loops=from_3_4, refuses_nan_xcoms=from_3_4, refuses_group_loops=from_3_5)

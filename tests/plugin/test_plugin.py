@@ -74,7 +74,7 @@ def test_there_is_an_item_for_each_file_and_check_beside_the_users_tests(project
     }
     assert (found["dags.fails::rerun"], found["dags.test_dag::rerun"]) == ("skipped", "passed")
     assert found["tests.test_own::test_own"] == "passed"
-    assert len(found) == 4 * 9 + 1
+    assert len(found) == 4 * 10 + 1
     assert not (project / "home").exists()
 
 

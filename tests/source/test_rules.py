@@ -131,7 +131,7 @@ CASES = {
         KEYWORD,
     ),
     "right keyword": (in_task("Variable.get('k', default=1)"), None),
-    "removed key": (in_dag("@task\ndef f(**context):\n    print(context['execution_date'])\nf()"), REMOVED),
+    "removed key": (in_dag("@task\ndef f(**context):\n    context.get('execution_date')\nf()"), REMOVED),
     "today in a path": (in_task("Path(f'out/{date.today():%Y%m%d}.csv').write_text('')"), CLOCK),
     "uuid in a key": (in_task("import boto3\nboto3.client('s3').put_object(Key=str(uuid.uuid4()))"), CLOCK),
     "now in a query": (in_task("ds.execute('SELECT * FROM t WHERE day = %s', [date.today()])"), CLOCK),

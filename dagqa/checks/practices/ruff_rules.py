@@ -45,7 +45,12 @@ def _faults(facts: Facts, rule_name: str) -> Iterator[Fault]:
         on_3 = traits(facts, path).has_removals_of_3
         # `variable-wrong-keyword` reports these.
         ours = {use.trace[-1].path for task in source.tasks for use in task.variables if "default_var" in use.keywords}
+        # And `missing-context-key` these.
+        crashes = (crash for task in source.tasks if task.task_id for crash in task.crashes)
+        keys = {(crash.trace[-1].path, f"`{crash.subject}`") for crash in crashes}
         for hit in source.ruff:
+            if on_3 and hit.code == "AIR301" and (hit.place.path, hit.message.partition(" ")[0]) in keys:
+                continue
             if wanted(hit.code, on_3) and not (on_3 and "`default_var`" in hit.message and hit.place.path in ours):
                 advice = hit.advice or f"see `ruff rule {hit.code}`"
                 yield Fault(
@@ -60,8 +65,8 @@ def _faults(facts: Facts, rule_name: str) -> Iterator[Fault]:
 def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
     """The code uses something that Airflow 3 has removed or changed.
 
-    These are ruff's AIR301 to AIR303, on projects that run Airflow 3. They find what fails only once a task runs, such
-    as a context key that is gone.
+    These are ruff's AIR301 to AIR303, on projects that run Airflow 3. They find what goes wrong only once a task runs,
+    such as a context key that is gone and now gives None.
 
     Bad:
     ```python
@@ -74,7 +79,7 @@ def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
     def orders():
         @task
         def export(**context):
-            print(context["execution_date"])
+            print(context.get("execution_date"))
 
         export()
 

@@ -8,6 +8,20 @@ _BLANK = re.compile(r"[ \t]+|\\\n|#[^\n]*")
 REDIRECTION = re.compile(r"&>>?|\d*(?:<<<|<<|>>|[<>][&|]?)")
 _SEPARATOR = re.compile(r"&&|\|[|&]?|[;&()\n]")
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "time", "{", "}"}
+# For each keyword of a block: the keyword that must be awaited when it comes, and the one that is awaited after it.
+_BLOCKS = {
+    "if": ("", "then"),
+    "then": ("then", "fi"),
+    "elif": ("fi", "then"),
+    "else": ("fi", "fi"),
+    "fi": ("fi", ""),
+    **dict.fromkeys(("for", "select", "while", "until"), ("", "do")),
+    "do": ("do", "done"),
+    "done": ("done", ""),
+}
+_OTHER_BLOCKS = {"{", "[[", "time", "function", "coproc", "alias"}
+# Here-documents, `$'...'`, a `case` and a comment in a substitution follow other rules for quotes and brackets.
+_NOT_UNDERSTOOD = re.compile(r"<<|\$['$\[]|\bcase\s|\$\([\s\S]*#|\bfor\s+\w+\s+do\b|\w\[")
 
 
 class Command(NamedTuple):
@@ -42,6 +56,27 @@ def split_commands(script: str) -> Iterator[Command]:
             word = found[0] if found else _word_at(script, at)
             (keywords if word in _KEYWORDS and not words else words).append(word)
             at += len(word)
+
+
+def syntax_error(script: str) -> tuple[str, int] | None:
+    """Return what Bash surely refuses, and its line from 0: an open quote, or a block with a keyword missing."""
+    if _NOT_UNDERSTOOD.search(script):
+        return None
+    try:
+        commands = list(split_commands(script))
+    except Unclosed as error:
+        return f"a closing {error.args[0]} is missing", error.args[1]
+    if any(command.separator in "()" or _OTHER_BLOCKS & {*command.keywords, *command.words} for command in commands):
+        return None
+    awaited: list[tuple[str, int]] = []
+    for command in commands:
+        for keyword in (*command.keywords, *(word for word in command.words[:1] if word in ("for", "select"))):
+            closes, opens = _BLOCKS.get(keyword, ("", ""))
+            if closes and (not awaited or awaited[-1][0] != closes):
+                expected = f" where `{awaited[-1][0]}` is expected" if awaited else " outside any block"
+                return f"`{keyword}` stands{expected}", command.line
+            awaited[len(awaited) - bool(closes) :] = [(opens, command.line)] if opens else []
+    return (f"`{awaited[-1][0]}` is missing", awaited[-1][1]) if awaited else None
 
 
 def _word_at(script: str, start: int) -> str:

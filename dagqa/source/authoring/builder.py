@@ -249,11 +249,9 @@ def _check_id(machine: Machine, given: Any) -> None:
 
 
 def _fail_at_keyword(machine: Machine, call: Call, keyword: str) -> None:
-    line, place = machine.frame.line, call.places.get(keyword)
-    if place and place.path == machine.frame.path:
-        machine.frame.line = place.line
-    machine.fail("TypeError", f"DAG.__init__() got an unexpected keyword argument '{keyword}'")
-    machine.frame.line = line
+    place = call.places.get(keyword)
+    with machine.at(place.line if place and place.path == machine.frame.path else machine.frame.line):
+        machine.fail("TypeError", f"DAG.__init__() got an unexpected keyword argument '{keyword}'")
 
 
 def _link_inputs(machine: Machine, task: Task) -> None:

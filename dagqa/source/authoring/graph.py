@@ -120,6 +120,8 @@ class Task(Node):
         self.group: Group | None = None
         self.id_known = True
         self.mapped = False
+        self.arguments_escaped = False
+        """The code took `op_args` or `op_kwargs` from it, and may have changed them."""
         self.instance: Instance | None = None
         self.upstream: set[Task] = set()
         self.downstream: set[Task] = set()
@@ -134,6 +136,8 @@ class Task(Node):
             return Output(self, whole=not self.mapped)
         if name in ("as_setup", "as_teardown"):
             return NativeFunction(partial(self._mark, name))
+        if name in ("op_args", "op_kwargs"):
+            self.arguments_escaped = True
         return super().attribute(machine, name)
 
     def _mark(self, name: str, machine: Machine, call: Call) -> "Task":

@@ -11,6 +11,7 @@ from dagqa.source.python.values import (
     Call,
     DictValue,
     ListValue,
+    MaybeAbsent,
     SetValue,
     Unknown,
     escape,
@@ -76,6 +77,9 @@ def _of_dict(machine: Machine, entries: DictValue, name: str, call: Call) -> Any
         return MISSING
     found = lookup(entries, key, default)
     present = is_key(key) and key in entries
+    if type(found) is MaybeAbsent and default is not None:
+        found = Unknown(found.name)
+        entries.update({key: found} if name == "setdefault" else {})
     if name == "get" and present and entries.incomplete and is_constant(found):
         return join(found, default) if len(call.args) > 1 else found
     if name == "setdefault" and not present:

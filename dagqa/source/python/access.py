@@ -31,6 +31,8 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
     if isinstance(value, Modelled):
         return value.attribute(machine, name)
     if isinstance(value, Unknown):
+        if machine.task:
+            machine.note_access(value, None)
         full = f"{value.name[-_MAX_NAME:]}.{name}"
         if not value.taints and value.text is None:
             return machine.foreign_value(full)

@@ -48,6 +48,9 @@ def _name(machine: Machine, node: ast.Name) -> Any:
     if not module.scope.names.incomplete and machine.frame.scope is module.scope:
         machine.frame.line = node.lineno
         machine.fail("NameError", f"name '{name}' is not defined")
+    elif machine.task:
+        with machine.at(node.lineno):
+            machine.note_undefined(name)
     star = module.scope.names.get("*")
     return Unknown(f"{star}.{name}" if star else "")
 
@@ -59,7 +62,11 @@ def _attribute(machine: Machine, node: ast.Attribute) -> Any:
 
 @handles(ast.Subscript)
 def _subscript(machine: Machine, node: ast.Subscript) -> Any:
-    return item(machine, machine.evaluate(node.value), machine.evaluate(node.slice))
+    value, key = machine.evaluate(node.value), machine.evaluate(node.slice)
+    if machine.task:
+        with machine.at(node.lineno):
+            machine.note_access(value, key)
+    return item(machine, value, key)
 
 
 @handles(ast.Slice)

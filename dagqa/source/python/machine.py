@@ -214,6 +214,9 @@ class Machine:
     note_assignment: ClassVar[Callable[["Machine", str, Any], None]]
     note_used_as: ClassVar[Callable[["Machine", Any, UsedAs, str], None]]
     note_logged: ClassVar[Callable[["Machine", Any, Trace], None]]
+    note_access: ClassVar[Callable[["Machine", Any, Any], None]]
+    """Is told of each item that a task takes from a value, and with None for the key, of each attribute."""
+    note_undefined: ClassVar[Callable[["Machine", str], None]]
 
     def __init__(self, codebase: Codebase, search: list[str], sets_backwards: bool = False) -> None:
         self.codebase = codebase
@@ -292,6 +295,13 @@ class Machine:
             self.frames.pop()
             self.frame = self.frames[-1] if self.frames else frame
             self.region = region
+
+    @contextmanager
+    def at(self, line: int) -> Iterator[None]:
+        """Move to another line of the current statement."""
+        before, self.frame.line = self.frame.line, line
+        yield
+        self.frame.line = before
 
     def new_region(self) -> None:
         self._regions += 1

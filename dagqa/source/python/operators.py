@@ -14,6 +14,7 @@ from dagqa.source.python.values import (
     MISSING,
     OPERATION_ERRORS,
     DictValue,
+    MaybeAbsent,
     Unknown,
     concatenate,
     derived_taints,
@@ -139,7 +140,8 @@ def _contains(container: Any, value: Any) -> bool | None:
     if not isinstance(container, list | tuple | dict | set) or is_incomplete(container):
         return None
     if is_key(value) and isinstance(container, dict | set):
-        return value in container
+        unsure = isinstance(container, dict) and type(container.get(value)) is MaybeAbsent
+        return None if unsure else value in container
     answers = {_equal(value, element) for element in container}
     return True if True in answers else None if None in answers else False
 

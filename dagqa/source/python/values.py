@@ -55,6 +55,12 @@ class Unknown:
         """For a string or a path, the known parts with unknown parts between them."""
 
 
+class MaybeAbsent(Unknown):
+    """The value of a key that a dict may lack, or of a parameter that may be left at None. Its name ends in the key."""
+
+    __slots__ = ()
+
+
 class Mutable:
     region = 0
     """Where it was made. A change made from another region may not happen."""

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dagqa.facts.source import UNKNOWN_PART, TaskSource
+from dagqa.facts.source import UNKNOWN_PART, Crash, TaskSource
 from dagqa.findings import Trace
 from dagqa.source.authoring.graph import Dag, Output, Task
-from dagqa.source.python.functions import Function, Partial, consumed, invoke
+from dagqa.source.python.functions import Function, Generator, Partial, consumed, invoke
 from dagqa.source.python.machine import Frame, Machine, Modelled, Module, OutOfSteps, Raised
-from dagqa.source.python.values import Call, Taint, Unknown, is_incomplete
+from dagqa.source.python.values import MISSING, Call, MaybeAbsent, Taint, Unknown, is_incomplete
 from dagqa.source.tasks.actions import returned_keys
+from dagqa.source.tasks.crashes import unfilled_parameters, unserializable
 from dagqa.source.tasks.variables import note_logged
 from dagqa.templates import mask_expressions, varying_call
 
@@ -24,7 +25,15 @@ _CONTEXT_NAMES = (
     *("data_interval_start", "data_interval_end", "prev_start_date_success", "prev_data_interval_end_success"),
     *("ti", "task_instance", "task", "dag", "dag_run", "run_id", "params", "conf", "var", "conn", "templates_dict"),
 )
-_CONTEXT = {name: Unknown(f"context.{name}") for name in _CONTEXT_NAMES}
+_CONTEXT = {name: MaybeAbsent(f"context.{name}") for name in _CONTEXT_NAMES}
+_PUSH_THEIR_RESULT = ("PythonOperator", "_PythonDecoratedOperator")
+# These call the function in the task's own process. Others, such as a virtualenv's, give it other names and context.
+_CALL_IN_PROCESS = (
+    *_PUSH_THEIR_RESULT,
+    *("BranchPythonOperator", "_BranchPythonDecoratedOperator", "ShortCircuitOperator", "_BashDecoratedOperator"),
+    *("_ShortCircuitDecoratedOperator", "PythonSensor", "DecoratedSensorOperator"),
+)
+_MAY_ADD_CONTEXT = {"default_args", "pre_execute", "on_execute_callback"}
 
 
 class TaskReader:
@@ -40,11 +49,12 @@ class TaskReader:
         callbacks = _callbacks(dag.given.kwargs, dag.facts.trace) | _callbacks(dag.default_args, dag.facts.trace)
         for task in dag.tasks:
             source = TaskSource(dag.facts.dag_id, task.task_id, task.trace[-1], dict(_partial_texts(task.given.kwargs)))
-            if code := self._code(task):
+            if code := self._code(task, source):
                 self.results[task] = self._run(source, task.trace, *code)
                 source.pushed += returned_keys(self.results[task], task.given.kwargs)
                 if not task.instance and task.given.kwargs.get("show_return_value_in_logs", True) is True:
                     note_logged(self.machine, self.results[task], (task.trace[0], self.machine.place), returned=True)
+                self._finish_crashes(dag, task, source)
             else:
                 source.pushed.append(UNKNOWN_PART)
             found.append(source)
@@ -55,7 +65,7 @@ class TaskReader:
             found.append(source)
         return found
 
-    def _code(self, task: Task) -> tuple[Modelled, Call] | None:
+    def _code(self, task: Task, source: TaskSource) -> tuple[Modelled, Call] | None:
         if task.instance:
             for name in ("execute", "poke"):
                 if isinstance(method := task.instance.cls.find(name), Function):
@@ -69,11 +79,31 @@ class TaskReader:
         args, kwargs = (self._rendered(given.kwargs.get(name), task) for name in ("op_args", "op_kwargs"))
         call = Call(args if isinstance(args, list | tuple) else (), dict(kwargs) if isinstance(kwargs, dict) else {})
         call.open = given.open or any(isinstance(value, Unknown) or is_incomplete(value) for value in (args, kwargs))
-        context = dict(_CONTEXT)
-        for name in function.positional[: len(call.args)] if isinstance(function, Function) else ():
-            context.pop(name, None)
+        context: dict[str, Unknown] = dict(_CONTEXT)
+        if isinstance(function, Function):
+            if isinstance(args, list | tuple | None) and isinstance(kwargs, dict | None):
+                source.crashes += unfilled_parameters(function, call)
+            with_default = (name for name, default in function.defaults.items() if default is not None)
+            context |= {name: Unknown(context[name].name) for name in with_default if name in context}
+            for name in function.positional[: len(call.args)]:
+                context.pop(name, None)
         call.kwargs = context | call.kwargs
         return function, call
+
+    def _finish_crashes(self, dag: Dag, task: Task, source: TaskSource) -> None:
+        """Add a result that cannot be pushed, and drop the crashes that the way the task is called leaves unsure."""
+        given, stated = task.given.kwargs, dag.given.get(None, "default_args")
+        defaults_known = isinstance(stated, dict | None) and not is_incomplete(stated) and not task.given.open
+        pushes = task.classes[0] in _PUSH_THEIR_RESULT and (dag.default_args | given).get("do_xcom_push", True) is True
+        if pushes and defaults_known and (what := unserializable(self.results[task])):
+            source.crashes.append(Crash("xcom", what, (self.machine.place,)))
+            self.results[task] = Unknown()  # No later task gets it.
+        inherits = (_MAY_ADD_CONTEXT | {"op_args", "op_kwargs"}) & dag.default_args.keys()
+        if not defaults_known or inherits or _MAY_ADD_CONTEXT & given.keys() or task.arguments_escaped:
+            source.crashes = [crash for crash in source.crashes if crash.kind not in ("key", "parameter")]
+        own_execute = task.instance and any(task.instance.cls.find(name) is not MISSING for name in ("execute", "poke"))
+        if not own_execute and task.classes[0] not in _CALL_IN_PROCESS:
+            source.crashes = []
 
     def _rendered(self, value: Any, task: Task, depth: int = 0) -> Any:
         """Return what the task receives: templates are filled in, and outputs are what their tasks return."""
@@ -103,7 +133,11 @@ class TaskReader:
         if not (isinstance(inner, Function) and inner.closure.module is self.module):
             machine.frames.append(machine.frame)
         try:
-            return consumed(invoke(machine, function, call))
+            result = invoke(machine, function, call)
+            consumed(result)
+            # Airflow runs a generator function to its end, and takes what it yields for Asset events.
+            yields = not isinstance(inner, Function) or inner.node in inner.closure.module.generators
+            return Unknown() if yields and isinstance(result, Generator) else result
         except Raised:
             source.pushed.append(UNKNOWN_PART)
             return Unknown()

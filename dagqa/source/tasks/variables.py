@@ -9,12 +9,14 @@ from dagqa.facts.source import UNKNOWN_PART, LoggedVariable, UndecodedUse, UsedA
 from dagqa.findings import Trace
 from dagqa.source.python.machine import Flow, Machine
 from dagqa.source.python.values import MISSING, VARIABLE_TEXT, Call, Taint, Unknown, taints_of, text_of, truth
+from dagqa.source.tasks.crashes import note_variable_fallback, note_variable_value
 
 _USE = re.compile(r"(airflow[\w.]*)\.Variable(?:\(\))?\.(get|get_variable_from_secrets|set|setdefault|update|delete)")
 _LOGS = re.compile(
     r"builtins\.print|pprint\.pprint|sys\.std(?:out|err)\.write"
     r"|(?:logging|(?:logging|structlog|loguru)\..*|.*\.log(?:ger)?)\.(?:debug|info|warning|warn|error|exception|critical)"
 )
+_SET_KEYWORDS = {"key", "value", "description", "serialize_json"}
 _TAKE_NUMBERS = ("builtins.range", "time.sleep", "datetime.timedelta", "pendulum.duration")
 
 
@@ -37,6 +39,11 @@ def use_variable(machine: Machine, name: str, call: Call) -> Any:
             optional=has_default or bool(machine.guards) or machine.in_branch,
         )
         _record(machine, machine.task.variables, use)
+        # A keyword that it lacks is the cause, and has its own rule.
+        if method == "set" and call.kwargs.keys() <= _SET_KEYWORDS and truth(call.get(3, "serialize_json")) is False:
+            note_variable_value(machine, call.get(1, "value"))
+        elif method == "get" and not has_default:
+            note_variable_fallback(machine, use.key)
     if writes:
         return None
     is_text = method == "get" and truth(call.get(2, "deserialize_json")) is False

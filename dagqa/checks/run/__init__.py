@@ -1,0 +1,1 @@
+"""Would each task work in production?"""
