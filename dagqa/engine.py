@@ -78,8 +78,10 @@ class Engine:
     def inspect(self) -> Facts:
         """Both witnesses, for every file: duplicates and loops between DAGs need them all."""
         from dagqa.cache import Cache, Load
-        from dagqa.worker.host.version import VERSION
+        from dagqa.worker.host.version import VERSION, untested_note
 
+        if (note := untested_note()) and note not in self.notes:
+            self.notes.append(note)
         cache = Cache(self.project) if self.options.cache else None
         loads = cache.loads() if cache else {}
         if paths := [path for path in (*self.project.files, *self.project.skipped) if path not in loads]:

@@ -12,10 +12,12 @@ _INHERITED = object()
 
 @contextmanager
 def patched(patches: Iterable[Patch]) -> Iterator[None]:
-    """Like `unittest.mock.patch.object`, but cheap enough to do dozens of times for each file."""
+    """Replace each attribute, which must exist. Like `mock.patch.object`, but cheap enough for dozens a file."""
     originals = []
     try:
         for owner, name, replacement in patches:
+            if not hasattr(owner, name):
+                raise AttributeError(f"dagqa replaces {name} of {owner!r}, which this release does not have.")
             originals.append((owner, name, vars(owner).get(name, _INHERITED)))
             setattr(owner, name, replacement)
         yield

@@ -6,14 +6,16 @@ from pathlib import Path
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.sandbox.kinds import try_to_reach
+from dagqa.worker.host.version import without_local_settings
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.testing.scene import RunReport, Scene
 
 
 def prepare_to_load() -> None:
-    from dagqa.worker import parsing
+    with without_local_settings():
+        from dagqa.worker.parsing import observing
 
-    parsing.warm_up()
+    observing.warm_up()
 
 
 def prepare_to_run(modules: Collection[str]) -> None:
@@ -23,9 +25,9 @@ def prepare_to_run(modules: Collection[str]) -> None:
 
 
 def load_file(job: Job, path: str) -> FileFacts:
-    from dagqa.worker import parsing
+    from dagqa.worker.parsing import observing
 
-    return parsing.observe_file(job, path)
+    return observing.observe(job, path)
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:

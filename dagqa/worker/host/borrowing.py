@@ -1,32 +1,42 @@
 """Lets Airflow's runner work in a process that is not dagqa's own, such as pytest's."""
 
+import importlib
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from airflow import settings
 
-from dagqa.patching import patched
+from dagqa.worker.host.version import AIRFLOW_3
 
 
 @contextmanager
 def borrowed_process() -> Iterator[None]:
     """Keep it from the user's metadata database, and undo what it does to a process that it takes for its own."""
-    runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
-    supervisor = [(runner, "SUPERVISOR_COMMS", getattr(runner, "SUPERVISOR_COMMS", None))] if runner else []
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
-        with _detached_database(), patched(supervisor):
+        with _detached_database(), _own_supervisor():
             yield
     finally:
         signal.signal(signal.SIGTERM, on_termination)
 
 
 @contextmanager
+def _own_supervisor() -> Iterator[None]:
+    """Airflow 3 takes a process in which a task has run for a task's. The name has no value until then."""
+    runner = vars(importlib.import_module("airflow.sdk.execution_time.task_runner")) if AIRFLOW_3 else {}
+    before = {name: runner[name] for name in runner.keys() & {"SUPERVISOR_COMMS"}}
+    try:
+        yield
+    finally:
+        runner.pop("SUPERVISOR_COMMS", None)
+        runner.update(before)
+
+
+@contextmanager
 def _detached_database() -> Iterator[None]:
     """Airflow 2's runner binds a database of its own; on Airflow 3 a task may use none."""
-    sessions = getattr(settings, "Session", None)
+    sessions = settings.Session
     if sessions is None:
         yield
         return

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from dagqa.findings import Place, Trace
@@ -25,6 +25,14 @@ _SET_LATER = ("catchup", "max_active_runs")
 _FILLED_IN = ("max_active_runs", 16)  # dag-factory passes Airflow's default on as if the author had chosen it.
 _Operators: Any = type(BaseOperator)
 _EDGE_OWNER = next(kind for kind in DAGNode.__mro__ if "_set_relatives" in vars(kind))
+
+
+def _inner(code: CodeType, name: str) -> CodeType:
+    return {each.co_name: each for each in code.co_consts if isinstance(each, CodeType)}[name]
+
+
+# Where `@dag` calls the DAG's constructor.
+_DAG_FACTORY = _inner(_inner(sys.modules[DAG.__module__].dag.__code__, "wrapper"), "factory")
 
 
 @dataclass
@@ -131,5 +139,4 @@ class ConstructionLog:
 
 
 def _decorated_function(caller: FrameType) -> Callable[..., Any] | None:
-    is_factory = caller.f_code.co_name == "factory" and caller.f_globals["__name__"].startswith("airflow.")
-    return caller.f_locals.get("f") if is_factory else None
+    return caller.f_locals["f"] if caller.f_code is _DAG_FACTORY else None

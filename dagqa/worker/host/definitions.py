@@ -65,7 +65,7 @@ def without_database() -> list[Patch]:
     from airflow.operators.subdag import SubDagOperator
 
     patches: list[Patch] = [(SubDagOperator, "_validate_pool", lambda *_: None)]
-    if hasattr(datasets, "expand_alias_to_datasets"):
+    if VERSION >= (2, 10):
         patches.append((datasets, "expand_alias_to_datasets", lambda *_, **__: []))
     return patches
 
@@ -75,12 +75,11 @@ def registering(module_name: str) -> Iterator[list[Any]]:
     """After the block, the list holds the DAGs that registered themselves by `with` or `@dag`."""
     registered: list[Any] = []
     DagContext.autoregistered_dags.clear()
-    DagContext.current_autoregister_module_name = module_name
     try:
-        yield registered
+        with patched([(DagContext, "current_autoregister_module_name", module_name)]):
+            yield registered
         registered.extend(dag for dag, _ in DagContext.autoregistered_dags)
     finally:
-        DagContext.current_autoregister_module_name = None
         DagContext.autoregistered_dags.clear()
         for stack in _OPEN_BLOCKS:
             stack.clear()

@@ -13,7 +13,6 @@ from dagqa.worker import store
 from dagqa.worker.host import serializing
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.definitions import DAG, BaseOperator, without_database
-from dagqa.worker.host.likeness import likeness
 from dagqa.worker.host.runs import scheduled_run
 from dagqa.worker.job import Job
 from dagqa.worker.parsing import libraries, variation
@@ -28,7 +27,6 @@ def warm_up() -> None:
     """Airflow imports much on first use, so use it once here and not once in each worker."""
     store.redirections()
     without_database()
-    serializing.remember_cron_descriptions()
     # A project's Airflow settings can break this; its own files will then show how.
     with contextlib.suppress(Exception):
         dag = DAG("warm_up", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
@@ -99,9 +97,8 @@ def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Fa
 
 
 def _serialize_and_render(first: Attempt, dag: Any, described: DagFacts) -> Failure | None:
-    made = first.built.tasks
     try:
-        serializing.serialize(dag, lambda task: likeness(task, made[id(task)].arguments) if id(task) in made else None)
+        serializing.serialize(dag)
     except Exception as error:
         return Failure(
             "serialization", type(error).__name__, _explained(error), described.trace, dag_id=described.dag_id

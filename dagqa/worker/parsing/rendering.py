@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 from msgspec.structs import replace
 
+from dagqa import templates
 from dagqa.facts.parsing import Template, TemplateError
 from dagqa.frames import project_paths
 from dagqa.rerun.obstacles import Blocked
@@ -24,12 +25,8 @@ from dagqa.worker.parsing.describing import refusal_of
 from dagqa.worker.parsing.effects import REFUSED
 from dagqa.worker.placeholders import PREFIX, Extras, Json, text_for
 
-_JINJA = re.compile(r"\{[{%#]")
-_BARE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_EXPRESSION = re.compile(r"\{\{[^{}]+\}\}")
-_LOOKS_UP = re.compile(r"\b(var|conn)\b")
 # What only earlier runs, other tasks or the person who triggers the run can tell.
-_UNKNOWABLE = re.compile(r"xcom_pull|\bprev_\w+_success|_events\b|\bconf\b|\bmap_index\b|get_\w+\(")
+_UNKNOWABLE = re.compile(r"xcom_pull|prev_\w+_success|\w+_events|conf|map_index|get_\w+")
 # No stand-in is a dict or a module, so these are the template's own faults whatever else it uses.
 _CERTAIN = re.compile(
     r"'\w+' is undefined|got an unexpected keyword argument"
@@ -104,9 +101,10 @@ class Renderer:
         except Blocked:
             return None
         except Exception as error:
+            names = _names_in(source)
             stood_in = used != (len(self.parse.placeholders), self.parse.watch.refusals) or REFUSED in str(error)
-            stood_in |= self.run.kind == "manual" and "params" in source
-            if (stood_in or _UNKNOWABLE.search(source)) and not _CERTAIN.match(str(error)):
+            stood_in |= self.run.kind == "manual" and "params" in names
+            if (stood_in or any(map(_UNKNOWABLE.fullmatch, names))) and not _CERTAIN.match(str(error)):
                 return self._error_in_parts(task, source)
             if isinstance(error, jinja2.UndefinedError):
                 return TemplateError("undefined", str(error), _line(error), self._choices(context, source, str(error)))
@@ -115,28 +113,33 @@ class Renderer:
 
     def _error_in_parts(self, task: Any, source: str) -> TemplateError | None:
         """One expression that cannot be known should not hide the faults of the others."""
-        found = list(_EXPRESSION.finditer(source))
-        if len(found) < 2 or "{%" in source or "{#" in source or self.dag.jinja_environment_kwargs:
+        tags = _tags(source)
+        if len(tags) < 2 or self.dag.jinja_environment_kwargs or any(tag.kind != "expression" for tag in tags):
             return None
-        for part in found:
-            error = None if _LOOKS_UP.search(part[0]) else self._error(task, part[0], part[0])
+        for tag in tags:
+            error = None if _names_in(tag.text) & {"var", "conn"} else self._error(task, tag.text, tag.text)
             if error and error.kind != "syntax":
-                return replace(error, line=source.count("\n", 0, part.start()) + 1)
+                return replace(error, line=tag.line)
         return None
 
     def _is_plainly_right(self, task: Any, source: str) -> bool:
         """Most templates only name keys of the context, which needs no compiling to see."""
-        if self.dag.jinja_environment_kwargs or _JINJA.search(_BARE_NAME.sub("", source)) or "{{{" in source:
+        if self.dag.jinja_environment_kwargs:
             return False
-        names = _BARE_NAME.findall(source)
+        names = set()
+        for part in templates.split(source):
+            if part.kind == "expression" and [token.shape for token in part.tokens] == ["name"]:
+                names.add(part.tokens[0].text)
+            elif templates.has_tags(part.text):  # From a syntax error on, tags are left in the text.
+                return False
         if names and self._names is None:
             self._names = {*self._context(task), *self.environment.globals}
-        return not names or (self._names or set()).issuperset(names)
+        return names <= (self._names or set())
 
     def _choices(self, context: Any, source: str, message: str) -> tuple[str, ...]:
         if message.endswith("is undefined"):
             return tuple(sorted({*context, *self.environment.globals}))
-        return tuple(sorted(map(str, context["params"]))) if "params" in source else ()
+        return tuple(sorted(map(str, context["params"]))) if "params" in _names_in(source) else ()
 
     def _context(self, task: Any) -> Any:
         if self._latest[0] is not task:
@@ -176,10 +179,20 @@ def _fields(task: Any) -> Iterable[tuple[str, Any]]:
 def _returned_expressions(task: Any) -> list[str]:
     """`@task.bash` renders what its function returns, which is mostly written out in that function."""
     function = getattr(task, "python_callable", None) if task.task_type == "_BashDecoratedOperator" else None
-    texts = finished_texts(function)
-    if any("{%" in text for text in texts):
+    tags = [tag for text in finished_texts(function) for tag in _tags(text)]
+    if any(tag.kind in ("statement", "raw") for tag in tags):
         return []
-    return [expression for text in texts for expression in _EXPRESSION.findall(text)]
+    return [tag.text for tag in tags if tag.kind == "expression"]
+
+
+def _tags(source: str) -> list[templates.Part]:
+    return [part for part in templates.split(source) if part.kind != "text"]
+
+
+def _names_in(source: str) -> set[str]:
+    """The variables, attributes and keys that a template's tags use."""
+    attributes = {token.text for tag in _tags(source) for token in tag.tokens if token.shape == "name"}
+    return attributes.union(*(reference.path for reference in templates.references(source)))
 
 
 def _texts(value: Any, seen: set[int], depth: int = 0) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Database work that Airflow 2 does for the sake of other processes, of which there are none here."""
+"""Speed patches for Airflow 2: they leave out database work that serves only other processes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from airflow.models.taskinstance import TaskInstance
 
 from dagqa.patching import Patch
 from dagqa.worker.host.airflow2.database import save
+from dagqa.worker.host.version import SHORTCUTS, VERSION
 
 _refresh = TaskInstance.refresh_from_db
 _previous_run = DagRun.get_previous_dagrun
@@ -28,11 +29,14 @@ def while_running(row: Any, session: Any, previous_runs: dict[object, Any]) -> I
             previous_runs[key] = _previous_run(dag_run, state, session)
         return previous_runs[key]
 
+    if not SHORTCUTS:
+        return
     yield TaskInstance, "refresh_from_db", refresh_others
     yield TaskInstance, "save_to_db", staticmethod(lambda ti, *_, **__: save(ti, session))
     yield DagRun, "get_previous_dagrun", staticmethod(previous_run)
-    for name in ("_update_rtif", "_add_log"):  # Rendered fields and the audit log are kept for the web pages.
-        yield taskinstance, name, lambda *_, **__: None
+    if VERSION >= (2, 10):  # Rendered fields and the audit log are kept for the web pages.
+        yield taskinstance, "_update_rtif", lambda *_, **__: None
+        yield taskinstance, "_add_log", lambda *_, **__: None
 
 
 def while_scheduling() -> Iterator[Patch]:
@@ -42,7 +46,8 @@ def while_scheduling() -> Iterator[Patch]:
         ended = {row.task_id for row in finished}
         return _ready_instances(run, [row for row in waiting if _is_reached(row.task, ended)], finished, session)
 
-    yield DagRun, "_get_ready_tis", among_those_reached
+    if SHORTCUTS:
+        yield DagRun, "_get_ready_tis", among_those_reached
 
 
 def _is_reached(task: Any, ended: set[str]) -> bool:
