@@ -14,8 +14,12 @@ INSIDE = """
 import statistics, timeit
 for number in range(10):
     Path(f"out{number}").touch()
-actions = {"open": lambda: open("out0", "w").close(), "changed": lambda: list(workspace.changed())}
+actions = {"open": lambda: open("out0", "w").close(), "stat": lambda: os.stat("out0")}
+actions["changed"] = lambda: list(workspace.changed())
 result = {name: statistics.median(timeit.repeat(action, number=1, repeat=50)) for name, action in actions.items()}
+began = time.perf_counter()
+read = [path.read_bytes() for path in Path("src").rglob("*.txt")]
+result["first read"] = (time.perf_counter() - began) / len(read)
 """
 
 
@@ -41,7 +45,7 @@ def measure(root: Path, sandbox: str) -> dict[str, float]:
             began = time.perf_counter()
             run(pool, "job.retire()")
             starts.append(time.perf_counter() - began)
-        return {"slowest start": max(starts), "start": statistics.median(starts), **run(pool, INSIDE)["result"]}
+        return {"start": statistics.median(starts), **run(pool, INSIDE)["result"]}
 
 
 if __name__ == "__main__":
