@@ -14,7 +14,7 @@ PEERS = Path(__file__).with_name("peers")
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 DAGQA = [sys.executable, "-m", "dagqa"]
 WITHOUT_DAGQA = ["-p", "no:dagqa", "-p", "no:dagqa-fixtures"]
-LOAD_TIME = "rerun,data"
+LOAD_TIME = "run,rerun,data"
 IN_A_BOX = ["pytest-airflow-in-a-box==0.13.1", "pytest-timeout"]
 
 

@@ -22,7 +22,7 @@ EXAMPLES = """\
 examples:
   dagqa check                                     everything
   dagqa check dags/orders.py --select rerun       one check of one file
-  dagqa check --ignore rerun,data                 without running tasks
+  dagqa check --ignore run,rerun,data             without running tasks
   dagqa check --changed-since origin/main         what this branch can have affected
   dagqa check --report out.html --report out.xml  a page to read, and JUnit for CI
 """

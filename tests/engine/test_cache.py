@@ -12,7 +12,7 @@ from tests.support.projects import check, write_project
 
 pytestmark = pytest.mark.airflow
 
-LOAD_TIME = {"ignore": ("rerun", "data")}
+LOAD_TIME = {"ignore": ("run", "rerun", "data")}
 DAG = """
 import json, os
 from datetime import datetime

@@ -99,4 +99,4 @@ def test_one_baseline_serves_the_hook_and_the_full_check(tmp_path, cli):
     assert cli("baseline") == 0
     assert recorded(tmp_path) == ["BAD = 1", "dag.no_such_method()"]
     assert (cli("lint"), "Mended" in cli.out) == (0, False)
-    assert (cli("check", "--ignore", "rerun,data"), "2 known" in cli.out) == (0, True)
+    assert (cli("check", "--ignore", "run,rerun,data"), "2 known" in cli.out) == (0, True)

@@ -1,6 +1,7 @@
 """Reports the crashes of task code that the source alone makes certain."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from dagqa.checks.shared.airflow import boolean_setting, setting, traits
@@ -379,12 +380,20 @@ def bash_syntax_error(facts: Facts) -> Iterator[Fault]:
 
 
 def _crashes(facts: Facts, *kinds: CrashKind) -> Iterator[_Found]:
-    for dag, sources in dags_with_sources(facts):
-        for task in dag.tasks if _loads(facts, dag) else ():
-            crashes = sources[task.task_id].crashes if task.task_id in sources else ()
-            # A parameter that is not filled is one cause, however it is used afterwards.
-            first = {crash.subject: crash for crash in reversed(crashes) if crash.kind in kinds}
-            yield from (_Found(dag, task, crash) for crash in first.values())
+    for dag, task, crashes in _crashing_tasks(facts):
+        # A parameter that is not filled is one cause, however it is used afterwards.
+        first = {crash.subject: crash for crash in reversed(crashes) if crash.kind in kinds}
+        yield from (_Found(dag, task, crash) for crash in first.values())
+
+
+@lru_cache(maxsize=1)  # Seven rules ask in turn.
+def _crashing_tasks(facts: Facts) -> list[tuple[DagFacts, TaskFacts, list[Crash]]]:
+    return [
+        (dag, task, sources[task.task_id].crashes)
+        for dag, sources in dags_with_sources(facts)
+        for task in dag.tasks
+        if task.task_id in sources and sources[task.task_id].crashes and _loads(facts, dag)
+    ]
 
 
 def _loads(facts: Facts, dag: DagFacts) -> bool:
