@@ -21,6 +21,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from io import FileIO
 from typing import IO, Protocol, TypeVar
 
 import psutil
@@ -60,7 +61,7 @@ class ThreadSandbox:
         _call_on_new_thread(lambda: _new_listener().close())
         self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._memory, memory = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with requests, memory, open("/proc/self/mem", "rb") as own_memory:
+        with requests, memory, FileIO("/proc/self/mem") as own_memory:
             descriptors = [requests.fileno(), memory.fileno(), own_memory.fileno()]
             command = [sys.executable, "-BP", "-m", __name__, *map(str, descriptors)]
             quiet = subprocess.DEVNULL
@@ -115,7 +116,7 @@ def _new_listener() -> Listener:
 
 def _open_memory(process: int) -> IO[bytes]:
     with linux.acting_for(process):
-        return open(f"/proc/{process}/mem", "rb", buffering=0)
+        return FileIO(f"/proc/{process}/mem")
 
 
 def _call_on_new_thread(function: Callable[[], T]) -> T:
@@ -139,7 +140,7 @@ def _call_on_new_thread(function: Callable[[], T]) -> T:
         return 0
 
     entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(run)
-    with open("/proc/thread-self/syscall") as registers:
+    with FileIO("/proc/thread-self/syscall") as registers:  # Not `open`, which a test may have mocked.
         stack = (int(registers.read().split()[-2], 16) - _STACK_GAP) & ~0xF
     with contextlib.ExitStack() as restoring:
         if threading.current_thread() is threading.main_thread():

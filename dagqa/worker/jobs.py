@@ -8,7 +8,7 @@ from dagqa.facts.runs import Proof
 from dagqa.sandbox.kinds import try_to_reach
 from dagqa.worker.host.version import without_local_settings
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.testing.scene import RunReport, Scene
+from dagqa.worker.testing.request import RunReport, RunRequest
 
 
 def prepare_to_load() -> None:
@@ -48,16 +48,16 @@ def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
     return recording.record(job, request)
 
 
-def run_for_test(job: Job, scene: Scene) -> RunReport:
+def run_for_test(job: Job, request: RunRequest) -> RunReport:
     from dagqa.worker.testing import jobs
 
-    return jobs.run_once(job, scene)
+    return jobs.run_once(job, request)
 
 
-def prove_for_test(job: Job, scene: Scene) -> Proof:
+def prove_for_test(job: Job, request: RunRequest) -> Proof:
     from dagqa.worker.testing import jobs
 
-    return jobs.prove(job, scene)
+    return jobs.prove(job, request)
 
 
 def try_canary(job: Job, target: tuple[Path, int]) -> None:

@@ -36,8 +36,8 @@ _DAG_FACTORY = _inner(_inner(sys.modules[DAG.__module__].dag.__code__, "wrapper"
 
 
 @dataclass
-class Made:
-    """A DAG or a task, and how the author made it."""
+class Construction:
+    """A DAG or a task, with the lines and the arguments that made it."""
 
     thing: Any
     trace: Trace
@@ -45,7 +45,7 @@ class Made:
     initial: dict[str, Any] = field(default_factory=dict)
 
     def final_arguments(self) -> dict[str, Any]:
-        """With what was assigned afterwards, as in `dag.catchup = False`."""
+        """Return the arguments, with what was assigned afterwards, as in `dag.catchup = False`."""
         now = {name: getattr(self.thing, name) for name in self.initial}
         return self.arguments | {name: value for name, value in now.items() if value != self.initial[name]}
 
@@ -53,8 +53,8 @@ class Made:
 @dataclass
 class ConstructionLog:
     project: Project
-    dags: dict[int, Made] = field(default_factory=dict)
-    tasks: dict[int, Made] = field(default_factory=dict)
+    dags: dict[int, Construction] = field(default_factory=dict)
+    tasks: dict[int, Construction] = field(default_factory=dict)
     edges: dict[tuple[int, int], Trace] = field(default_factory=dict)
     """All three are keyed by `id`, in the order of making."""
     _decorated: dict[Callable[..., Any], dict[str, Any]] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class ConstructionLog:
                 trace = (*trace, *self._definition(function))
             elif caller.f_globals.get("__name__", "").startswith("dagfactory."):
                 arguments = {name: value for name, value in arguments.items() if (name, value) != _FILLED_IN}
-            self.dags[id(dag)] = Made(dag, trace, arguments, {name: getattr(dag, name) for name in _SET_LATER})
+            self.dags[id(dag)] = Construction(dag, trace, arguments, {name: getattr(dag, name) for name in _SET_LATER})
 
         return __init__
 
@@ -96,7 +96,7 @@ class ConstructionLog:
         return (Place(path, code.co_firstlineno),) if code and path else ()
 
     def _dag_decorator(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        """Airflow 2's `@dag` passes every default on, which would hide what the author left unset."""
+        """Record the arguments of Airflow 2's `@dag`, which passes every default on as if the author had set it."""
 
         @functools.wraps(original)
         def dag(*args: Any, **kwargs: Any) -> Any:
@@ -113,7 +113,7 @@ class ConstructionLog:
     def _operator_call(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def call(kind: type, /, *args: Any, **kwargs: Any) -> Any:
             task = original(kind, *args, **kwargs)
-            self.tasks[id(task)] = Made(task, project_trace(self.project, sys._getframe(1)), kwargs)
+            self.tasks[id(task)] = Construction(task, project_trace(self.project, sys._getframe(1)), kwargs)
             return task
 
         return call
@@ -122,7 +122,7 @@ class ConstructionLog:
         def add_task(dag: Any, task: Any) -> None:
             if not isinstance(task, BaseOperator) and id(task) not in self.tasks:
                 arguments = {"task_id": task.task_id, **getattr(task, "partial_kwargs", {})}
-                self.tasks[id(task)] = Made(task, project_trace(self.project, sys._getframe(1)), arguments)
+                self.tasks[id(task)] = Construction(task, project_trace(self.project, sys._getframe(1)), arguments)
             original(dag, task)
 
         return add_task

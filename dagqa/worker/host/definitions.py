@@ -1,9 +1,11 @@
-"""How each Airflow defines, collects and validates DAGs."""
+"""How each Airflow defines, collects and validates DAGs, and describes their schedules."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,17 +30,8 @@ else:
 
     _OPEN_BLOCKS = [DagContext._context_managed_dags, TaskGroupContext._previous_context_managed_task_groups]
 
-__all__ = [
-    "DAG",
-    "BaseOperator",
-    "PlainXComArg",
-    "folders",
-    "is_mapped",
-    "place",
-    "registering",
-    "validate",
-    "without_database",
-]
+__all__ = ["DAG", "BaseOperator", "PlainXComArg"]
+_MOST_ALTERNATIVES = 64
 
 
 def is_mapped(task: Any) -> bool:
@@ -46,8 +39,23 @@ def is_mapped(task: Any) -> bool:
     return hasattr(task, "partial_kwargs")
 
 
-def folders(deployment: Deployment) -> list[Patch]:
-    """The constants from which DAG files learn where they are."""
+def has_pre_execute(task: Any) -> bool:
+    return not is_mapped(task) and bool(task._pre_execute_hook)
+
+
+def expanded_arguments(task: Any) -> dict[str, Any]:
+    """Return what a mapped task is expanded over: the operator's arguments, and a decorated function's."""
+    names = ("expand_input", "op_kwargs_expand_input")
+    return {name: getattr(task, name).value for name in names if is_mapped(task) and hasattr(task, name)}
+
+
+def bash_function(task: Any) -> Any:
+    """Return the function of a `@task.bash`, whose result Airflow renders. None for any other task."""
+    return getattr(task, "python_callable", None) if task.task_type == "_BashDecoratedOperator" else None
+
+
+def folder_patches(deployment: Deployment) -> list[Patch]:
+    """Point the constants from which DAG files learn where they are at the deployment."""
     home = str(deployment.home)
     return [
         (settings, "DAGS_FOLDER", str(deployment.dags)),
@@ -58,7 +66,7 @@ def folders(deployment: Deployment) -> list[Patch]:
 
 @cache
 def without_database() -> list[Patch]:
-    """Airflow 2's own constructors query its database in two places. Both get the answer of an empty one."""
+    """Answer the two queries that Airflow 2's constructors make as an empty database would."""
     if AIRFLOW_3:
         return []
     from airflow import datasets
@@ -71,8 +79,8 @@ def without_database() -> list[Patch]:
 
 
 @contextmanager
-def registering(module_name: str) -> Iterator[list[Any]]:
-    """After the block, the list holds the DAGs that registered themselves by `with` or `@dag`."""
+def autoregistered_dags(module_name: str) -> Iterator[list[Any]]:
+    """Collect the DAGs that register themselves by `with` or `@dag`. The list is filled after the block."""
     registered: list[Any] = []
     DagContext.autoregistered_dags.clear()
     try:
@@ -85,7 +93,7 @@ def registering(module_name: str) -> Iterator[list[Any]]:
             stack.clear()
 
 
-def place(dag: Any, file: Path, deployment: Deployment) -> None:
+def set_location(dag: Any, file: Path, deployment: Deployment) -> None:
     dag.fileloc = str(file)
     if AIRFLOW_3:
         dag.relative_fileloc = str(file.relative_to(deployment.dags)) if deployment.dags in file.parents else file.name
@@ -118,3 +126,54 @@ def _executors(deployment: Deployment) -> Iterator[Patch]:
             raise UnknownExecutorException(name)
 
     yield ExecutorLoader, "lookup_executor_name_by_str", staticmethod(look_up)
+
+
+def cron_or_period(timetable: Any) -> str | timedelta | None:
+    """Return the cron expression or period of one of Airflow's own timetables."""
+    if _is_airflows(timetable) and any(base.__name__.startswith(("Cron", "Delta")) for base in type(timetable).__mro__):
+        value = _either(timetable, "expression", "_expression", "delta", "_delta")
+        return value if isinstance(value, str | timedelta) else None
+    return None
+
+
+def covers_intervals(timetable: Any) -> bool | None:
+    """Tell whether a run's data interval has a length. None for an unknown kind of timetable."""
+    name = type(timetable).__name__
+    if name in ("CronTriggerTimetable", "DeltaTriggerTimetable"):
+        return bool(_either(timetable, "interval", "_interval"))
+    return True if name in ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable") else None
+
+
+def scheduling_assets(dag: Any) -> tuple[tuple[str, ...], ...]:
+    """Return each set of assets that is enough to start a run."""
+    name = "asset_condition" if AIRFLOW_3 else "dataset_condition"
+    if VERSION < (2, 10):
+        condition = dag.dataset_triggers
+    else:
+        condition = getattr(dag.timetable, name) if _is_airflows(dag.timetable) else getattr(dag.timetable, name, None)
+    return tuple(_alternatives(condition)) if condition else ()
+
+
+def _is_airflows(thing: Any) -> bool:
+    return type(thing).__module__.startswith("airflow.")
+
+
+def _either(thing: Any, *names: str) -> Any:
+    """Read an attribute that releases name differently. It is an error when none of the names is left."""
+    return getattr(thing, next((name for name in names if hasattr(thing, name)), names[0]))
+
+
+def asset_names(asset: Any) -> tuple[str, ...]:
+    """Return an asset's URI, then its name: a schedule may refer to it by either."""
+    names = (getattr(asset, "uri", None), getattr(asset, "name", None))
+    return tuple(dict.fromkeys(name for name in names if isinstance(name, str) and name))
+
+
+def _alternatives(condition: Any) -> list[tuple[str, ...]]:
+    if not hasattr(condition, "objects"):
+        return [names[:1]] if (names := asset_names(condition)) else []
+    parts = [_alternatives(part) for part in condition.objects]
+    if type(condition).__name__.endswith("Any"):
+        return [alternative for part in parts for alternative in part]
+    combinations = itertools.islice(itertools.product(*parts), _MOST_ALTERNATIVES)
+    return [names for combination in combinations if (names := tuple(itertools.chain(*combination)))]

@@ -1,4 +1,4 @@
-"""Who is responsible for what is happening now."""
+"""Finds the project's lines behind the call that is under way."""
 
 import sys
 import threading
@@ -27,7 +27,7 @@ def libraries_between(project: Project, frame: FrameType | None) -> list[FrameTy
     return None
 
 
-def responsible(project: Project, frame: FrameType | None) -> Trace:
+def responsible_lines(project: Project, frame: FrameType | None) -> Trace:
     """The project's lines behind a call; empty when it is not the project's doing."""
     main = threading.main_thread()
     # A thread's work is charged to the line that the parse has reached, which mostly waits for it.

@@ -1,4 +1,4 @@
-"""Where a parse spends processor time. Time on the wall does not count, so a busy machine changes nothing."""
+"""Samples where a parse spends processor time, which a busy machine does not change."""
 
 import signal
 import time

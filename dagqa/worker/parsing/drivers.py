@@ -1,4 +1,4 @@
-"""Libraries that reach databases, networks and files from C, where audit hooks see nothing."""
+"""Wraps the libraries that reach databases, networks and files from C, so that audit hooks see their calls."""
 
 import contextlib
 import functools

@@ -22,7 +22,7 @@ from dagqa.phrases import program_of
 from dagqa.project import Project
 from dagqa.sandbox.changes import FILE_EVENTS, PROGRAM_EVENTS, database_file, written_paths
 from dagqa.worker.parsing import drivers
-from dagqa.worker.parsing.callers import responsible
+from dagqa.worker.parsing.callers import responsible_lines
 from dagqa.worker.parsing.inputs import InputLog
 from dagqa.worker.placeholders import PREFIX
 
@@ -35,7 +35,9 @@ _NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/",
 
 
 @dataclass
-class Watch:
+class EffectLog:
+    """The effects of one parse."""
+
     project: Project
     confined: bool
     scratch: str
@@ -45,7 +47,7 @@ class Watch:
     refusals: int = 0
 
     def record(self, kind: EffectKind, subject: str, seconds: float | None = None, *, minor: bool = False) -> bool:
-        trace = responsible(self.project, sys._getframe(1))
+        trace = responsible_lines(self.project, sys._getframe(1))
         if trace:
             subject = _PLACEHOLDER.sub(r"what \1 names", subject) if kind not in _LOOKUPS else subject
             self.effects.setdefault((kind, subject, trace), Effect(kind, subject, trace, seconds, minor))
@@ -63,124 +65,124 @@ class Watch:
             raise PermissionError(errno.EPERM, REFUSED, subject)
 
 
-_watches: list[Watch] = []
+_logs: list[EffectLog] = []
 _hooked = False
 
 
-def current() -> Watch | None:
-    return _watches[-1] if _watches else None
+def current() -> EffectLog | None:
+    return _logs[-1] if _logs else None
 
 
 @contextmanager
-def watching(watch: Watch) -> Iterator[Watch]:
+def recording_effects(log: EffectLog) -> Iterator[EffectLog]:
     global _hooked
     if not _hooked:
         _hooked = True
         sys.addaudithook(_audit)  # It cannot be removed, so it does nothing outside this block.
-    _watches.append(watch)
+    _logs.append(log)
     try:
-        yield watch
+        yield log
     finally:
-        _watches.pop()
+        _logs.pop()
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if _watches and event in _HANDLERS:
-        _HANDLERS[event](_watches[-1], *arguments)
+    if _logs and event in _HANDLERS:
+        _HANDLERS[event](_logs[-1], *arguments)
 
 
-def _open(watch: Watch, *arguments: Any) -> None:
+def _open(log: EffectLog, *arguments: Any) -> None:
     if written := next(written_paths("open", arguments), None):
-        _change(watch, written[0])
+        _change(log, written[0])
     else:
-        watch.inputs.file(arguments[0])
+        log.inputs.file(arguments[0])
 
 
-def _change_files(event: str, watch: Watch, *arguments: Any) -> None:
+def _change_files(event: str, log: EffectLog, *arguments: Any) -> None:
     paths = [path for path, _ in written_paths(event, arguments)]
     # What is named through a descriptor could be anywhere, unless `rmtree` or `open` has named it already.
     is_open = isinstance(arguments[0], int)
-    if not paths and not (watch.confined and (is_open or _is_shutil(sys._getframe(2)))):
-        watch.confine("file-write", "an open file" if is_open else os.fsdecode(arguments[0]), minor=event == "os.mkdir")
+    if not paths and not (log.confined and (is_open or _is_shutil(sys._getframe(2)))):
+        log.confine("file-write", "an open file" if is_open else os.fsdecode(arguments[0]), minor=event == "os.mkdir")
     for path in reversed(paths):
         if event != "os.mkdir" or not os.path.isdir(path):
-            _change(watch, path, minor=event == "os.mkdir")
+            _change(log, path, minor=event == "os.mkdir")
 
 
 def _is_shutil(caller: FrameType) -> bool:
     return caller.f_globals.get("__name__") == "shutil"
 
 
-def _change(watch: Watch, path: str, *, minor: bool = False) -> None:
+def _change(log: EffectLog, path: str, *, minor: bool = False) -> None:
     name = os.path.abspath(path)
-    if name.startswith(f"{watch.scratch}/") and not name.startswith(f"{watch.project.root}/"):
-        watch.record("file-write", "a temporary file", minor=minor)
+    if name.startswith(f"{log.scratch}/") and not name.startswith(f"{log.project.root}/"):
+        log.record("file-write", "a temporary file", minor=minor)
     elif not name.startswith(_NOT_FILES):
-        watch.confine("file-write", name.removeprefix(f"{watch.project.root}/"), minor=minor)
+        log.confine("file-write", name.removeprefix(f"{log.project.root}/"), minor=minor)
 
 
-def _connect(watch: Watch, _: Any, address: Any) -> None:
+def _connect(log: EffectLog, _: Any, address: Any) -> None:
     if address is not None:
         subject = ":".join(map(str, address[:2])) if isinstance(address, tuple) else os.fsdecode(address)
-        watch.refuse("network", subject, ConnectionRefusedError(errno.ECONNREFUSED, REFUSED))
+        log.refuse("network", subject, ConnectionRefusedError(errno.ECONNREFUSED, REFUSED))
 
 
-def _look_up(watch: Watch, host: Any, port: Any = None, *_: Any) -> None:
+def _look_up(log: EffectLog, host: Any, port: Any = None, *_: Any) -> None:
     if host:
         name = host.decode(errors="replace") if isinstance(host, bytes) else str(host)
-        watch.refuse("network", f"{name}:{port}" if port else name, socket.gaierror(socket.EAI_FAIL, REFUSED))
+        log.refuse("network", f"{name}:{port}" if port else name, socket.gaierror(socket.EAI_FAIL, REFUSED))
 
 
-def _start(watch: Watch, command: Any, *_: Any) -> None:
-    """Only the program is named, since its arguments may hold a secret."""
-    watch.inputs.untracked = True
-    watch.confine("subprocess", program_of(os.fsdecode(command)))
+def _start(log: EffectLog, command: Any, *_: Any) -> None:
+    """Record the start of a program, without its arguments, which may hold a secret."""
+    log.inputs.untracked = True
+    log.confine("subprocess", program_of(os.fsdecode(command)))
 
 
-def _popen(watch: Watch, executable: Any, arguments: Any, *_: Any) -> None:
+def _popen(log: EffectLog, executable: Any, arguments: Any, *_: Any) -> None:
     through_shell = isinstance(arguments, list) and arguments[:2] == ["/bin/sh", "-c"]
-    _start(watch, arguments[2] if through_shell else executable)
+    _start(log, arguments[2] if through_shell else executable)
 
 
-def _signal(watch: Watch, process: int, number: int) -> None:
-    if not watch.confined and number and process != os.getpid():
+def _signal(log: EffectLog, process: int, number: int) -> None:
+    if not log.confined and number and process != os.getpid():
         raise PermissionError(errno.EPERM, REFUSED)
 
 
-def _sqlite(watch: Watch, database: Any) -> None:
+def _sqlite(log: EffectLog, database: Any) -> None:
     if (name := database_file(database)) is None:
         return
-    if name.startswith(watch.scratch) and name.endswith("/airflow.db"):
-        watch.refuse("database", METADATA_DATABASE, sqlite3.OperationalError(REFUSED))
-    watch.inputs.untracked = True
-    subject = name.removeprefix(f"{watch.project.root}/")
-    if not watch.confined:
-        watch.refuse("database", subject, sqlite3.OperationalError(REFUSED))
-    watch.record("database", subject)
+    if name.startswith(log.scratch) and name.endswith("/airflow.db"):
+        log.refuse("database", METADATA_DATABASE, sqlite3.OperationalError(REFUSED))
+    log.inputs.untracked = True
+    subject = name.removeprefix(f"{log.project.root}/")
+    if not log.confined:
+        log.refuse("database", subject, sqlite3.OperationalError(REFUSED))
+    log.record("database", subject)
 
 
-def _driver(watch: Watch, library: str, kind: EffectKind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _driver(log: EffectLog, library: str, kind: EffectKind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if not drivers.opens_file(library, kind):
         # The driver's own class lets the caller's `except` work. Its arguments may hold a password, so go unnamed.
         error = getattr(sys.modules[library], "OperationalError", None)
         refusal = error(REFUSED) if error else ConnectionRefusedError(errno.ECONNREFUSED, REFUSED)
-        watch.refuse(kind, f"a server, through {library}", refusal)
+        log.refuse(kind, f"a server, through {library}", refusal)
     elif kind == "file-write":
-        watch.confine(kind, f"a file, through {library}")
+        log.confine(kind, f"a file, through {library}")
     elif files := drivers.files_named(args, kwargs):
-        watch.inputs.untracked = True
-        watch.confine(kind, files[0])
+        log.inputs.untracked = True
+        log.confine(kind, files[0])
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _open,
-    "os.listdir": lambda watch, path: watch.inputs.folder(path),
-    "os.scandir": lambda watch, path: watch.inputs.folder(path),
+    "os.listdir": lambda log, path: log.inputs.folder(path),
+    "os.scandir": lambda log, path: log.inputs.folder(path),
     **{event: partial(_change_files, event) for event in FILE_EVENTS},
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), _connect),
     **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"), _look_up),
     **dict.fromkeys(PROGRAM_EVENTS, _start),
-    **dict.fromkeys(("os.fork", "os.forkpty"), lambda watch: _start(watch, "fork")),
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda log: _start(log, "fork")),
     **dict.fromkeys(("os.kill", "os.killpg"), _signal),
     "subprocess.Popen": _popen,
     "sqlite3.connect": _sqlite,

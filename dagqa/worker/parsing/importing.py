@@ -1,9 +1,11 @@
-"""Importing a DAG file as Airflow's DAG processor does."""
+"""Imports a DAG file as Airflow's DAG processor does, with the project's import paths and environment."""
 
+import contextlib
 import functools
 import hashlib
 import importlib
 import importlib.util
+import os
 import re
 import sys
 import zipfile
@@ -12,15 +14,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, Literal
 
 from dagqa.facts.parsing import Failure
 from dagqa.findings import Place, Trace
-from dagqa.frames import project_paths, project_trace
-from dagqa.project import Project
+from dagqa.frames import is_project_file, project_paths, project_trace
+from dagqa.patching import patched
+from dagqa.project import Deployment, Project, is_safe_airflow_setting
 from dagqa.worker.host import definitions
-from dagqa.worker.parsing.surroundings import surroundings
+
+_compiled: dict[str, tuple[bytes, CodeType]] = {}
+_get_code = SourceFileLoader.get_code
 
 
 @dataclass
@@ -36,8 +41,8 @@ class Parsed:
 
 @contextmanager
 def parsed(project: Project, path: str) -> Iterator[Parsed]:
-    """The file's DAGs, ready to run. Its modules, import paths and environment last as long as the block."""
-    with surroundings(project, project.deployment_of(path)):
+    """Give the file's DAGs, ready to run. Its modules, import paths and environment last as long as the block."""
+    with parse_environment(project, project.deployment_of(path)):
         result = load(project, path)
         for dag in result.dags:
             dag.resolve_template_files()
@@ -45,7 +50,7 @@ def parsed(project: Project, path: str) -> Iterator[Parsed]:
 
 
 def load(project: Project, path: str) -> Parsed:
-    """Import and validate, within `surroundings`. Template files are left as names."""
+    """Import and validate, within `parse_environment`. Template files are left as names."""
     result = Parsed()
     file = project.root / path
     try:
@@ -54,7 +59,7 @@ def load(project: Project, path: str) -> Parsed:
         return Parsed(failures=[failure_of(project, error, (Place(path, 1),))])
     for name, run in modules:
         try:
-            with definitions.registering(name) as registered:
+            with definitions.autoregistered_dags(name) as registered:
                 module = run()
         except KeyboardInterrupt:
             raise
@@ -64,7 +69,7 @@ def load(project: Project, path: str) -> Parsed:
             continue
         found = [*(value for value in vars(module).values() if isinstance(value, definitions.DAG)), *registered]
         for dag in sorted({id(dag): dag for dag in found}.values(), key=lambda dag: dag.dag_id):
-            definitions.place(dag, Path(module.__file__ or file), project.deployment_of(path))
+            definitions.set_location(dag, Path(module.__file__ or file), project.deployment_of(path))
             _validate(project, path, dag, result)
     return result
 
@@ -120,3 +125,67 @@ def _members(file: Path) -> Iterator[tuple[str, Callable[[], ModuleType]]]:
         if b"airflow" in source and (b"dag" in source or b"asset" in source):
             name = member.removesuffix(".py")
             yield name, functools.partial(importlib.import_module, name)
+
+
+@contextlib.contextmanager
+def parse_environment(project: Project, deployment: Deployment, env: dict[str, str] | None = None) -> Iterator[None]:
+    """Set the import paths, environment and working folder of a parse, and undo all three afterwards."""
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        return _compile(loader) if is_project_file(project, loader.path) else _get_code(loader, name)
+
+    # Airflow appends its folders, so a DAG file named `email.py` hides nothing.
+    paths = [*sys.path, *(str(path) for path in deployment.import_paths)]
+    patches = [(sys, "path", paths), (SourceFileLoader, "get_code", get_code), *definitions.folder_patches(deployment)]
+    patches += definitions.without_database()
+    with (
+        patched(patches),
+        _environment(deployment, env or {}),
+        contextlib.chdir(deployment.home),
+        _fresh_modules(project),
+    ):
+        yield
+
+
+def _compile(loader: SourceFileLoader) -> CodeType:
+    """Compile once a process, and neither read nor write a .pyc file."""
+    source = loader.get_data(loader.path)
+    if loader.path not in _compiled or _compiled[loader.path][0] != source:
+        _compiled[loader.path] = source, compile(source, loader.path, "exec", dont_inherit=True)
+    return _compiled[loader.path][1]
+
+
+@contextlib.contextmanager
+def _environment(deployment: Deployment, extra: dict[str, str]) -> Iterator[None]:
+    # Comparing the encoded table costs a hundredth of copying `os.environ`.
+    raw: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
+    before = raw.copy()
+    os.environ.update({name: value for name, value in deployment.env.items() if is_safe_airflow_setting(name)})
+    os.environ.update(extra, AIRFLOW_HOME=str(deployment.home), AIRFLOW__CORE__DAGS_FOLDER=str(deployment.dags))
+    try:
+        yield
+    finally:
+        for name in raw.keys() - before.keys():
+            del os.environ[os.fsdecode(name)]
+        for name, value in before.items() - raw.items():
+            os.environ[os.fsdecode(name)] = os.fsdecode(value)
+
+
+@contextlib.contextmanager
+def _fresh_modules(project: Project) -> Iterator[None]:
+    """Forget the project's modules afterwards: Airflow parses each file in a new process."""
+    before = sys.modules.copy()
+    try:
+        yield
+    finally:
+        added = sys.modules.keys() - before.keys()
+        for name in [name for name in added if is_project_module(project, sys.modules[name])]:
+            del sys.modules[name]
+
+
+def is_project_module(project: Project, module: Any) -> bool:
+    attributes = getattr(module, "__dict__", {})  # A lazy module would load on any other access.
+    if file := attributes.get("__file__"):
+        return is_project_file(project, str(file))
+    folders = getattr(attributes.get("__path__"), "_path", ())
+    return bool(folders) and all(is_project_file(project, folder) for folder in folders)

@@ -1,4 +1,4 @@
-"""What a parse looks at, so that its result can be reused until one of those things changes."""
+"""Records the files and environment variables that a parse looks at, so that its result can be cached."""
 
 import os
 import sys
@@ -46,12 +46,12 @@ class InputLog:
             try:
                 return get(environ, name)
             except KeyError:
-                if self._askers() <= {"os", "collections"}:
+                if self._calling_packages() <= {"os", "collections"}:
                     self.unset[name] = None
                 raise
 
         def names(environ: Any) -> Any:
-            if "airflow" not in self._askers():  # It only looks for its own settings.
+            if "airflow" not in self._calling_packages():  # It only looks for its own settings.
                 self.env.add("*")
             return iterate(environ)
 
@@ -68,7 +68,7 @@ class InputLog:
 
         return probe
 
-    def _askers(self) -> set[str]:
+    def _calling_packages(self) -> set[str]:
         """The packages through which the project asks. What it has no part in counts as Airflow's doing."""
         between = libraries_between(self.project, sys._getframe(2))
         return {"airflow"} if between is None else set(map(package_of, between))

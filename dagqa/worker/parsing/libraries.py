@@ -23,7 +23,7 @@ from dagqa.frames import project_paths, project_trace
 from dagqa.patching import Patch
 from dagqa.project import Project
 from dagqa.worker.parsing import drivers
-from dagqa.worker.parsing.surroundings import is_project_module
+from dagqa.worker.parsing.importing import is_project_module
 
 HEAVY_BYTES = 2_500_000
 """numpy is a little over this, and requests well under."""
@@ -88,18 +88,18 @@ class ImportLog:
             if sum(map(_weight, _closure([name]) - paid)) >= HEAVY_BYTES:
                 yield Effect("heavy-import", name.partition(".")[0], self.imported[name])
 
-    def may_read_unseen(self) -> bool:
+    def may_read_in_c(self) -> bool:
         """Whether a library such as PyArrow could have opened a file where no audit hook sees it."""
         suspects = [name for name in self._avoidable() if name.partition(".")[0] not in _OPEN_IN_PYTHON]
         return any(_file_of(name).endswith(tuple(EXTENSION_SUFFIXES)) for name in _closure(suspects))
 
-    def searched_in_vain(self) -> Iterator[str]:
+    def folders_of_failed_imports(self) -> Iterator[str]:
         """The folders in which a new file could make a failed import succeed."""
         for name in self._missed:
             for package in (name, name.rpartition(".")[0]):
                 yield from getattr(sys.modules.get(package), "__path__", ()) if package else map(str, sys.path)
 
-    def left_patches(self) -> bool:
+    def patched_a_library(self) -> bool:
         """Whether the project changed a library, so that the next file would not get the real one."""
         return any(self._changed(vars(owner), before) for owner, before in self._snapshots.values()) or not all(
             getattr(sys.modules.get(name), "__spec__", None) for name in self.imported
@@ -161,6 +161,6 @@ def _weight(name: str) -> int:
 
 
 def _file_of(name: str) -> str:
-    """Empty for the standard library, and for a module that has no file."""
+    """Return a module's file, or an empty text if it has none or is of the standard library."""
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
     return file if isinstance(file, str) and name.partition(".")[0] not in sys.stdlib_module_names else ""

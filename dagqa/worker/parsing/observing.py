@@ -1,4 +1,4 @@
-"""The load job: parse a file under watch, then serialize, render and parse it again."""
+"""The load job: parses a file and records what it does, then serializes, renders and parses it again."""
 
 import contextlib
 import threading
@@ -15,16 +15,16 @@ from dagqa.worker.host.context import template_context
 from dagqa.worker.host.definitions import DAG, BaseOperator, without_database
 from dagqa.worker.host.runs import scheduled_run
 from dagqa.worker.job import Job
-from dagqa.worker.parsing import libraries, variation
-from dagqa.worker.parsing.attempt import Attempt, attempt
-from dagqa.worker.parsing.blame import with_cause
+from dagqa.worker.parsing import libraries, reparsing
 from dagqa.worker.parsing.describing import describe_dag
+from dagqa.worker.parsing.parse_clock import ParseClock
 from dagqa.worker.parsing.rendering import Renderer
-from dagqa.worker.parsing.timeline import Timeline
+from dagqa.worker.parsing.reparsing import with_cause
+from dagqa.worker.parsing.watching import WatchedParse, watched_parse
 
 
 def warm_up() -> None:
-    """Airflow imports much on first use, so use it once here and not once in each worker."""
+    """Use Airflow once before any fork, since it imports much on first use."""
     store.redirections()
     without_database()
     # A project's Airflow settings can break this; its own files will then show how.
@@ -38,26 +38,26 @@ def warm_up() -> None:
 
 def observe(job: Job, path: str) -> FileFacts:
     threads = threading.active_count()
-    with attempt(job, path, Timeline(job.project, time.time())) as first:
+    with watched_parse(job, path, ParseClock(job.project, time.time())) as first:
         facts = _describe(first, path)
-        before = variation.snapshot(first) if facts.dags and variation.may_vary(first) else None
+        before = reparsing.snapshot(first) if facts.dags and reparsing.may_vary(first) else None
         asked = len(first.placeholders)
         job.step("rendering templates", job.project.settings.limits.parse_seconds)
-        for dag, described in zip(variation.found_dags(first), facts.dags, strict=True):
+        for dag, described in zip(reparsing.found_dags(first), facts.dags, strict=True):
             if any(dag is valid for valid in first.parsed.dags):
-                facts.failures += _examine(job, first, dag, described)
+                facts.failures += _check_with_plugins(job, first, dag, described)
         del first.placeholders[asked:]
-        facts.inputs = first.watch.inputs.summary(clock=bool(first.timeline.readers))
+        facts.inputs = first.log.inputs.summary(clock=bool(first.clock.readers))
     if before:
-        variation.mark_variations(job, facts, first, before)
+        reparsing.mark_variations(job, facts, first, before)
     facts.failures = [with_cause(job, path, failure, first) for failure in facts.failures]
     if threading.active_count() > threads:
         job.retire()
     return facts
 
 
-def _describe(first: Attempt, path: str) -> FileFacts:
-    found = variation.found_dags(first)
+def _describe(first: WatchedParse, path: str) -> FileFacts:
+    found = reparsing.found_dags(first)
     dags = [describe_dag(first.built, dag, path) for dag in found]
     traces = {dag.dag_id: dag.trace for dag in dags}
     failures = [replace(each, trace=traces[each.dag_id]) if each.dag_id else each for each in first.parsed.failures]
@@ -82,8 +82,8 @@ def _describe(first: Attempt, path: str) -> FileFacts:
     )
 
 
-def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Failure]:
-    """Plugins are slow to load and cannot be unloaded, so they are loaded only for a DAG that fails without them."""
+def _check_with_plugins(job: Job, first: WatchedParse, dag: Any, described: DagFacts) -> list[Failure]:
+    """Serialize and render. Plugins cannot be unloaded, so they are loaded only if that fails without them."""
     failure = _serialize_and_render(first, dag, described)
     templates = (template for task in described.tasks for template in task.templates or ())
     may_need_plugins = failure or any(template.error and "macros" in template.text for template in templates)
@@ -96,7 +96,7 @@ def _examine(job: Job, first: Attempt, dag: Any, described: DagFacts) -> list[Fa
     return [failure] if failure else []
 
 
-def _serialize_and_render(first: Attempt, dag: Any, described: DagFacts) -> Failure | None:
+def _serialize_and_render(first: WatchedParse, dag: Any, described: DagFacts) -> Failure | None:
     try:
         serializing.serialize(dag)
     except Exception as error:
@@ -114,7 +114,7 @@ def _serialize_and_render(first: Attempt, dag: Any, described: DagFacts) -> Fail
 
 
 def _explained(error: Exception) -> str:
-    """A schema error prints the whole schema, and says where only in an attribute."""
+    """Shorten a schema error, which prints the whole schema, to the field and the complaint."""
     if path := getattr(error, "absolute_path", None):
         return f"{path[-1]}: {getattr(error, 'message', '')}"
     return str(error)

@@ -1,4 +1,4 @@
-"""Rendering every template of a DAG with the context that its runs would have."""
+"""Renders every template of a DAG with the context that its runs would have."""
 
 import inspect
 import re
@@ -18,11 +18,10 @@ from dagqa.frames import project_paths
 from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import RunSpec
 from dagqa.worker.host.context import template_context
-from dagqa.worker.host.definitions import is_mapped
-from dagqa.worker.parsing.attempt import Attempt
-from dagqa.worker.parsing.bytecode import finished_texts
-from dagqa.worker.parsing.describing import refusal_of
+from dagqa.worker.host.definitions import bash_function, is_mapped
+from dagqa.worker.parsing.describing import param_error, string_literals
 from dagqa.worker.parsing.effects import REFUSED
+from dagqa.worker.parsing.watching import WatchedParse
 from dagqa.worker.placeholders import PREFIX, Extras, Json, text_for
 
 # What only earlier runs, other tasks or the person who triggers the run can tell.
@@ -36,7 +35,7 @@ _DEEPEST = 20
 _MOST_CHOICES = 200
 
 
-class _StandIn:
+class _Overridden:
     """An object with some attributes replaced."""
 
     def __init__(self, real: Any, **replaced: Any) -> None:
@@ -47,7 +46,7 @@ class _StandIn:
 
 
 class Renderer:
-    def __init__(self, parse: Attempt, dag: Any, run: RunSpec) -> None:
+    def __init__(self, parse: WatchedParse, dag: Any, run: RunSpec) -> None:
         self.parse, self.dag, self.run = parse, dag, run
         self._names: set[str] | None = None
         self._latest: tuple[Any, Any] = None, None
@@ -78,7 +77,7 @@ class Renderer:
             return Template(field, name, error=TemplateError("missing-file", name, choices=self._files_like(name)))
         except UnicodeError as error:
             return Template(field, name, error=TemplateError("exception", f"{name} is not UTF-8: {error}"))
-        path = filename and project_paths(self.parse.watch.project)[filename]
+        path = filename and project_paths(self.parse.log.project)[filename]
         return Template(field, content, path, self._error(task, content, name))
 
     def _files_like(self, name: str) -> tuple[str, ...]:
@@ -90,7 +89,7 @@ class Renderer:
         if self._is_plainly_right(task, source):
             return None
         context = self._context(task)
-        used = len(self.parse.placeholders), self.parse.watch.refusals
+        used = len(self.parse.placeholders), self.parse.log.refusals
         try:
             if isinstance(result := task.render_template(value, context, self.environment), jinja2.Undefined):
                 str(result)  # A native environment hands an undefined value on.
@@ -102,7 +101,7 @@ class Renderer:
             return None
         except Exception as error:
             names = _names_in(source)
-            stood_in = used != (len(self.parse.placeholders), self.parse.watch.refusals) or REFUSED in str(error)
+            stood_in = used != (len(self.parse.placeholders), self.parse.log.refusals) or REFUSED in str(error)
             stood_in |= self.run.kind == "manual" and "params" in names
             if (stood_in or any(map(_UNKNOWABLE.fullmatch, names))) and not _CERTAIN.match(str(error)):
                 return self._error_in_parts(task, source)
@@ -112,7 +111,7 @@ class Renderer:
         return None
 
     def _error_in_parts(self, task: Any, source: str) -> TemplateError | None:
-        """One expression that cannot be known should not hide the faults of the others."""
+        """Render each expression alone, so that one that cannot be known does not hide the others' faults."""
         tags = _tags(source)
         if len(tags) < 2 or self.dag.jinja_environment_kwargs or any(tag.kind != "expression" for tag in tags):
             return None
@@ -123,7 +122,7 @@ class Renderer:
         return None
 
     def _is_plainly_right(self, task: Any, source: str) -> bool:
-        """Most templates only name keys of the context, which needs no compiling to see."""
+        """Whether the template only names keys of the context, as most do. That needs no compiling to see."""
         if self.dag.jinja_environment_kwargs:
             return False
         names = set()
@@ -147,10 +146,10 @@ class Renderer:
             _fill_params(self.dag.params, by_hand)
             _fill_params(task.params, by_hand)
             context = template_context(task, self.run)
-            instance = _StandIn(context["ti"], xcom_pull=partial(_pull, context["ti"]))
+            instance = _Overridden(context["ti"], xcom_pull=partial(_pull, context["ti"]))
             context.update(ti=instance, task_instance=instance)
             if by_hand:
-                context["dag_run"] = _StandIn(context["dag_run"], conf=Extras())
+                context["dag_run"] = _Overridden(context["dag_run"], conf=Extras())
             self._latest = task, context
         return self._latest[1]
 
@@ -164,7 +163,7 @@ def _fill_params(params: Any, by_hand: bool) -> None:
     """Stand in for the Params that whoever triggers the run has to give."""
     for name in list(params) if hasattr(params, "get_param") else ():
         param = params.get_param(name)
-        if (by_hand and not param.has_value) or refusal_of(param):
+        if (by_hand and not param.has_value) or param_error(param):
             params[name] = type(param)(Json(text_for(name)))
 
 
@@ -177,9 +176,8 @@ def _fields(task: Any) -> Iterable[tuple[str, Any]]:
 
 
 def _returned_expressions(task: Any) -> list[str]:
-    """`@task.bash` renders what its function returns, which is mostly written out in that function."""
-    function = getattr(task, "python_callable", None) if task.task_type == "_BashDecoratedOperator" else None
-    tags = [tag for text in finished_texts(function) for tag in _tags(text)]
+    """Return the Jinja expressions in a `@task.bash` function's literals, since its result is rendered."""
+    tags = [tag for text in string_literals(bash_function(task)) for tag in _tags(text)]
     if any(tag.kind in ("statement", "raw") for tag in tags):
         return []
     return [tag.text for tag in tags if tag.kind == "expression"]
@@ -213,6 +211,6 @@ def _texts(value: Any, seen: set[int], depth: int = 0) -> Iterator[str]:
 
 
 def _line(error: Exception) -> int | None:
-    """Jinja puts the template's line into the traceback."""
+    """Return the template's line, which Jinja puts into the traceback."""
     steps = traceback.walk_tb(error.__traceback__)
     return next((line for frame, line in steps if "__jinja_exception__" in frame.f_globals), None)

@@ -43,8 +43,7 @@ from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.importing import Parsed, parsed
-from dagqa.worker.parsing.surroundings import surroundings
+from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed
 from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps, let_forks_end
 from dagqa.worker.store import ServedStore, serving
 
@@ -350,7 +349,7 @@ _kept: dict[tuple[str, Hashable], _Kept] = {}
 def shared_parse(project: Project, path: str, occasion: Hashable) -> Iterator[Parsed]:
     """The file as it was parsed for another of its DAGs on the same occasion. No DAG may name one twice."""
     if kept := _kept.get((path, occasion)):
-        with surroundings(project, project.deployment_of(path)):
+        with parse_environment(project, project.deployment_of(path)):
             sys.modules.update(kept.modules)
             sys.path[:] = kept.paths
             os.environ.update(kept.env)

@@ -45,6 +45,7 @@ _DEFAULT_PORTS |= {"redis": 6379, "mongo": 27017, "ftp": 21, "ssh": 22, "sftp": 
 _DNS_PORT = 53
 # A terminal, and what /dev/stdout leads to while pytest captures it.
 _OUTPUT = re.compile(r"^/dev/(tty\w*|pts/\d+)$| \(deleted\)$")
+_SQLITE_SIDECAR = re.compile(r"-(journal|wal|shm)$")
 _DSN_FIELD = re.compile(r"\b(host|port)\s*=\s*'?([^\s';]+)")
 _SOCKET_EVENTS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 _LOOK_UP_EVENTS = ("socket.getaddrinfo", "socket.gethostbyname")
@@ -73,7 +74,7 @@ class Permissions:
 
     def may_change(self, change: Change) -> bool:
         path = change.path
-        if is_within(path, *self.paths) or _OUTPUT.search(path) or change.is_void():
+        if is_within(_SQLITE_SIDECAR.sub("", path), *self.paths) or _OUTPUT.search(path) or change.is_void():
             return True
         folder, name = os.path.split(path)
         # Semaphores live there, beside those of other programs: only new names may be used.
@@ -117,7 +118,7 @@ def _server_in(text: str) -> tuple[str, int]:
 
 
 def address_of(connection: str | dict[str, Any]) -> Address | None:
-    """Where a Connection leads, if it says so. It never stands for every port of this machine."""
+    """Return where a Connection leads, if it says so. That is never every port of this machine."""
     if isinstance(connection, str):
         # Airflow writes a host that has a scheme of its own as `http://https://host`.
         uri = urlsplit(re.sub(r"^[\w+-]+://(?=\w+://)", "", connection))
@@ -135,7 +136,7 @@ def address_of(connection: str | dict[str, Any]) -> Address | None:
 
 
 def remedy_for(refusal: Refusal) -> str:
-    """Name the opt-in."""
+    """Return the advice for a refusal, which names the opt-in."""
     if refusal.kind in (Attempt.WRITE, Attempt.REMOVE, Attempt.MOVE):
         return (
             "A test may change only pytest's temporary folders. Point the task at `tmp_path`, as "
@@ -200,7 +201,7 @@ class Guard:
 
     @contextlib.contextmanager
     def excusing(self) -> Iterator[None]:
-        """What is tried within the block is not the task's doing, as when a stand-in starts."""
+        """Ignore what is tried within the block, which is not the task's doing, as when a stand-in starts."""
         call = self._call
         if call is None:
             yield
@@ -214,7 +215,7 @@ class Guard:
                 self._logged()
 
     def _logged(self) -> list[Refusal]:
-        """What the kernel has refused since the last look."""
+        """Return what the kernel has refused since the last look."""
         assert self._call
         size = os.fstat(self._call.log.fileno()).st_size - self._call.position
         unread = io.BytesIO(os.pread(self._call.log.fileno(), size, self._call.position))
@@ -250,12 +251,12 @@ def _exempt(call: _Call) -> Iterator[None]:
 
 
 def _is_pool_thread() -> bool:
-    """The pool prepares its next worker in the background."""
+    """Whether this thread is the pool's, which prepares its next worker in the background."""
     return any(frame.f_globals.get("__package__") == "dagqa.pool" for frame, _ in traceback.walk_stack(None))
 
 
 def _refused_connection(allowed: Permissions, event: str, arguments: tuple[Any, ...], local: bool) -> Refusal | None:
-    """Connections within this machine are judged only if `local`, since the kernel knows better whose a server is."""
+    """Judge an event. Connections within this machine are left to the kernel unless `local` is set."""
     address: Any = None
     if event in _SOCKET_EVENTS:
         address = arguments[1]
@@ -275,7 +276,7 @@ def _refused_connection(allowed: Permissions, event: str, arguments: tuple[Any, 
 
 
 def _server_of_driver(library: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Address:
-    """Where its arguments do not tell, the library's name stands for the server."""
+    """Read the server from a driver's arguments. Where they do not tell, the library's name stands for it."""
     text = str(args[0]) if args else ""
     fields = dict(_DSN_FIELD.findall(text)) | kwargs
     address = address_of(text if "://" in text else fields)

@@ -1,29 +1,35 @@
-"""The jobs behind `run_dag` and `assert_idempotent`."""
+"""The jobs behind `run_dag` and `assert_idempotent`, which run in the sandbox."""
 
 import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import time
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import pendulum
+
+from dagqa.config.settings import DagSettings
 from dagqa.facts.runs import Proof
-from dagqa.rerun.runs import CannotRun, Run
+from dagqa.rerun.runs import CannotRun, Run, RunSpec
 from dagqa.rerun.scenarios import START_DELAY
 from dagqa.rerun.verdict import why_blocked
 from dagqa.services import tables_in
+from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.proving import export, prove_in
 from dagqa.worker.running.runner import DagRunner
-from dagqa.worker.testing.choosing import chosen_run
-from dagqa.worker.testing.scene import RunReport, Scene
+from dagqa.worker.testing.request import RunReport, RunRequest
 
 
-def run_once(job: Job, scene: Scene) -> RunReport:
+def run_once(job: Job, request: RunRequest) -> RunReport:
     loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
-    runner = _staged(job, scene)
+    runner = _runner_for(job, request)
     try:
         with runner.opened():
             with runner.dag() as dag:
@@ -36,26 +42,26 @@ def run_once(job: Job, scene: Scene) -> RunReport:
     return report
 
 
-def prove(job: Job, scene: Scene) -> Proof:
-    return prove_in(_staged(job, scene), ProofRequest(scene.path, scene.dag_id, explore=scene.explore))
+def prove(job: Job, request: RunRequest) -> Proof:
+    return prove_in(_runner_for(job, request), ProofRequest(request.path, request.dag_id, explore=request.explore))
 
 
-def _staged(job: Job, scene: Scene) -> DagRunner:
-    """The project is this worker's own copy, and the worker serves no other job."""
-    settings, deployment = job.project.settings, job.project.deployment_of(scene.path)
-    settings.dag[scene.dag_id] = scene.settings(settings)
-    settings.drop_stand_ins(scene.connections)
-    deployment.variables.update(scene.variables)
-    deployment.connections.update(scene.connections)
-    deployment.env.update(scene.env)
-    for name in scene.overridden_names():
+def _runner_for(job: Job, request: RunRequest) -> DagRunner:
+    """Apply the test's inputs to the project, which is this worker's own copy, and return a runner for it."""
+    settings, deployment = job.project.settings, job.project.deployment_of(request.path)
+    settings.dag[request.dag_id] = request.settings(settings)
+    settings.drop_stand_ins(request.connections)
+    deployment.variables.update(request.variables)
+    deployment.connections.update(request.connections)
+    deployment.env.update(request.env)
+    for name in request.overridden_names():
         os.environ.pop(name, None)
         deployment.env.pop(name, None)
-    for name, content in scene.files.items():
+    for name, content in request.files.items():
         file = job.project.root / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-    return DagRunner(job, scene.path, scene.dag_id)
+    return DagRunner(job, request.path, request.dag_id)
 
 
 def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
@@ -85,8 +91,20 @@ def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
 
 
 def _written(runner: DagRunner, run: Run, given: dict[str, Path]) -> Iterator[tuple[str, str]]:
-    """Without the test's own input, unless a task changed it."""
+    """Export the files that the run wrote, without the test's own input unless a task changed it."""
     for name, copy in run.end.state.written().items():
         if given.get(name) != copy:
             with copy.open("rb") as content:
                 yield name, export(runner, content)
+
+
+def chosen_run(dag: Any, settings: DagSettings) -> RunSpec:
+    """Return the schedule's run at the logical date, or its first on that day, or else a manual one."""
+    when = settings.when()
+    run = scheduled_run(dag, when)
+    if when is not None:
+        wanted = pendulum.instance(when, tz=dag.timezone)
+        found = pendulum.instance(run.logical_date or run.run_after).in_timezone(wanted.tzinfo or "UTC")  # type: ignore[arg-type]
+        if found != wanted and (when.time() != time() or found.date() != wanted.date()):
+            run = manual_run(dag, when)
+    return replace(run, conf=settings.params)

@@ -17,7 +17,7 @@ _ready_instances = DagRun._get_ready_tis
 
 
 def while_running(row: Any, session: Any, previous_runs: dict[object, Any]) -> Iterator[Patch]:
-    """Nobody else changes the row of the running instance, or the runs before its own."""
+    """Skip rereading the running instance's row and the earlier runs, which nobody else changes."""
 
     def refresh_others(instance: Any, *arguments: Any, **options: Any) -> None:
         if instance is not row:
@@ -40,7 +40,7 @@ def while_running(row: Any, session: Any, previous_runs: dict[object, Any]) -> I
 
 
 def while_scheduling() -> Iterator[Patch]:
-    """Airflow weighs the trigger rule of every waiting task in each round, which is quadratic in a long DAG."""
+    """Weigh trigger rules only for tasks that the run has reached. Airflow's way is quadratic in a long DAG."""
 
     def among_those_reached(run: Any, waiting: list[Any], finished: list[Any], session: Any) -> Any:
         ended = {row.task_id for row in finished}

@@ -1,4 +1,4 @@
-"""Parses and runs in the test's own process, where its mocks, debugger and coverage apply."""
+"""Parses a DAG and runs one task in the test's own process, where its mocks, debugger and coverage apply."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from airflow.exceptions import AirflowSkipException
@@ -27,29 +28,29 @@ from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.secrets import secrets_in
 from dagqa.services import Fields, Service, ServiceContext, open_services, tables_in
-from dagqa.worker.host.borrowing import borrowed_process
 from dagqa.worker.host.definitions import is_mapped
 from dagqa.worker.host.execution import DagRun, History, TryResult, begin
+from dagqa.worker.host.in_process import restoring_process
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.stubs import Action, replacing
 from dagqa.worker.host.xcoms import as_received
-from dagqa.worker.parsing.importing import load
-from dagqa.worker.parsing.surroundings import surroundings
+from dagqa.worker.parsing.importing import load, parse_environment
 from dagqa.worker.running.warming import warm_up
 from dagqa.worker.store import ServedStore, Store, redirections, serving
-from dagqa.worker.testing.choosing import chosen_run
 from dagqa.worker.testing.guard import PROGRAMS, Guard, Permissions, address_in, address_of, remedy_for
-from dagqa.worker.testing.patches import adopt_patches
-from dagqa.worker.testing.scene import Scene
+from dagqa.worker.testing.jobs import chosen_run
+from dagqa.worker.testing.request import RunRequest
 
 _LEADS_TO_A_SERVICE = re.compile(r"AIRFLOW_CONN_|PG[A-Z]+$|MYSQL_|AWS_|AZURE_|GOOGLE_APPLICATION|KUBECONFIG|SSH_AUTH")
+_PLAIN = (str, bytes, int, float, list, tuple, dict, set, frozenset, Path, type(None))
+_MISSING = object()
 
 
 @dataclass
-class Tried:
+class TaskReport:
     """One try of one task."""
 
-    ending: TryResult
+    result: TryResult
     xcoms: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
@@ -76,55 +77,61 @@ class _WithholdingStore(ServedStore):
         raise self.refuse(conn_id)
 
 
-class Host:
+class InProcessRunner:
     """Airflow in this process. Its stand-ins last for the session, and go back to their seeds before each task."""
 
-    def __init__(self, project: Project, site: ServiceContext, guard: Guard, lifetime: contextlib.ExitStack) -> None:
-        self.temporary = site.folder
+    def __init__(self, project: Project, context: ServiceContext, guard: Guard, lifetime: contextlib.ExitStack) -> None:
+        self.temporary = context.folder
         """The folder below which a call may write, besides dagqa's own."""
         self._project = project
-        self._site = site
+        self._context = context
         self._guard = guard
         self._lifetime = lifetime
         self._services: list[Service] | None = None
         self._seeded = State(())
         self._obstacles = Obstacles(project)
-        with borrowed_process():
+        with restoring_process():
             warm_up(())
         self._lookups = [(owner, name, vars(owner).get(name)) for owner, name, _ in redirections()]
 
-    def dag(self, scene: Scene) -> tuple[Any, str | None]:
+    def dag(self, request: RunRequest) -> tuple[Any, str | None]:
         """Parse a DAG, and say what was refused. A missing Variable gets a placeholder, as in the `load` check."""
-        return self._guarded(scene, self._store(scene, placeholders=True), None, lambda dag: dag)
+        return self._guarded(request, self._store(request, placeholders=True), None, lambda dag: dag)
 
-    def run_task(self, scene: Scene, instance: Instance, xcoms: Mapping[str, Any], act: Action | None = None) -> Tried:
-        """One try. With `act`, that is called with the rendered operator, which does not run."""
-        services, folder = self._fresh_services(), self._working_folder(scene)
-        store = self._store(scene, services=services, on_missing=self._obstacles.note_missing)
-        tried = Tried(TryResult("failed"))
+    def run_task(
+        self, request: RunRequest, instance: Instance, xcoms: Mapping[str, Any], act: Action | None = None
+    ) -> TaskReport:
+        """Run one try. With `act`, that is called with the rendered operator, which does not run."""
+        services, folder = self._fresh_services(), self._working_folder(request)
+        store = self._store(request, services=services, on_missing=self._obstacles.note_missing)
+        report = TaskReport(TryResult("failed"))
 
         def run(dag: Any) -> None:
-            with contextlib.chdir(folder), self._replaying(scene):
+            with contextlib.chdir(folder), self._replaying(request):
                 _check_names(dag, [instance.task_id, *xcoms])
-                adopt_patches(self._project.root / scene.path)
+                adopt_patches(self._project.root / request.path)
                 history: History = {}
-                past = begin(history, chosen_run(dag, scene.settings(self._project.settings)), datetime.now(UTC))
+                past = begin(history, chosen_run(dag, request.settings(self._project.settings)), datetime.now(UTC))
                 with replacing(dag, {instance.task_id: act} if act else {}, render=True):
                     dag_run = start_run(dag, past, history)
                     _supply(dag_run, instance, xcoms)
-                    tried.ending = dag_run.execute(Try(instance, 1, 0))
-                tried.xcoms = {key: as_received(value) for key, value in dag_run.xcoms(instance).items()}
+                    report.result = dag_run.execute(Try(instance, 1, 0))
+                report.xcoms = {key: as_received(value) for key, value in dag_run.xcoms(instance).items()}
 
         before = self._stamps(folder)
-        _, tried.stopped = self._guarded(scene, store, instance, run, lambda: tried.ending.error)
+        _, report.stopped = self._guarded(request, store, instance, run, lambda: report.result.error)
         state = State.of(services)
         written = {str(file.relative_to(folder)): file for file, _ in sorted(self._stamps(folder) - before)}
-        tried.variables, tried.files, tried.tables = dict(store.variables), written | state.written(), tables_in(state)
-        return tried
+        report.variables, report.files, report.tables = (
+            dict(store.variables),
+            written | state.written(),
+            tables_in(state),
+        )
+        return report
 
     def _guarded(
         self,
-        scene: Scene,
+        request: RunRequest,
         store: ServedStore,
         instance: Instance | None,
         use: Callable[[Any], Any],
@@ -133,10 +140,12 @@ class Host:
         """Parse the DAG and use it, under guard. Return the result, and why it proves nothing."""
 
         def parse_and_use() -> Any:
-            parsed = load(self._project, scene.path)
-            dag = next((dag for dag in parsed.dags if dag.dag_id == scene.dag_id), None)
+            parsed = load(self._project, request.path)
+            dag = next((dag for dag in parsed.dags if dag.dag_id == request.dag_id), None)
             if dag is None:
-                raise next(iter(parsed.errors), UsageError(f"{scene.path} does not give the DAG {scene.dag_id} here."))
+                raise next(
+                    iter(parsed.errors), UsageError(f"{request.path} does not give the DAG {request.dag_id} here.")
+                )
             dag.resolve_template_files()
             return use(dag)
 
@@ -145,12 +154,12 @@ class Host:
         # What the test has patched, such as Variable.get, must outrank the store.
         mocks = [(owner, name, now) for owner, name, was in self._lookups if (now := vars(owner).get(name)) is not was]
         with (
-            borrowed_process(),
-            surroundings(self._project, self._project.deployment_of(scene.path), dict(scene.env)),
+            restoring_process(),
+            parse_environment(self._project, self._project.deployment_of(request.path), dict(request.env)),
             serving(store),
             patched(mocks),
         ):
-            allowed = self._prepare_environment(scene, store, folder)
+            allowed = self._prepare_environment(request, store, folder)
             try:
                 result = self._guard.call(parse_and_use, allowed, self._refuse)
             except (Exception, Blocked) as error:
@@ -162,15 +171,15 @@ class Host:
         if obstacle and obstacle.trace == project_trace(self._project, sys._getframe()):
             # The kernel's refusals are read afterwards, so only the task's error can tell their line.
             obstacle = replace(obstacle, trace=project_trace(self._project, getattr(failure(), "__traceback__", None)))
-        return result, describe_obstacle(scene.dag_id, instance and str(instance), obstacle) if obstacle else None
+        return result, describe_obstacle(request.dag_id, instance and str(instance), obstacle) if obstacle else None
 
     def _refuse(self, refusal: Refusal) -> BaseException:
         what = f"reach {refusal.target}" if refusal.kind is Attempt.CONNECT else refusal
         return self._obstacles.block(f"tried to {what}", remedy_for(refusal))
 
-    def _store(self, scene: Scene, **options: Any) -> ServedStore:
-        deployment = self._project.deployment_of(scene.path)
-        contents = {**deployment.variables, **scene.variables}, {**deployment.connections, **scene.connections}
+    def _store(self, request: RunRequest, **options: Any) -> ServedStore:
+        deployment = self._project.deployment_of(request.path)
+        contents = {**deployment.variables, **request.variables}, {**deployment.connections, **request.connections}
         if self._guard.confines:
             return ServedStore(*contents, **options)
 
@@ -178,20 +187,20 @@ class Host:
             remedy = f'This machine cannot confine a task. Give it in `connections`, or pass `allow=["{conn_id}"]`.'
             return self._obstacles.block(f"asked for the Connection {conn_id}, which is withheld", remedy)
 
-        return _WithholdingStore(*contents, **options, named={*scene.connections, *scene.allow}, refuse=refuse)
+        return _WithholdingStore(*contents, **options, named={*request.connections, *request.allow}, refuse=refuse)
 
-    def _prepare_environment(self, scene: Scene, store: ServedStore, folder: Path) -> Permissions:
-        """Within `surroundings`, which puts the environment back. Return what the call may do."""
-        allowed = Permissions([os.path.realpath(each) for each in (self.temporary, self._site.folder)])
+    def _prepare_environment(self, request: RunRequest, store: ServedStore, folder: Path) -> Permissions:
+        """Set the call's environment, which `parse_environment` puts back, and return what it may do."""
+        allowed = Permissions([os.path.realpath(each) for each in (self.temporary, self._context.folder)])
         if not self._is_temporary(self._project.root):
-            allowed.shadowed = {os.path.realpath(self._project.root / name) for name in scene.files}
-        for name in scene.overridden_names():
+            allowed.shadowed = {os.path.realpath(self._project.root / name) for name in request.files}
+        for name in request.overridden_names():
             os.environ.pop(name, None)
-        for conn_id in scene.connections:  # Tests give made-up logins for real hosts, so those are not meant.
+        for conn_id in request.connections:  # Tests give made-up logins for real hosts, so those are not meant.
             address = address_of(Store.connection(store, conn_id) or {})
             if address and (isinstance(address, str) or is_local(address[0])):
                 allowed.allow(address)
-        for name in scene.allow:
+        for name in request.allow:
             connection = Store.connection(store, name)
             if name == PROGRAMS:
                 allowed.programs = True
@@ -202,10 +211,10 @@ class Host:
         os.environ["TMPDIR"] = str(private)
         if isinstance(store, _WithholdingStore):
             found = {name for name, value in os.environ.items() if _is_credential(name, value)}
-            store.withheld = found - {*scene.env, *scene.allow, *map(_in_environment, scene.allow)}
+            store.withheld = found - {*request.env, *request.allow, *map(_in_environment, request.allow)}
             for name in store.withheld:
                 os.environ.pop(name, None)
-            os.environ["HOME"] = scene.env.get("HOME", str(private))  # With ~/.pgpass, ~/.aws and ~/.ssh.
+            os.environ["HOME"] = request.env.get("HOME", str(private))  # With ~/.pgpass, ~/.aws and ~/.ssh.
         redirected: dict[str, str] = {}
         for service in store.services:
             service.redirect(os.environ)
@@ -214,12 +223,12 @@ class Host:
             allowed.allow(address_in(url))
         return allowed
 
-    def _working_folder(self, scene: Scene) -> Path:
-        """The current folder, with the test's files in it. Where that may not be written to, a new one."""
+    def _working_folder(self, request: RunRequest) -> Path:
+        """Write the test's files to the current folder if that is temporary, else to a new one, and return it."""
         folder = Path.cwd()
-        if scene.files and not self._is_temporary(folder):
+        if request.files and not self._is_temporary(folder):
             folder = Path(tempfile.mkdtemp(prefix="files-", dir=self.temporary))
-        for name, content in scene.files.items():
+        for name, content in request.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         return folder
@@ -238,20 +247,20 @@ class Host:
 
     def _fresh_services(self) -> list[Service]:
         if self._services is None:
-            site = replace(self._site, starting=self._starting_stand_in)
-            self._services = self._lifetime.enter_context(open_services(site))
+            context = replace(self._context, starting=self._starting_stand_in)
+            self._services = self._lifetime.enter_context(open_services(context))
             self._seeded = State.of(self._services)
         self._seeded.restore()
         return self._services
 
-    def _replaying(self, scene: Scene) -> contextlib.AbstractContextManager[None]:
-        name = self._project.settings.of_dag(scene.dag_id).http
+    def _replaying(self, request: RunRequest) -> contextlib.AbstractContextManager[None]:
+        name = self._project.settings.of_dag(request.dag_id).http
         if not name:
             return contextlib.nullcontext()
         from dagqa.services.http.replay import Recording, Replay
 
-        recording = Recording.of(self._project, scene.dag_id, name)
-        return Replay(recording, scene.dag_id, self._obstacles.block).intercepting()
+        recording = Recording.of(self._project, request.dag_id, name)
+        return Replay(recording, request.dag_id, self._obstacles.block).intercepting()
 
 
 def _is_credential(name: str, value: str) -> bool:
@@ -262,7 +271,7 @@ def _in_environment(conn_id: str) -> str:
     return f"AIRFLOW_CONN_{conn_id.upper()}"
 
 
-def noting_fields(fields: dict[str, Any]) -> Action:
+def capture_fields(fields: dict[str, Any]) -> Action:
     def note(operator: Any, context: Any) -> None:
         fields.update({name: getattr(operator, name) for name in operator.template_fields})
         raise AirflowSkipException  # A task that others are mapped over may not return nothing.
@@ -298,3 +307,38 @@ def _supply(dag_run: DagRun, instance: Instance, xcoms: Mapping[str, Any]) -> No
             )
     elif instance.map_index >= 0:
         raise UsageError(f"{instance.task_id} is not mapped, so it takes no map_index.")
+
+
+def adopt_patches(file: Path) -> None:
+    """Copy what the test patched in its own import of a DAG file to Airflow's, which has another module name."""
+    stem = file.stem
+    copies = [module for name, module in sys.modules.copy().items() if name.endswith(stem) and _is(module, file)]
+    for parsed in (module for module in copies if module.__name__.startswith("unusual_prefix_")):
+        for imported in (module for module in copies if module is not parsed):
+            vars(parsed).update(_patched(imported, parsed))
+
+
+def _is(module: ModuleType, file: Path) -> bool:
+    return Path(getattr(module, "__file__", None) or "").resolve() == file.resolve()
+
+
+def _patched(imported: ModuleType, parsed: ModuleType) -> Iterator[tuple[str, Any]]:
+    for name, theirs in vars(imported).items():
+        ours = vars(parsed).get(name, _MISSING)
+        if not name.startswith("__") and ours is not _MISSING and not _is_unpatched(theirs, ours):
+            yield name, theirs
+
+
+def _is_unpatched(theirs: Any, ours: Any) -> bool:
+    """Whether running the same line of the file gave both."""
+    if isinstance(theirs, _PLAIN):
+        return False
+    if hasattr(theirs, "__qualname__") and not hasattr(theirs, "mock_calls"):
+        # The test patched the module that the file imports it from, or nothing at all.
+        name = getattr(ours, "__qualname__", None)
+        return bool(theirs.__qualname__ == name) or _is_from_elsewhere(theirs, ours)
+    return type(theirs).__qualname__ == type(ours).__qualname__
+
+
+def _is_from_elsewhere(theirs: Any, ours: Any) -> bool:
+    return getattr(sys.modules.get(theirs.__module__), theirs.__qualname__, None) is ours

@@ -1,4 +1,4 @@
-"""The time that a parse sees: it can be moved, it is the same for two parses, and sleeping only advances it."""
+"""Gives a parse a clock that can be moved, is the same for two parses, and is only advanced by a sleep."""
 
 import asyncio
 import sys
@@ -28,7 +28,7 @@ class EndlessWait(BaseException):
 
 
 @dataclass
-class Timeline:
+class ParseClock:
     project: Project
     start: float
     leap: bool = False
@@ -51,8 +51,8 @@ class Timeline:
 
     def skip(self, seconds: float) -> bool:
         """Pass the time at once, if it is the project that waits."""
-        watch = effects.current()
-        if not (watch and seconds > 0 and watch.record("sleep", "sleep", float(seconds))):
+        log = effects.current()
+        if not (log and seconds > 0 and log.record("sleep", "sleep", float(seconds))):
             return False
         self._passed += seconds
         self._sleeps += 1
@@ -61,31 +61,31 @@ class Timeline:
         return True
 
 
-_timelines: list[Timeline] = []
+_clocks: list[ParseClock] = []
 
 
 @contextmanager
-def following(timeline: Timeline) -> Iterator[Timeline]:
+def using_clock(clock: ParseClock) -> Iterator[ParseClock]:
     sleeps = [(time, "sleep", _skip_sleep), (asyncio, "sleep", _skip_async_sleep)]
-    with time_machine.travel(timeline.start) as traveller, patched([*sleeps, (traveller, "time_ns", timeline.now_ns)]):
-        _timelines.append(timeline)
+    with time_machine.travel(clock.start) as traveller, patched([*sleeps, (traveller, "time_ns", clock.now_ns)]):
+        _clocks.append(clock)
         try:
-            yield timeline
+            yield clock
         finally:
-            _timelines.pop()
+            _clocks.pop()
 
 
 def _keeps_own_time(frame: Any) -> bool:
-    """Log records and Airflow's constructors read the clock without changing the DAG."""
+    """Whether the frame is of logging or an Airflow constructor, which read the clock without changing the DAG."""
     package = package_of(frame)
     return package in ("logging", "structlog") or (package == "airflow" and "init__" in frame.f_code.co_name)
 
 
-# A library imported during a parse may keep these two, so they outlive any one timeline.
+# A library imported during a parse may keep these two, so they outlive any one clock.
 def _skip_sleep(seconds: float) -> None:
-    if not (_timelines and _timelines[-1].skip(seconds)):
+    if not (_clocks and _clocks[-1].skip(seconds)):
         _sleep(seconds)
 
 
 def _skip_async_sleep(delay: float, result: Any = None) -> Any:
-    return _async_sleep(0 if _timelines and _timelines[-1].skip(delay) else delay, result)
+    return _async_sleep(0 if _clocks and _clocks[-1].skip(delay) else delay, result)

@@ -11,8 +11,8 @@ from dagqa.worker.host.version import AIRFLOW_3
 
 
 @contextmanager
-def borrowed_process() -> Iterator[None]:
-    """Keep it from the user's metadata database, and undo what it does to a process that it takes for its own."""
+def restoring_process() -> Iterator[None]:
+    """Keep Airflow from the user's metadata database, and afterwards undo its runner's changes to the process."""
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
         with _detached_database(), _own_supervisor():
@@ -23,7 +23,7 @@ def borrowed_process() -> Iterator[None]:
 
 @contextmanager
 def _own_supervisor() -> Iterator[None]:
-    """Airflow 3 takes a process in which a task has run for a task's. The name has no value until then."""
+    """Restore `SUPERVISOR_COMMS`, by whose presence Airflow 3 tells that it is within a task."""
     runner = vars(importlib.import_module("airflow.sdk.execution_time.task_runner")) if AIRFLOW_3 else {}
     before = {name: runner[name] for name in runner.keys() & {"SUPERVISOR_COMMS"}}
     try:
@@ -35,7 +35,7 @@ def _own_supervisor() -> Iterator[None]:
 
 @contextmanager
 def _detached_database() -> Iterator[None]:
-    """Airflow 2's runner binds a database of its own; on Airflow 3 a task may use none."""
+    """Unbind Airflow's sessions. Airflow 2's runner binds a database of its own; on 3 a task may use none."""
     sessions = settings.Session
     if sessions is None:
         yield

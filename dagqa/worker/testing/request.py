@@ -13,7 +13,7 @@ TaskKey = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Scene:
+class RunRequest:
     """A DAG, and what a test gives it over and above the project's settings."""
 
     path: str
