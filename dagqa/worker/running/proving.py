@@ -2,26 +2,21 @@
 
 import json
 import os
-import re
-import shutil
 import traceback
-import uuid
-from collections.abc import Callable, Iterator
-from io import BytesIO
+from collections.abc import Callable
 from itertools import starmap
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
-from dagqa.config.contracts import XCOM
-from dagqa.facts.runs import Divergence, Exclusion, Output, Proof
+from dagqa.facts.runs import Divergence, Exclusion, Proof
 from dagqa.rerun.retry import retry
-from dagqa.rerun.runs import CannotRun, Run
+from dagqa.rerun.runs import CannotRun
 from dagqa.rerun.scenarios import Scenarios
 from dagqa.rerun.verdict import decide, why_incomplete
-from dagqa.sandbox.paths import outbox_of
 from dagqa.worker.host.execution import derives_from
 from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.runner import DagRunner
 
 
@@ -100,50 +95,3 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
 def _does_work(task: Any) -> bool:
     """False for a task that only marks, waits or chooses."""
     return not derives_from(task, "BaseSensorOperator", "EmptyOperator", "SkipMixin")
-
-
-_LOOKS_LIKE_JSON = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.I)
-
-
-def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
-    contracts = runner.project.contracts
-
-    def covered(name: str) -> bool:
-        return any(contract.covers(runner.dag_id, name) for contract in contracts)
-
-    writers = {
-        item.name: (record.instance.task_id, change.trace)
-        for record in run.tries
-        if record.traced
-        for change in reversed(record.traced.changes)
-        for item in change.items
-    }
-    for name, copy in run.end.state.written().items():
-        if _LOOKS_LIKE_JSON.search(name) or covered(name):
-            with copy.open("rb") as content:
-                yield Output(name, export(runner, content), *writers.get(name, ("", ())))
-    for task_id, value in _returned_values(run).items():
-        if covered(name := f"{XCOM}{runner.dag_id}/{task_id}"):
-            if isinstance(value, list) and all(isinstance(page, list) for page in value):
-                value = [record for page in value for record in page]  # Mapped instances that each give a page.
-            yield Output(name, export(runner, BytesIO(json.dumps(value).encode())), task_id, ())
-
-
-def _returned_values(run: Run) -> dict[str, object]:
-    """A mapped task's values are listed in order, as a task downstream receives them."""
-    values: dict[str, object] = {}
-    lists: dict[str, list[object]] = {}
-    for instance, xcoms in sorted(run.xcoms.items()):
-        if "return_value" in xcoms and instance.map_index < 0:
-            values[instance.task_id] = xcoms["return_value"]
-        elif "return_value" in xcoms:
-            lists.setdefault(instance.task_id, []).append(xcoms["return_value"])
-    return values | lists
-
-
-def export(runner: DagRunner, content: IO[bytes]) -> str:
-    """Returns where the engine will find the copy."""
-    name = uuid.uuid4().hex
-    with open(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=runner.job.outbox), "wb") as copy:
-        shutil.copyfileobj(content, copy)
-    return str(outbox_of(runner.job.workspace.scratch) / name)

@@ -22,7 +22,8 @@ from dagqa.services import tables_in
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.running.proving import export, prove_in
+from dagqa.worker.running.outputs import export
+from dagqa.worker.running.proving import prove_in
 from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.testing.request import RunReport, RunRequest
 
