@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from dagqa.worker.host.version import AIRFLOW_3
@@ -16,6 +17,8 @@ class Log(logging.Handler):
         super().__init__()
         self._events: deque[Any] = deque(maxlen=_KEPT)
         self._unended = ""
+        self.on_message: Callable[[str], object] | None = None
+        """Told each message as it comes."""
         for logger in logging.root.manager.loggerDict.values():
             if isinstance(logger, logging.Logger) and logger.name.startswith("airflow"):
                 logger.handlers.clear()
@@ -28,12 +31,13 @@ class Log(logging.Handler):
             structlog.get_config()["processors"][:] = [self._keep]
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._events.append(record)
+        self._add(record)
 
     def write(self, text: str) -> int:
         """Lets it stand for `sys.stdout`, which Airflow sends to the task's log too."""
         *lines, self._unended = (self._unended + text).split("\n")
-        self._events.extend(filter(str.strip, lines))
+        for line in filter(str.strip, lines):
+            self._add(line)
         return len(text)
 
     def take(self) -> list[str]:
@@ -49,8 +53,13 @@ class Log(logging.Handler):
     def _keep(self, logger: Any, method: str, event: dict[str, Any]) -> Any:
         import structlog
 
-        self._events.append(event)
+        self._add(event)
         raise structlog.DropEvent
+
+    def _add(self, event: Any) -> None:
+        self._events.append(event)
+        if self.on_message and not (message := _message(event)).startswith("::"):
+            self.on_message(message)
 
 
 def _message(event: Any) -> str:

@@ -77,6 +77,9 @@ class DagRunner:
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.children = ChildProcesses(private / "children", self.clock)
         self.waiting = Sleeps(self.clock, self.children.running)
+        self.on_start: Callable[[Try], object] = lambda _: None
+        self.on_end: Callable[[TryRecord, BaseException | None], object] = lambda *_: None
+        """These two let `dagqa run` show each try as it goes."""
         self.shares_parses = False
         """For a file with many DAGs that are all proved here."""
         self.used_server = False
@@ -192,6 +195,7 @@ class DagRunner:
         self.waiting.begin(polls=is_sensor)
         self.log.clear()
         self.children.processes.clear()
+        self.on_start(attempt)
         started = time.perf_counter()
         # A task that changes folder does so for itself alone.
         with self.listener.listening(traced), contextlib.chdir("."):
@@ -205,6 +209,7 @@ class DagRunner:
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
+        self.on_end(record, ending.error)
         return record
 
     def kill(self, attempt: Try, point: Point | None, command: tuple[str, int] | None, seconds: float) -> None:

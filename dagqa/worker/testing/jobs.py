@@ -4,7 +4,8 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import time
 from itertools import islice
@@ -28,11 +29,14 @@ from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.testing.request import RunReport, RunRequest
 
 
-def run_once(job: Job, request: RunRequest) -> RunReport:
+def run_once(
+    job: Job, request: RunRequest, watching: Callable[[DagRunner], AbstractContextManager[object]] = nullcontext
+) -> RunReport:
+    """`watching` is entered for the length of the DAG's own run, with the stand-ins up."""
     loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
     runner = _runner_for(job, request)
     try:
-        with runner.opened():
+        with runner.opened(), watching(runner):
             with runner.dag() as dag:
                 spec = chosen_run(dag, runner.settings)
             given = dict(runner.files.written(runner.files.capture()))
