@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from dagqa.checks.run.from_source import is_context_name
-from dagqa.checks.shared.shell import syntax_error
+from dagqa.shell import syntax_error
 from tests.support.projects import findings_in, lint, rules_in
 from tests.support.reading import in_dag, in_task, module
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from dagqa.checks.shared.airflow import boolean_setting, setting, traits
 from dagqa.checks.shared.places import at_text, extended
-from dagqa.checks.shared.shell import syntax_error
 from dagqa.checks.shared.tasks import dags_with_sources, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
@@ -14,6 +13,7 @@ from dagqa.facts.source import Crash, CrashKind, with_ellipses
 from dagqa.findings import Fault, Place
 from dagqa.phrases import nearest
 from dagqa.rules import rule
+from dagqa.shell import syntax_error
 from dagqa.source.versions import CONTEXT_NAMES, DATED_NAMES, REMOVED_NAMES
 from dagqa.templates import has_tags, mask_expressions, split
 

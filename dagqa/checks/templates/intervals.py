@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dagqa.checks.shared.schedules import schedule_of
-from dagqa.checks.shared.shell import split_commands
 from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Template
 from dagqa.findings import Fault
 from dagqa.rules import rule
+from dagqa.shell import split_commands
 from dagqa.templates import mask_expressions, split
 
 _ENDS = ("data_interval_start", "data_interval_end")

@@ -8,7 +8,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from airflow.exceptions import AirflowNotFoundException
 from airflow.models.connection import Connection
@@ -18,10 +18,19 @@ from dagqa.patching import Patch
 from dagqa.worker import placeholders
 from dagqa.worker.host.version import AIRFLOW_3, VERSION
 
-if TYPE_CHECKING:
-    from dagqa.worker.store import Store
 
-Current = Callable[[], "Store"]
+class Store(Protocol):
+    """Answers the look-ups. `dagqa.worker.store` has the one that is used."""
+
+    def read(self, key: str) -> str | None: ...
+    def keys(self, prefix: str | None) -> list[str]: ...
+    def write(self, key: str, text: str) -> None: ...
+    def delete(self, key: str) -> bool: ...
+    def connection(self, conn_id: str) -> str | dict[str, Any] | None: ...
+    def forgives(self, kind: Any, key: str) -> bool: ...
+
+
+Current = Callable[[], Store]
 Function = Callable[..., Any]
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from dagqa.checks.rerun.suspected.dags import DagSteps, unsettled_steps
-from dagqa.checks.rerun.suspected.steps import Step
 from dagqa.facts import Facts
-from dagqa.facts.source import VARYING_PART
+from dagqa.facts.source import VARYING_PART, Step
 from dagqa.findings import Fault
 from dagqa.rules import rule
 

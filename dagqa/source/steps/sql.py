@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.checks.rerun.suspected.steps import ANY_TABLE, Step
-from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
+from dagqa.facts.source import ANY_TABLE, UNKNOWN_PART, VARYING_PART, Step
 
 _MAX_LENGTH = 100_000
 _CLOCK = r"current_date|current_timestamp|now\(\)|getdate\(\)|curdate\(\)|sysdate|'now'"

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from dagqa.checks.rerun.suspected.steps import ANY_FILE, ANY_TABLE, Kind, Step
-from dagqa.checks.shared.shell import REDIRECTION, Command, Unclosed, split_commands
-from dagqa.facts.source import UNKNOWN_PART, VARYING_PART
+from dagqa.facts.source import ANY_FILE, ANY_TABLE, UNKNOWN_PART, VARYING_PART, Step, StepKind
+from dagqa.shell import REDIRECTION, Command, Unclosed, split_commands
 
 _MAX_LENGTH = 50_000
 _TEMPORARY = "__temporary__"
@@ -68,9 +67,9 @@ def _substitute(match: re.Match[str]) -> str:
     return VARYING_PART if reads_clock else UNKNOWN_PART
 
 
-def _of_command(written: tuple[str, ...], names: dict[str, str]) -> Iterator[tuple[Kind, str]]:
+def _of_command(written: tuple[str, ...], names: dict[str, str]) -> Iterator[tuple[StepKind, str]]:
     words: list[str] = []
-    outputs: list[tuple[Kind, str]] = []
+    outputs: list[tuple[StepKind, str]] = []
     for before, each in pairwise(("", *written)):
         word = _expanded(each, names)
         if before in (">", ">>"):
