@@ -1,7 +1,9 @@
 """Replacing attributes for the length of a block."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial, reduce, wraps
 from typing import Any
 
 Patch = tuple[Any, str, Any]
@@ -27,3 +29,48 @@ def patched(patches: Iterable[Patch]) -> Iterator[None]:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)
+
+
+Interceptor = Callable[..., Any]
+"""Takes the original function, and then the arguments of a call to it."""
+
+_interceptors: dict[str, list[Interceptor]] = {}
+_wrapped: set[str] = set()
+
+
+@contextmanager
+def intercepting(interceptors: Mapping[str, Interceptor]) -> Iterator[None]:
+    """Divert the calls to each `module:name` or `module:Class.name`, without importing its module.
+
+    The wrappers stay and do nothing outside the block: others may have wrapped them in turn, or imported them by name.
+    """
+    with ExitStack() as stack:
+        for target, interceptor in interceptors.items():
+            module = target.partition(":")[0]
+            if module in sys.modules:
+                _wrap(target, sys.modules[module])
+            elif target not in _interceptors:
+                from wrapt import register_post_import_hook
+
+                register_post_import_hook(partial(_wrap, target), module)
+            _interceptors.setdefault(target, []).append(interceptor)
+            stack.callback(_interceptors[target].pop)
+        yield
+
+
+def _wrap(target: str, module: Any) -> None:
+    """What this release lacks, or a test has mocked, is left alone."""
+    *owners, name = target.partition(":")[2].split(".")
+    owner = reduce(lambda found, each: getattr(found, each, None), owners, module)
+    original = getattr(owner, name, None)
+    if original is None or target in _wrapped or hasattr(original, "mock_calls"):
+        return
+
+    @wraps(original)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if active := _interceptors.get(target):
+            return active[-1](original, *arguments, **options)
+        return original(*arguments, **options)
+
+    _wrapped.add(target)
+    setattr(owner, name, call)

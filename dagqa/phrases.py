@@ -1,5 +1,6 @@
 """Small pieces of the sentences that users read."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -70,3 +71,8 @@ def suggestion(name: str, names: Iterable[str]) -> str:
 def encodable(text: str) -> str:
     """JSON can spell half a surrogate pair, which no report can hold."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def toml_key(name: str) -> str:
+    """Return a name as a key of a TOML table, in quotes if it needs them."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)

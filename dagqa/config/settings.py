@@ -114,6 +114,7 @@ class Settings(Table):
     limits: Limits = field(default_factory=Limits)
     volatile: list[str] = []
     stubs: dict[str, Stub] = {}
+    disable_stand_ins: list[str] = []
     postgres: dict[str, Postgres] = {}
     s3: S3 | None = None
     dag: dict[str, DagSettings] = {}
@@ -133,6 +134,14 @@ class Settings(Table):
         fields = structs.asdict(self).items()
         tables = {name: list(value.values()) if isinstance(value, dict) else [value] for name, value in fields}
         return {name: each for name, each in tables.items() if each and isinstance(each[0], StandIn)}
+
+    def stand_in_for(self, conn_id: str) -> str | None:
+        """Return the stand-in whose settings name a Connection."""
+        for name in self.stand_ins():
+            table = getattr(self, name)
+            if conn_id in (table if isinstance(table, dict) else getattr(table, "connections", ())):
+                return name
+        return None
 
     def drop_stand_ins(self, conn_ids: Collection[str]) -> None:
         """Drop the stand-ins that are set for these Connections."""

@@ -74,8 +74,8 @@ def _batches(pool: Pool, requests: Sequence[ProofRequest]) -> list[list[ProofReq
     by_file = defaultdict(list)
     for request in dict.fromkeys(requests):
         by_file[request.path].append(request)
-    settings, workers = pool.project.settings, parallel_workers()
-    crowded = [many for many in by_file.values() if len(many) > _MANY_DAGS and not settings.stand_ins()]
+    workers = parallel_workers()
+    crowded = [many for many in by_file.values() if len(many) > _MANY_DAGS]
     return [many[start::workers] for many in crowded for start in range(workers)]
 
 

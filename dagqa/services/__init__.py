@@ -1,21 +1,27 @@
-"""Servers that stand in for a DAG's services. Each package below is one, named after its table in the settings."""
+"""What stands in for a DAG's services.
+
+Each package below that has a `KIND` is one stand-in, and `registry` opens it when a task first needs it. Its
+`__init__` is always imported, so it must be light. Seeds need a field of the package's name in `Settings`.
+"""
 
 import fcntl
-import importlib
 import json
 import subprocess
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dagqa.clock import Clock
+from dagqa.facts.runs import Obstacle
 from dagqa.project import Project
 from dagqa.records.tables import Rows
-from dagqa.rerun.state import State, StateBackend
+from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.state import StateBackend
+from dagqa.sandbox.addresses import is_local
 
 Fields = dict[str, Any]
 """A Connection in Airflow's JSON form."""
@@ -35,20 +41,40 @@ class ServiceContext:
     clock: Clock | None = None
     starting: Callable[[], AbstractContextManager[object]] = nullcontext
     """Entered while a server starts, which may be in the middle of a task."""
+    block: Callable[[str, str], BaseException] = lambda what, remedy: Blocked(f"{what}. {remedy}")
+    """Takes what a task did that a stand-in cannot handle, and the remedy. Raise the result: it is not verified."""
+    in_process: bool = False
+    """Tasks run in a test's process, which may have servers of its own on loopback."""
+
+    def is_tests_own(self, address: str | None) -> bool:
+        """Whether a host or a URL may be such a server, for which nothing stands in."""
+        host = address and (urlsplit(address if "//" in address else f"//{address}").hostname or "localhost")
+        return self.in_process and bool(host and is_local(host))
 
 
 class Service(StateBackend):
-    """A server that stands in for a service. What tasks leave in it is state."""
+    """A server that stands in for a service. What tasks leave in it is state.
+
+    It has no stamps until a task has changed something, and `initial` gives None for another stand-in's item.
+    """
 
     url = ""
     """Where it serves HTTP, if it does."""
 
     @abstractmethod
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
-        """What stands in for a Connection, given what the project has under that id."""
+        """What stands in for a Connection, given what the project has under that id, or else the hook's type."""
 
     def redirect(self, environment: MutableMapping[str, str]) -> None:
         """Point clients that use no Connection at this service."""
+
+    def intercept(self, client: str, original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """Make a call to one of its kind's `clients`."""
+        return original(*arguments, **options)
+
+    def lacked(self, error: BaseException) -> Obstacle | None:
+        """Return what was not seeded, if that is why a task's first try failed. Asked of each error in the chain."""
+        return None
 
     def tables(self, captured: Any) -> Iterator[tuple[tuple[str, str], Rows]]:
         return iter(())
@@ -57,18 +83,18 @@ class Service(StateBackend):
     def close(self) -> None: ...
 
 
-@contextmanager
-def open_services(context: ServiceContext) -> Iterator[list[Service]]:
-    """Open each stand-in that the settings name, through its package's `open_service`. None costs much until used."""
-    with ExitStack() as stack:
-        packages = (importlib.import_module(f"{__name__}.{name}") for name in context.project.settings.stand_ins())
-        yield [stack.enter_context(closing(package.open_service(context))) for package in packages]
+@dataclass(frozen=True)
+class ServiceKind:
+    """What makes a stand-in open."""
 
-
-def tables_in(state: State) -> dict[tuple[str, str], Rows]:
-    """By database and name."""
-    served = ((backend, captured) for backend, captured in state.captures if isinstance(backend, Service))
-    return {key: rows for service, captured in served for key, rows in service.tables(captured)}
+    open: Callable[[ServiceContext], Service]
+    """May be called in the middle of a task. Raises `UsageError`, with the install command, if something is missing."""
+    connection_types: tuple[str, ...] = ()
+    """Of a Connection that the project declares, or of the hook that asks for one."""
+    connection_ids: tuple[str, ...] = ()
+    """Globs, for a Connection that is not declared and that no hook of a particular type asks for."""
+    clients: tuple[str, ...] = ()
+    """Functions of client libraries, as `module:name` or `module:Class.name`. Calls go to `Service.intercept`."""
 
 
 def start_server(
@@ -98,6 +124,7 @@ def with_only(environment: Mapping[str, str], command: Sequence[str]) -> list[st
 def fields_of(found: str | Fields | None) -> Fields:
     if isinstance(found, str):
         uri = urlsplit(found)
-        return {"conn_type": uri.scheme, "extra": dict(parse_qsl(uri.query))}
+        place = {"host": uri.netloc.rpartition("@")[2], "schema": unquote(uri.path[1:])}
+        return {"conn_type": uri.scheme.replace("-", "_"), "extra": dict(parse_qsl(uri.query)), **place}
     extra = (found or {}).get("extra") or {}
     return {**(found or {}), "extra": json.loads(extra) if isinstance(extra, str) else extra}

@@ -2,14 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
 from dagqa.patching import Patch, patched
-from dagqa.services import Fields, Service, fields_of
+from dagqa.services import Fields, fields_of
+from dagqa.services.registry import StandIns
 from dagqa.worker import placeholders
 
 Access = Literal["variable-read", "variable-write", "connection"]
@@ -64,12 +67,24 @@ class Store:
 class ServedStore(Store):
     """A stand-in comes before any other source of a Connection, the environment included."""
 
-    services: Sequence[Service] = ()
+    stand_ins: StandIns | None = None
 
     def connection(self, conn_id: str) -> str | Fields | None:
         found = super().connection(conn_id)
-        stand_ins = (service.connection(conn_id, fields_of(found)) for service in self.services)
-        return next(filter(None, stand_ins), found)
+        served = self.stand_ins and self.stand_ins.connection(str(conn_id), fields_of(found), _asking_hook_type())
+        return served or found
+
+
+def _asking_hook_type() -> str | None:
+    """Return the Connection type of the nearest hook on the stack that has one."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if code.co_argcount and code.co_varnames[0] in ("self", "cls"):
+            owner = frame.f_locals.get(code.co_varnames[0])
+            kind = owner if isinstance(owner, type) else type(owner)
+            if hasattr(kind, "get_connection") and isinstance(conn_type := getattr(kind, "conn_type", None), str):
+                return conn_type
+    return None
 
 
 _served: list[Store] = []

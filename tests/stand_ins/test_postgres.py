@@ -1,9 +1,12 @@
+from contextlib import closing
+
 import pytest
 
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
-from dagqa.services import ServiceContext, open_services
+from dagqa.services import ServiceContext
 from dagqa.services.postgres import cluster
+from dagqa.services.registry import StandIns
 from tests.support.projects import check, write_project
 from tests.support.services import dag_file, found, needs_postgres, outcome, task_file
 
@@ -39,6 +42,16 @@ TASKS = {
     "stamps": """
         db.run(["DELETE FROM staging", "INSERT INTO staging VALUES (now())"])
     """,
+    "unset": """
+        other = PostgresHook("undeclared")
+        other.run(["CREATE TABLE IF NOT EXISTS days (day date)", f"INSERT INTO days VALUES ('{ds}')"])  # here
+    """,
+    "own_client": """
+        import psycopg2
+        with psycopg2.connect(host="db.invalid", dbname="warehouse", password="x") as connection:
+            connection.cursor().execute("INSERT INTO sales (amount) SELECT rate FROM rates")  # here
+    """,
+    "unseeded_table": 'PostgresHook("undeclared").run("DELETE FROM orders")',
     "bad_seed": 'PostgresHook("broken").run("SELECT 1")',
     "no_seed": 'PostgresHook("unseeded").run("SELECT 1")',
 }
@@ -88,6 +101,8 @@ def test_sound_loads_are_verified(results, dag_id):
     ("dag_id", "words"),
     [
         ("appends", "again changed table shop.sales of Postgres warehouse: 1 row became 2"),
+        ("unset", "again changed table days of Postgres undeclared"),
+        ("own_client", "again changed table shop.sales of Postgres warehouse: 2 rows became 4"),
         ("reads_the_clock", "a day later changed table totals"),
         ("marks_first", "Killing it just after"),
     ],
@@ -100,7 +115,14 @@ def test_flawed_loads_are_refuted_at_their_statement(results, dag_id, words):
 
 
 @needs_postgres
-@pytest.mark.parametrize(("dag_id", "why"), [("bad_seed", "broken.sql:2: ERROR"), ("no_seed", "absent.sql matches no")])
+@pytest.mark.parametrize(
+    ("dag_id", "why"),
+    [
+        ("bad_seed", "broken.sql:2: ERROR"),
+        ("no_seed", "absent.sql matches no"),
+        ("unseeded_table", "[tool.dagqa.postgres.undeclared]"),
+    ],
+)
 def test_a_bad_seed_names_the_cause(results, dag_id, why):
     assert outcome(results, dag_id).rerun == "not-verified"
     assert why in outcome(results, dag_id).reason
@@ -115,8 +137,8 @@ def test_without_postgres_the_reason_says_what_to_install(tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(cluster, "_FOLDERS", [])
     project = discover(write_project(tmp_path, {"dags/a.py": task_file("a", "pass"), **FILES}))
-    with open_services(ServiceContext(project, tmp_path, -1)) as [databases]:
-        assert databases.connection("other", {}) is None
+    with closing(StandIns(ServiceContext(project, tmp_path, -1))) as databases, databases.serving():
+        assert databases.connection("other", {"conn_type": "mysql"}) is None
         with pytest.raises(UsageError, match="apt install postgresql"):
             databases.connection("warehouse", {})
 

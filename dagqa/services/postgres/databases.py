@@ -3,9 +3,10 @@
 import glob
 import itertools
 import os
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +16,8 @@ from sqlalchemy import event, exc
 from sqlalchemy.pool import Pool
 
 from dagqa.errors import UsageError
-from dagqa.facts.runs import Item
+from dagqa.facts.runs import Item, Obstacle
+from dagqa.phrases import toml_key
 from dagqa.records.tables import Rows, quoted
 from dagqa.rerun.state import Statement, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext
@@ -76,6 +78,20 @@ class Snapshot:
 _MOST_UNUSED_BYTES = 128 * 2**20
 _ARE_LARGE = "SELECT sum(pg_database_size(name)) > %s FROM unnest(%s::name[]) name"
 _KEPT_EXTRAS = ("cursor", "options")
+_OF_THE_SERVER = (
+    "conninfo",
+    "host",
+    "hostaddr",
+    "port",
+    "user",
+    "password",
+    "dbname",
+    "options",
+    "sslmode",
+    "sslrootcert",
+)
+# The SQLSTATEs of a table, a schema, a function, and a role or type that does not exist.
+_UNDEFINED = ("42P01", "3F000", "42883", "42704")
 
 Capture = dict[str, Snapshot]
 """By database. One that is left out is as its seed made it."""
@@ -96,6 +112,7 @@ class Databases(Service):
         self._seeded: Capture = {}
         self._current: Capture = {}
         """The databases that are known to equal a snapshot."""
+        self._by_place: dict[tuple[str, ...], str] = {}
         self._unused: list[str] = []
         self._numbers = itertools.count()
         self._transactions = self._strategy = ""
@@ -105,17 +122,38 @@ class Databases(Service):
             event.listen(Pool, name, listener)
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
-        if conn_id not in self._settings:
-            return None
-        database = self._database_of(conn_id)
-        with self._lock:
-            if database not in self._seeded:
-                with self._context.starting():
-                    self._prepare(conn_id, database)
-        assert self._server
+        database = self._database_of(conn_id) if conn_id in self._settings else self._database_like(conn_id, own)
+        server = self._serve(f"The Connection {conn_id}", database)
         extra = {name: value for name, value in own["extra"].items() if name in _KEPT_EXTRAS}
-        address = {"host": HOST, "port": self._server.port, "login": USER, "password": self._server.password}
+        address = {"host": HOST, "port": server.port, "login": USER, "password": server.password}
         return {"conn_type": "postgres", "schema": database, "extra": extra, **address}
+
+    def intercept(self, client: str, original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """Connect to the database of the same name here, whichever server is asked for."""
+        if client.startswith("psycopg2"):
+            given = sys.modules["psycopg2"].extensions.parse_dsn(arguments[0])
+        else:
+            given = (
+                sys.modules["psycopg"].conninfo.conninfo_to_dict(*arguments or [options.get("conninfo", "")]) | options
+            )
+        database = given.get("dbname") or given.get("user") or USER
+        if (self._server and self._server.is_own(given)) or self._context.is_tests_own(given.get("host")):
+            return original(*arguments, **options)
+        server = self._serve(f"The database {database}", database)
+        options = {name: value for name, value in options.items() if name not in _OF_THE_SERVER}
+        return original(server.address_of(database, given.get("options")), *arguments[1:], **options)
+
+    def lacked(self, error: BaseException) -> Obstacle | None:
+        state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
+        unseeded = [database for database in self._seeded if not self._seeds_of(database)]
+        if state not in _UNDEFINED or not unseeded or not type(error).__module__.startswith("psycopg"):
+            return None
+        conn_id = next((each for each in self._settings if self._database_of(each) in unseeded), unseeded[-1])
+        table = f"[tool.dagqa.postgres.{toml_key(conn_id)}]"
+        return Obstacle(
+            f"needs what Postgres was not seeded with: {str(error).splitlines()[0]}",
+            f'Put the schema and a few rows in an SQL file, and name it as `seed = "..."` under {table}.',
+        )
 
     def close(self) -> None:
         for name, listener in self._listeners.items():
@@ -153,8 +191,8 @@ class Databases(Service):
     def versions(self, captured: Capture) -> Versions:
         return {_item(database): snapshot.version for database, snapshot in captured.items()}
 
-    def initial(self, item: Item) -> Version:
-        return next(seeded.version for database, seeded in self._seeded.items() if _item(database) == item)
+    def initial(self, item: Item) -> Version | None:
+        return next((seeded.version for database, seeded in self._seeded.items() if _item(database) == item), None)
 
     def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
         for database, snapshot in captured.items():
@@ -163,10 +201,26 @@ class Databases(Service):
     def _database_of(self, conn_id: str) -> str:
         return self._settings[conn_id].database or conn_id
 
-    def _prepare(self, conn_id: str, database: str) -> None:
+    def _database_like(self, conn_id: str, own: Fields) -> str:
+        """Connections that the project declares for the same database share one."""
+        return self._by_place.setdefault(_place(own), conn_id) if own.get("host") else conn_id
+
+    def _seeds_of(self, database: str) -> list[str]:
+        sharing = (each for conn_id, each in self._settings.items() if self._database_of(conn_id) == database)
+        return [seed for each in sharing for seed in each.seeds]
+
+    def _serve(self, subject: str, database: str) -> Server:
+        with self._lock:
+            if database not in self._seeded:
+                with self._context.starting():
+                    self._prepare(subject, database)
+        assert self._server
+        return self._server
+
+    def _prepare(self, subject: str, database: str) -> None:
         """What failed once is not tried again."""
         if os.getpid() != self._owner:
-            raise UsageError(f"A child process was the first to ask for the Connection {conn_id}. Read it beforehand.")
+            raise UsageError(f"{subject} was first asked for by a child process. Use it in the task beforehand.")
         if not (self._failures.keys() & {None, database}):
             try:
                 self._start()
@@ -174,9 +228,7 @@ class Databases(Service):
                 return
             except UsageError as failure:
                 self._failures[database if self._admin else None] = str(failure)
-        raise UsageError(
-            f"The Connection {conn_id} is not served. {self._failures.get(None) or self._failures[database]}"
-        )
+        raise UsageError(f"{subject} is not served. {self._failures.get(None) or self._failures[database]}")
 
     def _start(self) -> None:
         if not self._server:
@@ -188,8 +240,7 @@ class Databases(Service):
             self._strategy = "STRATEGY file_copy" if is_recent else ""  # It opens a fifth of the files.
 
     def _seed(self, database: str) -> None:
-        sharing = [each for conn_id, each in self._settings.items() if self._database_of(conn_id) == database]
-        scripts = dict.fromkeys(script for each in sharing for seed in each.seeds for script in self._scripts(seed))
+        scripts = dict.fromkeys(script for seed in self._seeds_of(database) for script in self._scripts(seed))
         assert self._server
         self._notice_changes()
         self._copy("template0", database)
@@ -273,3 +324,8 @@ class Databases(Service):
 
 def _item(database: str) -> Item:
     return Item(f"Postgres {database}", "database")
+
+
+def _place(own: Fields) -> tuple[str, ...]:
+    host, _, port = str(own["host"]).partition(":")
+    return host, str(port or own.get("port") or 5432), own.get("schema") or ""

@@ -7,10 +7,11 @@ import re
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from dagqa.errors import UsageError
 from dagqa.services import ServiceContext, start_server, stop_server, with_only
@@ -33,6 +34,7 @@ _SETTINGS = {
     **dict.fromkeys(("fsync", "full_page_writes", "autovacuum", "jit"), "off"),
 }
 _STATEMENT = re.compile(r"^([^|\n]*)\|LOG:  (?:statement|execute \S+): (.*(?:\n\t.*)*)", re.MULTILINE)
+_QUIET = "-c log_statement=none -c statement_timeout=0 -c idle_in_transaction_session_timeout=0"
 _MOST_LOG_READ = 2**18
 _PORT_TRIES = 5
 _CLOCK_TOLERANCE = 30
@@ -71,10 +73,18 @@ class Server:
 
     def connect(self, database: str) -> Any:
         place = {"host": HOST, "hostaddr": HOST, "port": self.port, "sslmode": "disable", "gssencmode": "disable"}
-        quiet = "-c log_statement=none -c statement_timeout=0 -c idle_in_transaction_session_timeout=0"
-        connection = self._driver.connect(dbname=database, user=USER, password=self.password, options=quiet, **place)
+        connection = self._driver.connect(dbname=database, user=USER, password=self.password, options=_QUIET, **place)
         connection.autocommit = True
         return connection
+
+    def is_own(self, parameters: Mapping[str, Any]) -> bool:
+        """Whether these are the parameters of a connection that `connect` makes."""
+        return parameters.get("options") == _QUIET
+
+    def address_of(self, database: str, options: str | None) -> str:
+        """Return the URI by which a task's client reaches a database."""
+        query = f"hostaddr={HOST}&sslmode=disable&gssencmode=disable&options={quote(options or '', safe='')}"
+        return f"postgresql://{USER}:{self.password}@{HOST}:{self.port}/{quote(database, safe='')}?{query}"
 
     def run_script(self, database: str, script: Path) -> str | None:
         """What psql complained of, if it failed. Only psql reads all that pg_dump writes."""

@@ -5,13 +5,14 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dagqa.config.settings import S3
 from dagqa.errors import UsageError
-from dagqa.facts.runs import Item
+from dagqa.facts.runs import Item, Obstacle
 from dagqa.records.formats import read_file
 from dagqa.rerun.state import Event, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext, inheritable, start_server, stop_server
@@ -29,11 +30,9 @@ class Buckets(Service):
 
     def __init__(self, context: ServiceContext) -> None:
         settings = context.project.settings.s3 or S3()
-        if not all(map(importlib.util.find_spec, ("moto", "flask", "flask_cors"))):
-            raise UsageError("The S3 stand-in needs moto. Install dagqa[s3].")
-        self._connections = {"aws_default", *settings.connections}
+        self._context = context
         self._folder = context.folder / "s3"
-        self._folder.mkdir()
+        self._folder.mkdir(exist_ok=True)
         self._seed = dict(_seed(context.project.root, settings))
         self._ledger = Ledger(self._folder)
         self._ledger.write(self._seed)
@@ -50,13 +49,15 @@ class Buckets(Service):
         os.close(descriptor)
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
-        if conn_id not in self._connections and own.get("conn_type") not in ("aws", "s3"):
+        if _is_mocked():
             return None
         own_s3 = own["extra"].get("service_config", {}).get("s3", {})  # It may name a default bucket.
         extra = {"region_name": _REGION, "service_config": {"s3": own_s3 | {"endpoint_url": self.url}}}
         return {"conn_type": "aws", "login": _KEY, "password": _KEY, "extra": extra}
 
     def redirect(self, environment: MutableMapping[str, str]) -> None:
+        if _is_mocked():
+            return
         for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"):
             environment.pop(name, None)
         environment.update(
@@ -70,13 +71,34 @@ class Buckets(Service):
             no_proxy=f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}".strip(","),
         )
 
+    def intercept(self, client: str, original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """Only a client of S3 needs moto. One for another server that speaks S3, such as MinIO, comes here too."""
+        if client.endswith("create_client") and "s3" in (options.get("service_name"), *arguments[1:2]):
+            if not all(map(importlib.util.find_spec, ("moto", "flask", "flask_cors"))):
+                raise self._context.block("needs the S3 stand-in", "Install it: `pip install 'dagqa[s3]'`.")
+            if (url := options.get("endpoint_url")) and not (_is_mocked() or self._context.is_tests_own(url)):
+                options["endpoint_url"] = self.url
+        return original(*arguments, **options)
+
+    def lacked(self, error: BaseException) -> Obstacle | None:
+        response = getattr(error, "response", None) if hasattr(error, "operation_name") else None
+        if not isinstance(response, dict) or response.get("Error", {}).get("Code") not in ("NoSuchKey", "404"):
+            return None
+        self._ledger.catch_up()
+        return Obstacle(
+            f"needs {self._ledger.last_missed or 'an object'}, which S3 was not seeded with",
+            'Put it in a folder that has a folder for each bucket, and name that as `seed = "..."` under '
+            "[tool.dagqa.s3].",
+        )
+
     def close(self) -> None:
         stop_server(self._server)
 
     def stamps(self) -> dict[Item, Entry | None]:
         """Of what has changed since the seed, however large that is."""
         self._ledger.catch_up()
-        return {Item(name, "object"): self._ledger.entries.get(name) for name in self._ledger.touched}
+        objects = (name for name in self._ledger.touched if name.removeprefix(SCHEME).partition("/")[2])
+        return {Item(name, "object"): self._ledger.entries.get(name) for name in objects}
 
     def capture(self) -> Capture:
         self._ledger.catch_up()
@@ -103,6 +125,11 @@ class Buckets(Service):
     def written(self, captured: Capture) -> Iterator[tuple[str, Path]]:
         changed = ((name, entry) for name, entry in captured.items() if entry != self._seed.get(name))
         return ((name, Path(entry.file)) for name, entry in changed if entry.file)
+
+
+def _is_mocked() -> bool:
+    """Whether a test's own `mock_aws` answers."""
+    return bool(getattr(getattr(sys.modules.get("moto.core.models"), "botocore_stubber", None), "enabled", False))
 
 
 def _seed(root: Path, settings: S3) -> Iterator[tuple[str, Entry]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SCHEME = "s3://"
-_READ = "read"
+_READ, _MISSED = "read", "missed"
 
 
 class Entry(NamedTuple):
@@ -27,6 +27,7 @@ class Ledger:
         self.touched: set[str] = set()
         self.read: list[str] = []
         """The objects that clients have fetched or copied."""
+        self.last_missed = ""
 
     def catch_up(self) -> set[str]:
         """Read what the other side added, and say which names that concerns."""
@@ -40,6 +41,9 @@ class Ledger:
                 if fields == _READ:
                     self.read.append(name)
                     continue
+                if fields == _MISSED:
+                    self.last_missed = name
+                    continue
                 names.add(name)
                 if fields:
                     self.entries[name] = Entry(fields[0], tuple(map(tuple, fields[1])), fields[2])
@@ -50,6 +54,9 @@ class Ledger:
 
     def note_read(self, name: str) -> None:
         self.write({name: _READ})
+
+    def note_missed(self, name: str) -> None:
+        self.write({name: _MISSED})
 
     def write(self, changes: Mapping[str, Entry | str | None]) -> None:
         if changes:

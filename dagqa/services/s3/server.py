@@ -30,15 +30,30 @@ class Application:
     def __call__(self, environ: dict[str, Any], start_response: Any) -> list[bytes]:
         with self._lock:
             self._follow(self._ledger.catch_up())
-            body = list(self._moto(environ, start_response))
             target = SCHEME + environ["PATH_INFO"].encode("latin-1").decode(errors="replace")[1:]
-            if copied := environ.get("HTTP_X_AMZ_COPY_SOURCE"):
-                self._ledger.note_read(SCHEME + unquote(copied).lstrip("/"))
+            copied = SCHEME + unquote(environ.get("HTTP_X_AMZ_COPY_SOURCE", "")).lstrip("/")
+            self._assume_bucket(copied)
+            # A request for the bucket itself makes it, removes it or asks whether it is there.
+            if _parts(target)[1] or environ["QUERY_STRING"] or environ["REQUEST_METHOD"] == "GET":
+                self._assume_bucket(target)
+            body = list(self._moto(environ, start_response))
+            if copied != SCHEME:
+                self._ledger.note_read(copied)
+            source = target if copied == SCHEME else copied
+            if _parts(source)[1] and not self._find(source):
+                self._ledger.note_missed(source)
             if environ["REQUEST_METHOD"] == "GET" and _parts(target)[1]:
                 self._ledger.note_read(target)
             elif environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
                 self._report(target)
         return body
+
+    def _assume_bucket(self, name: str) -> None:
+        """A bucket that a task uses without making it exists in production."""
+        bucket = _parts(name)[0]
+        if 3 <= len(bucket) <= 63 and bucket not in self._backend.buckets:
+            self._backend.create_bucket(bucket, "us-east-1")
+            self._report(f"{SCHEME}{bucket}/")
 
     def _follow(self, names: Iterable[str]) -> None:
         """Take over a seed or a rollback. Sorted, a bucket comes before its objects."""

@@ -26,7 +26,7 @@ class _Recorder(Replay):
         self.only_reads = False
         self._relay = RelayClient(runner.job.outbox)
         self._turn = threading.Lock()
-        self._stand_ins = [urlsplit(service.url).netloc for service in runner.store.services]
+        self._stand_ins = runner.stand_ins.open.values()
         self._fresh: list[tuple[RequestKey, Response]] = []
 
     def end_run(self) -> None:
@@ -36,7 +36,7 @@ class _Recorder(Replay):
         self.rewind()
 
     def handles(self, request: Any) -> bool:
-        return urlsplit(request.uri).netloc not in self._stand_ins
+        return urlsplit(request.uri).netloc not in [urlsplit(service.url).netloc for service in self._stand_ins]
 
     def answer(self, request: Any) -> Response:
         asked = RequestKey.of(request, self.recording.volatile)

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -33,7 +33,8 @@ from dagqa.rerun.state import State, StateBackend, Variables
 from dagqa.rerun.tracing import Listener, Point, Tracer, TryTrace, following
 from dagqa.rerun.verdict import describe_obstacle
 from dagqa.sandbox.time_limit import TimeLimit
-from dagqa.services import ServiceContext, open_services
+from dagqa.services import ServiceContext
+from dagqa.services.registry import StandIns
 from dagqa.worker.hashing import Hashing
 from dagqa.worker.host.execution import DagRun, History, TryResult, begin, derives_from
 from dagqa.worker.host.logs import Log
@@ -71,8 +72,14 @@ class DagRunner:
         self._task_state = Variables(private / "task-state.json", {}, "task-state")
         self._asset_state = Variables(private / "asset-state.json", {}, "asset-state")
         self.obstacles = SandboxObstacles(job.workspace)
+        self.stand_ins = StandIns(
+            ServiceContext(job.project, private, job.outbox, self.clock, self._starting_server, self.obstacles.block)
+        )
         self.store = ServedStore(
-            self.variables, _DEFAULT_CONNECTIONS | deployment.connections, on_missing=self.obstacles.note_missing
+            self.variables,
+            _DEFAULT_CONNECTIONS | deployment.connections,
+            on_missing=self.obstacles.note_missing,
+            stand_ins=self.stand_ins,
         )
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.children = ChildProcesses(private / "children", self.clock)
@@ -82,6 +89,8 @@ class DagRunner:
         """These two let `dagqa run` show each try as it goes."""
         self.shares_parses = False
         """For a file with many DAGs that are all proved here."""
+        self.spared: Collection[str] = ()
+        """The Connections that a test has given, for which nothing stands in."""
         self.used_server = False
         self._looked_for_macros = False
         self._process = os.getpid()
@@ -94,6 +103,7 @@ class DagRunner:
         self.dag_id = dag_id
         self.settings = self.project.settings.of_dag(dag_id)
         self.backends: list[StateBackend] = [self.files, self.variables, self._task_state, self._asset_state]
+        self.backends.append(self.stand_ins)
         self.history: History = {}
         self.preparations: list[Callable[[Any], contextlib.AbstractContextManager[object]]] = []
         """Each is entered with the freshly parsed DAG, for the length of a run."""
@@ -209,6 +219,9 @@ class DagRunner:
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
+        # What a later try misses, an earlier one may have removed.
+        if record.error and ending.error and attempt.number == 1 and (lacked := self.stand_ins.lacked(ending.error)):
+            record.obstacle = record.obstacle or structs.replace(lacked, trace=record.error.trace)
         self.on_end(record, ending.error)
         return record
 
@@ -242,6 +255,13 @@ class DagRunner:
 
     def shown_in(self, text: str) -> str:
         return self.job.workspace.shown_in(text)
+
+    @contextmanager
+    def _starting_server(self) -> Iterator[None]:
+        self.used_server = True
+        # A server is no child of the task's.
+        with self.obstacles.starting_stand_in(), patched([(self.children, "processes", [])]):
+            yield
 
     def _describe(self, error: BaseException, log: list[str]) -> TaskError:
         message = " ".join(str(error).split())
@@ -381,28 +401,15 @@ def stand_ins(runner: DagRunner) -> Iterator[None]:
     )
     try:
         with ExitStack() as stack:
-            _serve(runner, stack)
+            if not runner.shares_parses:  # A shared parse may hold a client, so the file's DAGs share the servers.
+                stack.callback(runner.stand_ins.close)
+            environment = runner.project.deployment_of(runner.path).env
+            stack.enter_context(runner.stand_ins.serving(os.environ, environment, spared=runner.spared))
             if runner.settings.http:
                 _replay(runner, runner.settings.http, stack)
             yield
     except UsageError as mistake:
         raise CannotRun(str(mistake)) from None
-
-
-def _serve(runner: DagRunner, stack: ExitStack) -> None:
-    @contextmanager
-    def starting() -> Iterator[None]:
-        runner.used_server = True
-        # A server is no child of the task's.
-        with runner.obstacles.starting_stand_in(), patched([(runner.children, "processes", [])]):
-            yield
-
-    context = ServiceContext(runner.project, runner.job.workspace.private, runner.job.outbox, runner.clock, starting)
-    runner.store.services = stack.enter_context(open_services(context))
-    runner.backends += runner.store.services
-    for service in runner.store.services:
-        service.redirect(os.environ)
-        service.redirect(runner.project.deployment_of(runner.path).env)
 
 
 def _replay(runner: DagRunner, name: str, stack: ExitStack) -> None:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dagqa.rerun.runs import Try
+from dagqa.services.registry import service_kinds
 from dagqa.worker.host.definitions import DAG, BaseOperator
 from dagqa.worker.host.execution import History, begin
 from dagqa.worker.host.runner import start_run
@@ -29,6 +30,8 @@ class _Rehearsal(BaseOperator):  # type: ignore[misc]
 def warm_up(libraries: Collection[str]) -> None:
     """Airflow imports modules and compiles queries only when a task needs them, so a DAG of dagqa's own is run."""
     importlib.import_module("dagqa.worker.running.proving")
+    service_kinds()
+    importlib.import_module("wrapt")
     dag = DAG("rehearsal", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
     first = _Rehearsal(given=["{{ ds }}"], task_id="first", dag=dag)
     _Rehearsal(given=first.output, task_id="second", dag=dag)

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from msgspec import structs
 from airflow.exceptions import AirflowSkipException
 
 from dagqa.errors import UsageError
@@ -27,7 +28,8 @@ from dagqa.rerun.verdict import describe_obstacle
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.secrets import secrets_in
-from dagqa.services import Fields, Service, ServiceContext, open_services, tables_in
+from dagqa.services import Fields, ServiceContext
+from dagqa.services.registry import StandIns, tables_in
 from dagqa.worker.host.definitions import is_mapped
 from dagqa.worker.host.execution import DagRun, History, TryResult, begin
 from dagqa.worker.host.in_process import restoring_process
@@ -86,10 +88,11 @@ class InProcessRunner:
         self._project = project
         self._context = context
         self._guard = guard
-        self._lifetime = lifetime
-        self._services: list[Service] | None = None
-        self._seeded = State(())
         self._obstacles = Obstacles(project)
+        self._stand_ins = StandIns(
+            replace(context, starting=self._starting_stand_in, block=self._obstacles.block, in_process=True)
+        )
+        lifetime.callback(self._stand_ins.close)
         with restoring_process():
             warm_up(())
         self._lookups = [(owner, name, vars(owner).get(name)) for owner, name, _ in redirections()]
@@ -102,8 +105,9 @@ class InProcessRunner:
         self, request: RunRequest, instance: Instance, xcoms: Mapping[str, Any], act: Action | None = None
     ) -> TaskReport:
         """Run one try. With `act`, that is called with the rendered operator, which does not run."""
-        services, folder = self._fresh_services(), self._working_folder(request)
-        store = self._store(request, services=services, on_missing=self._obstacles.note_missing)
+        self._stand_ins.restore({})
+        folder = self._working_folder(request)
+        store = self._store(request, stand_ins=self._stand_ins, on_missing=self._obstacles.note_missing)
         report = TaskReport(TryResult("failed"))
 
         def run(dag: Any) -> None:
@@ -120,7 +124,7 @@ class InProcessRunner:
 
         before = self._stamps(folder)
         _, report.stopped = self._guarded(request, store, instance, run, lambda: report.result.error)
-        state = State.of(services)
+        state = State.of([self._stand_ins])
         written = {str(file.relative_to(folder)): file for file, _ in sorted(self._stamps(folder) - before)}
         report.variables, report.files, report.tables = (
             dict(store.variables),
@@ -158,8 +162,13 @@ class InProcessRunner:
             parse_environment(self._project, self._project.deployment_of(request.path), dict(request.env)),
             serving(store),
             patched(mocks),
+            contextlib.ExitStack() as stack,
         ):
             allowed = self._prepare_environment(request, store, folder)
+            if store.stand_ins:
+                stack.enter_context(store.stand_ins.serving(os.environ, spared={*request.connections, *request.allow}))
+            for url in filter(None, (service.url for service in self._stand_ins.open.values())):
+                allowed.allow(address_in(url))
             try:
                 result = self._guard.call(parse_and_use, allowed, self._refuse)
             except (Exception, Blocked) as error:
@@ -170,7 +179,8 @@ class InProcessRunner:
                 obstacle = self._obstacles.take(failure())
         if obstacle and obstacle.trace == project_trace(self._project, sys._getframe()):
             # The kernel's refusals are read afterwards, so only the task's error can tell their line.
-            obstacle = replace(obstacle, trace=project_trace(self._project, getattr(failure(), "__traceback__", None)))
+            trace = project_trace(self._project, getattr(failure(), "__traceback__", None))
+            obstacle = structs.replace(obstacle, trace=trace)
         return result, describe_obstacle(request.dag_id, instance and str(instance), obstacle) if obstacle else None
 
     def _refuse(self, refusal: Refusal) -> BaseException:
@@ -215,12 +225,6 @@ class InProcessRunner:
             for name in store.withheld:
                 os.environ.pop(name, None)
             os.environ["HOME"] = request.env.get("HOME", str(private))  # With ~/.pgpass, ~/.aws and ~/.ssh.
-        redirected: dict[str, str] = {}
-        for service in store.services:
-            service.redirect(os.environ)
-            service.redirect(redirected)
-        for url in (value for value in redirected.values() if "://" in value):
-            allowed.allow(address_in(url))
         return allowed
 
     def _working_folder(self, request: RunRequest) -> Path:
@@ -244,14 +248,6 @@ class InProcessRunner:
     def _starting_stand_in(self) -> Iterator[None]:
         with self._guard.excusing(), self._obstacles.starting_stand_in():
             yield
-
-    def _fresh_services(self) -> list[Service]:
-        if self._services is None:
-            context = replace(self._context, starting=self._starting_stand_in)
-            self._services = self._lifetime.enter_context(open_services(context))
-            self._seeded = State.of(self._services)
-        self._seeded.restore()
-        return self._services
 
     def _replaying(self, request: RunRequest) -> contextlib.AbstractContextManager[None]:
         name = self._project.settings.of_dag(request.dag_id).http

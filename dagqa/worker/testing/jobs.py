@@ -19,7 +19,7 @@ from dagqa.facts.runs import Proof
 from dagqa.rerun.runs import CannotRun, Run, RunSpec
 from dagqa.rerun.scenarios import START_DELAY
 from dagqa.rerun.verdict import why_blocked
-from dagqa.services import tables_in
+from dagqa.services.registry import tables_in
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
@@ -66,7 +66,9 @@ def _runner_for(job: Job, request: RunRequest) -> DagRunner:
         file = job.project.root / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-    return DagRunner(job, request.path, request.dag_id)
+    runner = DagRunner(job, request.path, request.dag_id)
+    runner.spared = request.connections
+    return runner
 
 
 def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
