@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from msgspec import structs
 from airflow.exceptions import AirflowSkipException
+from msgspec import structs
 
 from dagqa.errors import UsageError
 from dagqa.frames import project_trace
