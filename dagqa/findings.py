@@ -100,6 +100,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     detail: tuple[str, ...] = ()
     suspected: bool = False
     again: str | None = None
+    debug: str | None = None
+    """The `dagqa run` command that shows the task's log and traceback."""
 
     @property
     def paths(self) -> set[str]:

@@ -5,13 +5,13 @@ Here are the options that they and the pytest plugin share. pytest imports this 
 
 from __future__ import annotations
 
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from argparse import ArgumentParser
-
     from dagqa.options import Options
 
 
@@ -58,6 +58,32 @@ def count(text: str) -> int:
 
 def add_project_option(parser: ArgumentParser) -> None:
     parser.add_argument("--project", type=_folder, default=".", metavar="DIR", help="the project, if not this folder's")
+
+
+def add_run_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--date", type=_moment, help="the logical date: 2025-03-01, or 2025-03-01T06:00")
+    parser.add_argument(
+        "--param",
+        action="append",
+        type=_pair,
+        default=[],
+        metavar="NAME=VALUE",
+        help="a Param or a key of conf; repeatable. The value is read as JSON, unless the Param holds text",
+    )
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a date, such as 2025-03-01 or 2025-03-01T06:00") from None
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ArgumentTypeError("write it as NAME=VALUE")
+    return name, value
 
 
 def _folder(text: str) -> Path:

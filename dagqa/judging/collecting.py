@@ -71,6 +71,7 @@ class Collector:
             detail=fault.detail,
             suspected=fault.suspected,
             again=_again(rule, fault, facts, self._under_pytest),
+            debug=_debug(rule, fault, facts),
         )
         if self.ignores.cover(rule, fault):
             self._ignored[key] = finding
@@ -105,6 +106,14 @@ def _again(rule: Rule, fault: Fault, facts: Facts, under_pytest: bool) -> str | 
     program, prefix = (["pytest", "--dagqa"], "--dagqa-") if under_pytest else (["dagqa", "check"], "--")
     options = (prefix + word[2:] if word.startswith("--") else word for word in ("--select", rule.check, *fault.replay))
     return shlex.join([*program, path, *options])
+
+
+def _debug(rule: Rule, fault: Fault, facts: Facts) -> str | None:
+    if rule.check != "run" or not fault.dag_id or facts.installed_airflow is None:
+        return None
+    root = facts.project.root
+    project = () if Path.cwd().is_relative_to(root) else ("--project", os.path.relpath(root))
+    return shlex.join(["dagqa", "run", fault.dag_id, *project])
 
 
 def _crash(rule: Rule, error: BaseException, facts: Facts) -> Finding:

@@ -47,7 +47,7 @@ def format_findings(findings: Sequence[Finding], style: Style, in_full: bool = F
     for rule, group in sorted(by_rule.items(), key=lambda pair: (pair[1][0].severity == "error", -len(pair[1]))):
         blocks.append(style(f"── {rule}: {count(len(group), 'finding')} ──", "bold"))
         blocks += [format_finding(finding, style) for finding in group[:IN_FULL]]
-        blocks.append(_inert(f"{_place(f, style)}  {one_line(f.message)}" for f in group[IN_FULL:]))
+        blocks.append(inert(f"{_place(f, style)}  {one_line(f.message)}" for f in group[IN_FULL:]))
     totals = Counter(finding.rule for finding in findings).most_common()
     blocks.append("\n".join(f"{number:>6,}  {style(rule, 'rule')}" for rule, number in totals))
     blocks.append("`dagqa baseline` accepts today's findings, so that only new ones fail.")
@@ -62,7 +62,7 @@ def format_finding(finding: Finding, style: Style) -> str:
     for label, text in wording.explanation(finding):
         first, *rest = printable(text).split("\n")
         lines += [f"  {style(label, 'bold') if label.strip() else label}{first}", *(f"    {line}" for line in rest)]
-    return _inert(lines)
+    return inert(lines)
 
 
 def format_summary(results: Results, style: Style) -> str:
@@ -73,17 +73,20 @@ def format_summary(results: Results, style: Style) -> str:
         lines.append(f"{style('Not verified:', 'warning')} {one_line(f'{files}: {reason}')}")
     if len(reasons) > REASONS_SHOWN:
         lines.append(f"A report has the other {len(reasons) - REASONS_SHOWN} reasons for not being verified.")
+    shown = "\n".join(list(reasons)[:REASONS_SHOWN])
+    if stopped := next((dag for dag in results.dags if dag.reason and one_line(dag.reason) in shown), None):
+        lines.append(f"`dagqa run {one_line(stopped.dag_id)}` shows a run task by task, with its logs.")
     lines += [f"{style('Note:', 'bold')} {one_line(note)}" for note in results.notes]
     lines += wording.totals(results)
     lines.append(style(wording.headline(results), "passed" if results.passed else "error"))
-    return _inert(lines)
+    return inert(lines)
 
 
 def _place(finding: Finding, style: Style) -> str:
     return style(one_line(f"{finding.path}:{finding.line}"), "bold")
 
 
-def _inert(lines: Iterable[str]) -> str:
+def inert(lines: Iterable[str]) -> str:
     """GitHub's runner obeys a log line that starts with `::` or holds `##[`. A zero-width space makes it text."""
     if os.environ.get("GITHUB_ACTIONS") == "true":
         lines = (line.replace("::", ":\u200b:", 1) if line.lstrip().startswith("::") else line for line in lines)

@@ -21,6 +21,8 @@ def explanation(finding: Finding) -> list[tuple[str, str]]:
     parts.append(("Fix: ", finding.fix))
     if finding.again:
         parts.append(("Again: ", finding.again))
+    if finding.debug:
+        parts.append(("Debug: ", finding.debug))
     return parts
 
 

@@ -8,6 +8,7 @@ from dagqa.facts.runs import Proof
 from dagqa.sandbox.kinds import try_to_reach
 from dagqa.worker.host.version import without_local_settings
 from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.showing.messages import ShownRun, ShowRequest
 from dagqa.worker.testing.request import RunReport, RunRequest
 
 
@@ -58,6 +59,12 @@ def prove_for_test(job: Job, request: RunRequest) -> Proof:
     from dagqa.worker.testing import jobs
 
     return jobs.prove(job, request)
+
+
+def show_run(job: Job, request: ShowRequest) -> ShownRun:
+    from dagqa.worker.showing import running
+
+    return running.show_run(job, request)
 
 
 def try_canary(job: Job, target: tuple[Path, int]) -> None:

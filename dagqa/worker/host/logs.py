@@ -58,8 +58,13 @@ class Log(logging.Handler):
 
     def _add(self, event: Any) -> None:
         self._events.append(event)
-        if self.on_message and not (message := _message(event)).startswith("::"):
+        if self.on_message and not _is_bookkeeping(event) and not (message := _message(event)).startswith("::"):
             self.on_message(message)
+
+
+def _is_bookkeeping(event: Any) -> bool:
+    """Airflow 2 logs each try's environment and change of state."""
+    return isinstance(event, logging.LogRecord) and (event.module, event.levelno) == ("taskinstance", logging.INFO)
 
 
 def _message(event: Any) -> str:

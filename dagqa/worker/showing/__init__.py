@@ -1,0 +1,1 @@
+"""The jobs behind `dagqa run` and `dagqa diff`, which show what a DAG does and judge nothing."""

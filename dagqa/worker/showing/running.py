@@ -1,0 +1,155 @@
+"""Makes one run as `run_dag` does, tells of each try as it goes, and lists what the run wrote."""
+
+import contextlib
+import json
+import os
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+import msgspec
+
+from dagqa.facts.runs import Item
+from dagqa.frames import is_project_file
+from dagqa.phrases import count, shortened
+from dagqa.records.tables import Rows
+from dagqa.rerun.comparison import Comparison
+from dagqa.rerun.runs import Try, TryRecord
+from dagqa.rerun.state import Changed, Version
+from dagqa.worker.host.showing import AirflowSkipException, on_rendering
+from dagqa.worker.job import Job
+from dagqa.worker.running.runner import DagRunner
+from dagqa.worker.showing.messages import (
+    EVENT_MARK,
+    Ended,
+    Event,
+    Logged,
+    Rendered,
+    ShownRun,
+    ShowRequest,
+    Started,
+    Write,
+)
+from dagqa.worker.showing.spelling import Speller
+from dagqa.worker.testing.jobs import run_once
+
+_LARGEST_COUNTED = 20 * 2**20
+_LONGEST_VALUE = 2000
+
+
+def show_run(job: Job, request: ShowRequest) -> ShownRun:
+    writes: list[Write] = []
+    periods: list[tuple[float, float]] = []
+
+    @contextlib.contextmanager
+    def watching(runner: DagRunner) -> Iterator[None]:
+        if request.params:
+            with runner.dag() as dag:
+                runner.settings.params |= {name: _typed(dag, name, text) for name, text in request.params.items()}
+        before = runner.checkpoint().state
+        with _Narrator(runner, request).telling() if request.pipe else contextlib.nullcontext():
+            yield
+        writes.extend(write for change in before.changes_to(runner.checkpoint().state) for write in _writes(change))
+        periods.extend(runner.periods)
+
+    skipping = dict.fromkeys(request.left_out, AirflowSkipException())
+    report = run_once(job, replace(request.run, stubs={**request.run.stubs, **skipping}), watching)
+    return ShownRun(report, writes, str(job.project.root), periods)
+
+
+def _typed(dag: Any, name: str, text: str) -> Any:
+    """Read a value as JSON where it is that, unless its Param holds text: `1.10` may be a version."""
+    if name in dag.params:
+        param = dag.params.get_param(name)
+        if isinstance(param.value, str) or "string" in param.schema.get("type", ()):
+            return text
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return text
+
+
+class _Narrator:
+    def __init__(self, runner: DagRunner, request: ShowRequest) -> None:
+        self._runner, self._left_out = runner, request.left_out
+        self._pipe = os.open(request.pipe or "", os.O_WRONLY, dir_fd=runner.job.outbox)
+        self._nowhere = os.dup(1)
+        self._in_try = False
+        self._rendered: dict[str, str] = {}
+
+    @contextlib.contextmanager
+    def telling(self) -> Iterator[None]:
+        runner = self._runner
+        runner.on_start, runner.on_end = self._start, self._end
+        runner.log.on_message = lambda text: self._send(Logged(runner.shown_in(text)))
+        with on_rendering(self._render):
+            yield
+
+    def _start(self, attempt: Try) -> None:
+        self._rendered.clear()
+        self._follow(attempt.instance.task_id not in self._left_out)
+        self._send(Started(str(attempt.instance), attempt.number))
+
+    def _end(self, record: TryRecord, error: BaseException | None) -> None:
+        failed = error and not record.obstacle and record.state != "skipped"
+        self._send(Ended(record.state, record.seconds, self._traceback(error) if error and failed else ""))
+        self._follow(False)
+
+    def _follow(self, in_try: bool) -> None:
+        """What a try and its programs print goes straight into the pipe."""
+        self._in_try = in_try
+        for descriptor in (1, 2):
+            os.dup2(self._pipe if in_try else self._nowhere, descriptor)
+
+    def _render(self, name: str, value: Any) -> None:
+        if value is None or (isinstance(value, str | list | tuple | dict) and not value):
+            return
+        speller = Speller(self._runner.project)
+        text = speller.spell(value, name)
+        text = self._runner.shown_in(text if isinstance(value, str) else shortened(text, _LONGEST_VALUE))
+        if self._rendered.get(name) != text:  # `@task.bash` renders its fields again once it has its command.
+            self._rendered[name] = text
+            self._send(Rendered(name, text, sorted(speller.secrets)))
+
+    def _send(self, event: Event) -> None:
+        if self._in_try:
+            with open(self._pipe, "wb", closefd=False) as pipe:
+                pipe.write(b"\n" + EVENT_MARK + _encoded(event) + b"\n")
+
+    def _traceback(self, error: BaseException) -> str:
+        """From the project's first frame on, if it has one: those above it are the same for every task."""
+        first: TracebackType | None = error.__traceback__
+        while first and not is_project_file(self._runner.project, first.tb_frame.f_code.co_filename):
+            first = first.tb_next
+        lines = traceback.format_exception(type(error), error, first or error.__traceback__)
+        return self._runner.shown_in("".join(lines).rstrip())
+
+
+def _encoded(event: Event) -> bytes:
+    """A file's name may hold half a surrogate pair, which only the standard encoder takes."""
+    return json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
+
+
+def _writes(change: Changed) -> Iterator[Write]:
+    item, old, new = change
+    if new is None:
+        yield Write(item, "removed", is_removal=True)
+        return
+    is_large = new.file and new.file.stat().st_size > _LARGEST_COUNTED
+    content = {} if is_large else new.read()
+    if not any(rows.is_table for rows in content.values()):
+        yield Write(item, ", ".join(filter(None, ["changed" if old else "new", _amount(new, content.get(""))])))
+        return
+    changed = {difference.item.table for difference in Comparison().between(item, old, new)} if old else set(content)
+    for table in sorted(changed):
+        rows = content.get(table)
+        summary = count(sum(1 for _ in rows.read()), rows.unit) if rows else "removed"
+        yield Write(Item(item.name, item.kind, table), summary, is_removal=not rows)
+
+
+def _amount(version: Version, rows: Rows | None) -> str:
+    if rows and rows.unit not in ("value", "content"):
+        return count(sum(1 for _ in rows.read()), rows.unit)
+    return count(version.file.stat().st_size, "byte") if version.file else ""
