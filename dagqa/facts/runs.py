@@ -63,6 +63,8 @@ class Obstacle(Struct, frozen=True):
     remedy: str = ""
     trace: Trace = ()
     is_network: bool = False
+    setting: str = ""
+    """The line for [tool.dagqa] that would remove it. Otherwise that is a stub."""
 
 
 class TaskError(Struct, frozen=True):
@@ -181,6 +183,8 @@ class Evidence(Struct, kw_only=True):
     working: set[str] = set()
     """The tasks that do more than mark, wait or choose."""
     stubbed: set[str] = set()
+    unrun: dict[str, Obstacle] = {}
+    """Those among the stubbed that the user did not name, and why each could not run."""
     repeated: set[str] = set()
     """The tasks that ran in a repeated run."""
     divergences: list[Divergence] = []

@@ -8,6 +8,7 @@ from dagqa.errors import UsageError
 from dagqa.facts.runs import Obstacle
 from dagqa.findings import Trace
 from dagqa.frames import project_trace
+from dagqa.phrases import toml_key
 from dagqa.project import Project
 from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.workspace import Workspace
@@ -36,7 +37,11 @@ class Obstacles:
     def note_missing(self, kind: str, key: str) -> None:
         """It counts only if the task then fails: a watermark, for one, is expected to be missing at first."""
         noun, remedy = ("Connection", _SUPPLY_CONNECTION) if kind == "connection" else ("Variable", _SUPPLY_VARIABLE)
-        self._missing = Obstacle(f"needs the {noun} {key}", remedy, self._here())
+        table, example = ("connections", "TYPE://HOST") if kind == "connection" else ("variables", "VALUE")
+        # Where the settings name a file of them, a line would clash with that.
+        in_file = isinstance(getattr(self._project.settings, table), str)
+        setting = "" if in_file else f'{table}.{toml_key(key)} = "{example}"'
+        self._missing = Obstacle(f"needs the {noun} {key}", remedy, self._here(), setting=setting)
 
     @contextmanager
     def starting_stand_in(self) -> Iterator[None]:

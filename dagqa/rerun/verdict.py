@@ -1,15 +1,22 @@
 """Decides a DAG's verdict from the evidence of its runs. Nothing here runs or reads anything."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 from dagqa.facts.runs import Evidence, Obstacle, RunEvidence, Verdict
 from dagqa.findings import Trace
+from dagqa.phrases import listed, toml_key
 
 
 def decide(dag_id: str, evidence: Evidence) -> tuple[Verdict, str | None]:
     """Return the verdict, and the reason if that is not verified."""
     if reason := why_incomplete(dag_id, evidence) or evidence.interruption:
-        return "not-verified", reason
+        return "not-verified", _with_unrun(dag_id, evidence, reason)
     if evidence.divergences:
         return "not-idempotent", None
+    if evidence.unrun:
+        proved = sorted((evidence.working & evidence.repeated) - evidence.stubbed)
+        return "not-verified", describe_unrun(dag_id, evidence.unrun, f"Rerunning {listed(proved)} changed nothing.")
     if evidence.missed_clock:
         return "not-verified", "Its shell or SQL would not see a moved clock on this machine. Install libfaketime."
     return "idempotent", None
@@ -50,6 +57,36 @@ def describe_obstacle(dag_id: str, task: str | None, obstacle: Obstacle) -> str:
     """Without a task, it was the DAG's file or one of its callbacks that met it."""
     remedy = obstacle.remedy or _usual_remedy(dag_id, task, obstacle)
     return f"{task or 'The DAG'}{_at(obstacle.trace)} {obstacle.what}. {remedy}".strip()
+
+
+def describe_unrun(dag_id: str, unrun: Mapping[str, Obstacle], rest: str = "") -> str:
+    """Name every task that could not run, then say `rest` of the others, then give the settings that would help."""
+    by_obstacle: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for task_id, obstacle in unrun.items():
+        by_obstacle[_at(obstacle.trace), obstacle.what].append(task_id)
+    sentences = [
+        f"{'Each of ' * (len(tasks) > 1)}{listed(tasks)}{at} {what}." for (at, what), tasks in by_obstacle.items()
+    ]
+    sentences += [rest, *(obstacle.remedy for obstacle in unrun.values() if not obstacle.setting)]
+    if any(obstacle.is_network for obstacle in unrun.values()):
+        sentences.append(f"`dagqa record {dag_id}` gives an HTTP service a stand-in.")
+    stubs = ", ".join(f"{toml_key(task_id)} = {{}}" for task_id, obstacle in unrun.items() if not obstacle.setting)
+    lines = [
+        *(obstacle.setting for obstacle in unrun.values()),
+        stubs and f"dag.{toml_key(dag_id)}.stubs = {{ {stubs} }}",
+    ]
+    sentences.append(
+        f"To go on, add under [tool.dagqa]: {' '.join(f'`{line}`' for line in dict.fromkeys(lines) if line)}"
+    )
+    return " ".join(filter(None, dict.fromkeys(sentences)))
+
+
+def _with_unrun(dag_id: str, evidence: Evidence, reason: str) -> str:
+    if not evidence.unrun:
+        return reason
+    run = evidence.first
+    nothing_ran = run and not why_failed(dag_id, run) and not (evidence.working & run.succeeded) - evidence.stubbed
+    return describe_unrun(dag_id, evidence.unrun, "No other task did any work." if nothing_ran else reason)
 
 
 def settings_table(dag_id: str) -> str:

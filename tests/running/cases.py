@@ -420,7 +420,6 @@ UNVERIFIABLE = {
         gate >> task(task_id="work", trigger_rule="all_failed")(lambda: 1)()
         """,
     ),
-    "other_dag": Case("waits for another DAG", 'ExternalTaskSensor(task_id="work", external_dag_id="appends")'),
     "all_skipped": Case(
         "was skipped", "task.short_circuit(task_id='gate')(lambda: False)() >> task(task_id='w')(lambda: 1)()"
     ),

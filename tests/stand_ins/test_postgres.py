@@ -120,7 +120,7 @@ def test_flawed_loads_are_refuted_at_their_statement(results, dag_id, words):
     [
         ("bad_seed", "broken.sql:2: ERROR"),
         ("no_seed", "absent.sql matches no"),
-        ("unseeded_table", "[tool.dagqa.postgres.undeclared]"),
+        ("unseeded_table", "`postgres.undeclared.seed = "),
     ],
 )
 def test_a_bad_seed_names_the_cause(results, dag_id, why):

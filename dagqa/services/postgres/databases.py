@@ -149,10 +149,11 @@ class Databases(Service):
         if state not in _UNDEFINED or not unseeded or not type(error).__module__.startswith("psycopg"):
             return None
         conn_id = next((each for each in self._settings if self._database_of(each) in unseeded), unseeded[-1])
-        table = f"[tool.dagqa.postgres.{toml_key(conn_id)}]"
+        table = f"postgres.{toml_key(conn_id)}"
         return Obstacle(
             f"needs what Postgres was not seeded with: {str(error).splitlines()[0]}",
-            f'Put the schema and a few rows in an SQL file, and name it as `seed = "..."` under {table}.',
+            f'Put the schema and a few rows in an SQL file, and name it as `seed = "..."` under [tool.dagqa.{table}].',
+            setting=f'{table}.seed = "SCHEMA_AND_ROWS.sql"',
         )
 
     def close(self) -> None:

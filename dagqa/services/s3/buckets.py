@@ -89,6 +89,7 @@ class Buckets(Service):
             f"needs {self._ledger.last_missed or 'an object'}, which S3 was not seeded with",
             'Put it in a folder that has a folder for each bucket, and name that as `seed = "..."` under '
             "[tool.dagqa.s3].",
+            setting="" if self._context.project.settings.s3 else 's3.seed = "FOLDER_OF_BUCKETS"',
         )
 
     def close(self) -> None:

@@ -1,10 +1,12 @@
 """Tasks that return a given value in place of doing their work."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import Any
+
+from airflow.exceptions import AirflowSkipException
 
 from dagqa.config.settings import Stub
 from dagqa.errors import UsageError
@@ -43,11 +45,22 @@ def stubbing(dag: Any, stubs: Mapping[str, Stub], on_use: Callable[[str], object
             renderer = copy.copy(operator)
             renderer.template_ext = ()  # A returned "a.json" is a name, not a template file.
             value = renderer.render_template(value, context)
-        if value is not None and any("Branch" in kind.__name__ for kind in type(operator).__mro__):
+        if value is not None and _is_branch(operator):
             operator.skip_all_except(context["ti"], value)
         return value
 
     return replacing(dag, dict.fromkeys(stubs, answer), render=False)
+
+
+def passing_over(dag: Any, task_ids: Iterable[str], on_use: Callable[[str], object]) -> AbstractContextManager[None]:
+    """Have tasks succeed without running. One whose value would decide which tasks follow is skipped, and they too."""
+
+    def nothing(operator: Any, context: Any) -> None:
+        on_use(operator.task_id)
+        if _is_branch(operator) or any(dag.task_dict[operator.task_id].iter_mapped_dependants()):
+            raise AirflowSkipException
+
+    return replacing(dag, dict.fromkeys(task_ids, nothing), render=False)
 
 
 def replacing(dag: Any, actions: Mapping[str, Action], *, render: bool) -> AbstractContextManager[None]:
@@ -70,9 +83,13 @@ def _patches(kind: Any, actions: Mapping[str, Action], render: bool) -> Iterator
         if render or operator.task_id not in actions:
             render_fields(operator, *arguments, **options)
 
-    execute_or_act.stubbed = frozenset(actions)  # type: ignore[attr-defined]
+    execute_or_act.stubbed = {*actions, *getattr(execute, "stubbed", ())}  # type: ignore[attr-defined]
     yield kind, "execute", execute_or_act
     yield kind, "_do_render_template_fields", silence_and_render
+
+
+def _is_branch(operator: Any) -> bool:
+    return any("Branch" in kind.__name__ for kind in type(operator).__mro__)
 
 
 def _silence(operator: Any) -> None:

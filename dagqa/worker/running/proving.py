@@ -5,7 +5,6 @@ import os
 import traceback
 from collections.abc import Callable
 from itertools import starmap
-from typing import Any
 
 import msgspec
 
@@ -14,10 +13,10 @@ from dagqa.rerun.retry import retry
 from dagqa.rerun.runs import CannotRun
 from dagqa.rerun.scenarios import Scenarios
 from dagqa.rerun.verdict import decide, why_incomplete
-from dagqa.worker.host.execution import derives_from
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.runner import DagRunner
+from dagqa.worker.running.unrun import does_work
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:
@@ -48,6 +47,7 @@ def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
     except Exception:  # Tasks share this process and can break anything in it. That must cost only their DAG.
         evidence.interruption, proof.crash = "dagqa could not finish running it.", traceback.format_exc(limit=-4)
     evidence.stubbed, evidence.missed_clock = runner.stubbed, runner.missed_the_clock
+    evidence.unrun = runner.unrun.met
     proof.verdict, reason = decide(request.dag_id, evidence)
     proof.reason = reason and runner.shown_in(reason)
     proof.stubbed, proof.divergences = sorted(evidence.stubbed), evidence.divergences
@@ -58,8 +58,8 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     evidence, untouched = proof.evidence, runner.checkpoint()
     with runner.dag() as dag:
         spec, others = runner.runs_to_check(dag)
-        evidence.working = {task.task_id for task in dag.tasks if _does_work(task)}
-    scenarios = Scenarios(runner, spec, untouched)
+        evidence.working = {task.task_id for task in dag.tasks if does_work(task)}
+    scenarios = runner.past_obstacles(lambda: Scenarios(runner, spec, untouched))
     first = scenarios.first
     evidence.first, evidence.stubbed = first.evidence, runner.stubbed
     for instance, xcoms in first.xcoms.items():
@@ -67,7 +67,7 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
             proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
     if why_incomplete(request.dag_id, evidence):
         return
-    proof.completed = True
+    proof.completed = not runner.unrun.met
     proof.skipped = sorted(evidence.working - first.evidence.succeeded)
     proof.outputs = list(export_outputs(runner, first))
     proof.wrote_nothing = not any(untouched.state.changes_to(first.end.state))
@@ -90,8 +90,3 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     proof.skipped = sorted(evidence.working - evidence.repeated)
     proof.explored = request.explore
     proof.repeated_posts = scenarios.repeated_posts
-
-
-def _does_work(task: Any) -> bool:
-    """False for a task that only marks, waits or chooses."""
-    return not derives_from(task, "BaseSensorOperator", "EmptyOperator", "SkipMixin")

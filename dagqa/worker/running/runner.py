@@ -14,7 +14,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from subprocess import CalledProcessError
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import structs
 
@@ -46,6 +46,7 @@ from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed
 from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps, let_forks_end
+from dagqa.worker.running.unrun import UnrunTasks
 from dagqa.worker.store import ServedStore, serving
 
 # Of the Connections that Airflow makes by default, those that lead to no service.
@@ -55,6 +56,8 @@ _DEFAULT_CONNECTIONS: dict[str, Any] = {
 }
 
 _LONGEST_ERROR = 300
+
+T = TypeVar("T")
 
 
 class DagRunner:
@@ -108,6 +111,7 @@ class DagRunner:
         self.preparations: list[Callable[[Any], contextlib.AbstractContextManager[object]]] = []
         """Each is entered with the freshly parsed DAG, for the length of a run."""
         self.stubbed: set[str] = set()
+        self.unrun = UnrunTasks(self.stubbed.add)
         self.periods: list[tuple[float, float]] = []
         """When each run went on, by the clock that it saw."""
         self._runs = 0
@@ -196,6 +200,17 @@ class DagRunner:
         self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
         return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle)
 
+    def past_obstacles(self, first_run: Callable[[], T]) -> T:
+        """Make the first run, and again without the tasks that turn out not to run here, as all later runs will be."""
+        start = self.checkpoint()
+        self.unrun.enabled = True
+        with patched([(self.unrun, "learning", True)]):
+            while True:
+                known, result = self.unrun.learnt, first_run()
+                if self.unrun.learnt == known:
+                    return result
+                self.restore(start)
+
     def execute(self, attempt: Try, traced: TryTrace | None = None) -> TryRecord:
         """Make one try, through all the pokes of a sensor that reschedules itself."""
         dag_run = self._dag_run
@@ -279,13 +294,20 @@ class DagRunner:
     def _run_tasks(
         self, tracer: Tracer | None, intervene: Intervention | None
     ) -> tuple[list[TryRecord], Obstacle | None]:
-        """Return the tries, and any obstacle that the DAG's own callbacks met. A blocked task ends the run."""
+        """Return the tries, and any obstacle that the DAG's own callbacks met.
+
+        A blocked task ends the run, unless it is then left unrun.
+        """
         tries: list[TryRecord] = []
-        for instance in self._dag_run.ready():
-            own = self._run_instance(instance, tracer, intervene)
-            tries += own
-            if any(record.obstacle for record in own):
-                return tries, None
+        with self.unrun.applied(self._dag_run.dag), ExitStack() as learnt:
+            for instance in self._dag_run.ready():
+                own = self._run_instance(instance, tracer, intervene)
+                if passing := self.unrun.learn(self._dag_run.dag.task_dict[instance.task_id], own):
+                    learnt.enter_context(passing)
+                    own = self._run_instance(instance, None, None)
+                tries += own
+                if any(record.obstacle for record in own):
+                    return tries, None
         with self.listener.listening():
             self._dag_run.finish()
         return tries, self.obstacles.take()

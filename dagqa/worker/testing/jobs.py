@@ -18,7 +18,7 @@ from dagqa.config.settings import DagSettings
 from dagqa.facts.runs import Proof
 from dagqa.rerun.runs import CannotRun, Run, RunSpec
 from dagqa.rerun.scenarios import START_DELAY
-from dagqa.rerun.verdict import why_blocked
+from dagqa.rerun.verdict import describe_unrun, why_blocked
 from dagqa.services.registry import tables_in
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.xcoms import as_received
@@ -40,7 +40,9 @@ def run_once(
             with runner.dag() as dag:
                 spec = chosen_run(dag, runner.settings)
             given = dict(runner.files.written(runner.files.capture()))
-            report = _report(runner, runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True), given)
+            runner.unrun.sensors_only = True
+            run = runner.past_obstacles(lambda: runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True))
+            report = _report(runner, run, given)
     except CannotRun as cannot:
         report = RunReport(str(cannot))
     report.imported = list(islice(reversed(sys.modules), max(len(sys.modules) - loaded, 0)))
@@ -73,7 +75,9 @@ def _runner_for(job: Job, request: RunRequest) -> DagRunner:
 
 def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
     report = RunReport(
-        why_blocked(runner.dag_id, run.evidence),
+        describe_unrun(runner.dag_id, unrun)
+        if (unrun := runner.unrun.met)
+        else why_blocked(runner.dag_id, run.evidence),
         run.spec.label,
         variables=dict(runner.variables),
         stubbed=sorted(runner.stubbed),
