@@ -14,6 +14,10 @@ DifferenceKind = Literal["added", "removed", "grew", "shrank", "changed", "reord
 ItemKind = Literal["file", "object", "database", "variable", "asset-state", "task-state"]
 AccessKind = Literal["read", "replace", "append", "update", "remove"]
 ExclusionReason = Literal["volatile", "temporary", "log"]
+FaultKind = Literal[
+    "name", "import", "unfinished", "type", "key", "value", "context", "sql", "bash",
+    "xcom", "xcom-value", "map-length", "map-input", "branch", "variable", "database", "timeout",
+]  # fmt: skip
 
 _NOUNS: dict[ItemKind, str] = {
     "variable": "Variable ",
@@ -74,9 +78,26 @@ class TaskError(Struct, frozen=True):
     """Of its class."""
     message: str
     trace: Trace = ()
+    fault: FaultKind | None = None
+    """Set when it is the DAG's own fault, so that production would see it too."""
+    guess: str | None = None
+    """The name or key that was probably meant."""
+    handled: bool = False
+    """A trigger rule downstream expects this task to fail now and then."""
+    lacked: str | None = None
+    """What keeps it from being the DAG's fault. It ends the sentence "It ran with ..."."""
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}".removesuffix(": ")
+
+
+class CallbackFailure(Struct, frozen=True):
+    """A callback that raised."""
+
+    callback: str
+    task_id: str | None
+    """None for one of the DAG."""
+    error: TaskError
 
 
 class TaskEvidence(Struct):
@@ -103,6 +124,7 @@ class RunEvidence(Struct):
     """In the order in which they ran, then those that did not."""
     obstacle: Obstacle | None = None
     """One that the DAG met outside its tasks."""
+    callback_failures: list[CallbackFailure] = []
 
     @property
     def succeeded(self) -> set[str]:
@@ -180,6 +202,8 @@ class Evidence(Struct, kw_only=True):
     """All that running a DAG showed. `dagqa.rerun.verdict.decide` makes a verdict of it."""
 
     first: RunEvidence | None = None
+    others: list[RunEvidence] = []
+    """The first runs of other dates and Params."""
     working: set[str] = set()
     """The tasks that do more than mark, wait or choose."""
     stubbed: set[str] = set()

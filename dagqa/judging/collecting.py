@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, partial
 from importlib.util import decode_source
@@ -30,13 +31,16 @@ class Collector:
         self._found: dict[Key, Finding] = {}
         self._via: dict[Key, set[Place]] = {}
         self._ignored: dict[Key, Finding] = {}
+        self._explained: dict[str, set[object]] = defaultdict(set)
+        """The tasks and lines for which each rule and each check has an error."""
         self.crashes: list[Finding] = []
 
     def run(self, rules: Iterable[Rule], facts: Facts) -> None:
-        for rule in rules:
+        for rule in sorted(rules, key=lambda rule: bool(rule.unless)):
             try:
                 for fault in rule.find(facts):
-                    self.add(rule, fault, facts)
+                    if not any(_subjects(fault) & self._explained[name] for name in rule.unless):
+                        self.add(rule, fault, facts)
             except (Exception, SystemExit) as error:
                 self.crashes.append(_crash(rule, error, facts))
 
@@ -73,6 +77,9 @@ class Collector:
             again=_again(rule, fault, facts, self._under_pytest),
             debug=_debug(rule, fault, facts),
         )
+        if finding.severity == "error" and not fault.suspected and not rule.unless:
+            self._explained[rule.name] |= _subjects(fault)
+            self._explained[rule.check] |= _subjects(fault)
         if self.ignores.cover(rule, fault):
             self._ignored[key] = finding
             return
@@ -85,6 +92,10 @@ class Collector:
     def _code_at(self, place: Place) -> str:
         lines = self._lines_of(place.path)
         return lines[place.line - 1].rstrip()[:_LONGEST_LINE] if 0 < place.line <= len(lines) else ""
+
+
+def _subjects(fault: Fault) -> set[object]:
+    return {fault.trace[-1], *([(fault.dag_id, fault.task_id)] if fault.task_id else [])}
 
 
 def _read_lines(root: Path, path: str) -> list[str]:

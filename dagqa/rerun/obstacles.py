@@ -58,6 +58,16 @@ class Obstacles:
             return Obstacle(str(error), trace=project_trace(self._project, error.__traceback__))
         return first or (missing if error or failed else None)
 
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Keep what is met within the block apart from what was met before it."""
+        missing, first = self._missing, self.take()
+        try:
+            yield
+        finally:
+            self.take()
+            self._first, self._missing = first, missing
+
     def _here(self) -> Trace:
         return project_trace(self._project, sys._getframe())
 

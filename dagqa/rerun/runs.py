@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 from dagqa.config.settings import DagSettings
-from dagqa.facts.runs import Obstacle, RunEvidence, TaskError, TaskEvidence
+from dagqa.facts.runs import CallbackFailure, Obstacle, RunEvidence, TaskError, TaskEvidence
 from dagqa.project import Project
 from dagqa.rerun.state import State
 from dagqa.rerun.tracing import Point, Posts, TryTrace
@@ -87,6 +87,7 @@ class Run:
     """Kept for a traced run, or when asked for."""
     obstacle: Obstacle | None = None
     """One that the DAG met outside its tasks."""
+    callback_failures: list[CallbackFailure] = field(default_factory=list)
 
     @cached_property
     def evidence(self) -> RunEvidence:
@@ -96,7 +97,7 @@ class Run:
             task.state, task.error, task.obstacle = record.state, record.error, task.obstacle or record.obstacle
             task.accesses += record.traced.accesses if record.traced else ()
         unrun = (TaskEvidence(*instance, state) for instance, state in self.states.items() if instance not in tasks)
-        return RunEvidence(self.spec.label, [*tasks.values(), *unrun], self.obstacle)
+        return RunEvidence(self.spec.label, [*tasks.values(), *unrun], self.obstacle, self.callback_failures)
 
 
 Intervention = Callable[[Try], Try]

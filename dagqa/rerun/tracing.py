@@ -131,6 +131,11 @@ class Listener:
         posts, self._posts = self._posts, {}
         return posts
 
+    @contextlib.contextmanager
+    def ignoring_posts(self) -> Iterator[None]:
+        with patched([(self, "_posts", {})]):
+            yield
+
     def patches(self) -> Iterator[Patch]:
         connect, open_log = sqlite3.connect, logging.FileHandler._open
 

@@ -45,6 +45,8 @@ def why_failed(dag_id: str, run: RunEvidence) -> str | None:
         return blocked
     failure = f"In the run for {run.label}, {task}{_at(task.error.trace)} failed: {task.error}"
     lacks_params = task.error.name == "ParamValidationError"
+    if task.error.lacked and not lacks_params:
+        return f"{failure.removesuffix('.')}. That may be because it ran with {task.error.lacked}."
     return f"{failure}. Give a value under `params` in the DAG's settings." if lacks_params else failure
 
 

@@ -45,6 +45,8 @@ class ServiceContext:
     """Takes what a task did that a stand-in cannot handle, and the remedy. Raise the result: it is not verified."""
     in_process: bool = False
     """Tasks run in a test's process, which may have servers of its own on loopback."""
+    note_made_up: Callable[[str], object] = lambda _: None
+    """Call it when a task is given data that dagqa invented, with a phrase such as "made-up rows in orders"."""
 
     def is_tests_own(self, address: str | None) -> bool:
         """Whether a host or a URL may be such a server, for which nothing stands in."""
@@ -75,6 +77,13 @@ class Service(StateBackend):
     def lacked(self, error: BaseException) -> Obstacle | None:
         """Return what was not seeded, if that is why a task's first try failed. Asked of each error in the chain."""
         return None
+
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        """Tell whether the real service would certainly refuse the statement too, which makes it the DAG's fault.
+
+        Asked of each error in the chain. For what the stand-in itself cannot do, raise `ServiceContext.block`.
+        """
+        return False
 
     def tables(self, captured: Any) -> Iterator[tuple[tuple[str, str], Rows]]:
         return iter(())

@@ -103,6 +103,9 @@ class StandIns(StateBackend):
         found = (service.lacked(cause) for cause in causes(error) for service in self.open.values())
         return next(filter(None, found), None)
 
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        return any(service.is_invalid_sql(error) for service in self.open.values())
+
     def stamps(self) -> dict[Item, Hashable]:
         return {item: stamp for service in [*self.open.values()] for item, stamp in service.stamps().items()}
 

@@ -22,7 +22,7 @@ from tests.support.projects import write_project
 
 RULES = {rule.name: rule for rule in all_rules(Path(), Settings())}
 EXAMPLES = [f"{name}/{kind}" for name in RULES for kind in ("Bad", "Good")]
-RUNS_TASKS = ("rerun", "data", "practices")
+RUNS_TASKS = ("run", "rerun", "data", "practices")
 EXPLORED = "explored-run-fails"
 on_airflow_3 = pytest.mark.skipif(version("apache-airflow") < "3", reason="the manuals are written for Airflow 3")
 

@@ -36,6 +36,7 @@ _TABLES = """
     ORDER BY 1
 """
 _BATCH = 4096
+_SYNTAX_ERROR = "42601"
 
 
 class Snapshot:
@@ -109,6 +110,8 @@ class Databases(Service):
         self._failures: dict[str | None, str] = {}
         """By database, or None for the server's own."""
         self._admin: Any = None
+        self._stands_for_another = False
+        """It answers for a Connection of another type, whose SQL is another dialect."""
         self._seeded: Capture = {}
         self._current: Capture = {}
         """The databases that are known to equal a snapshot."""
@@ -122,6 +125,7 @@ class Databases(Service):
             event.listen(Pool, name, listener)
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
+        self._stands_for_another |= not (own.get("conn_type") or "postgres").startswith("postgres")
         database = self._database_of(conn_id) if conn_id in self._settings else self._database_like(conn_id, own)
         server = self._serve(f"The Connection {conn_id}", database)
         extra = {name: value for name, value in own["extra"].items() if name in _KEPT_EXTRAS}
@@ -155,6 +159,11 @@ class Databases(Service):
             f'Put the schema and a few rows in an SQL file, and name it as `seed = "..."` under [tool.dagqa.{table}].',
             setting=f'{table}.seed = "SCHEMA_AND_ROWS.sql"',
         )
+
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
+        is_postgres = type(error).__module__.startswith(("psycopg", "asyncpg")) and not self._stands_for_another
+        return is_postgres and state == _SYNTAX_ERROR
 
     def close(self) -> None:
         for name, listener in self._listeners.items():

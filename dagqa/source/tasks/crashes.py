@@ -53,7 +53,7 @@ def note_undefined(machine: Machine, name: str) -> None:
     if machine.guards or machine.muted or not module.finished or module.scope.names.incomplete:
         return
     codebase = machine.codebase
-    if name in codebase.once(_unbound_globals, codebase.source(module.location.file or "").content):
+    if name in codebase.once(unbound_globals, codebase.source(module.location.file or "").content):
         visible: list[str] = []
         scope: Scope | None = machine.frame.scope
         while scope:
@@ -62,7 +62,7 @@ def note_undefined(machine: Machine, name: str) -> None:
         _note(machine, "name", name, visible)
 
 
-def _unbound_globals(content: bytes) -> set[str]:
+def unbound_globals(content: bytes) -> set[str]:
     with warnings.catch_warnings(action="ignore"):
         tables = [symtable.symtable(content, "<dag>", "exec")]  # type: ignore[arg-type]
     for table in tables:

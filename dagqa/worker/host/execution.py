@@ -1,11 +1,13 @@
 """What running one DAG run means, whichever Airflow does it."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import Instance, RunSpec, Try
 
 FAILED = frozenset({"failed", "upstream_failed"})
@@ -17,6 +19,8 @@ class TryResult(NamedTuple):
     error: BaseException | None = None
     resume_at: datetime | None = None
     """When a sensor that rescheduled itself wants its next poke."""
+    pulled: bool = False
+    """It read an XCom."""
 
     def with_error(self) -> "TryResult":
         """Return this ending, with an error if it is a failure that has none."""
@@ -49,6 +53,7 @@ class StoredRun:
 
 
 History = dict[str, StoredRun]
+Callback = Callable[[Any], object]
 
 
 def begin(history: History, spec: RunSpec, now: datetime) -> StoredRun:
@@ -72,11 +77,27 @@ def note_trigger(history: History, stored: StoredRun, by: Instance, dag_id: str,
     return is_new
 
 
+def callback_name(callback: Any) -> str:
+    callback = getattr(callback, "func", callback)
+    return str(getattr(callback, "__name__", type(callback).__name__))
+
+
+def _ignoring_errors(name: str, callback: Callback, context: Any) -> None:
+    with contextlib.suppress(Exception, Blocked):
+        callback(context)
+
+
 class DagRun(ABC):
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         self.dag = dag
         self.stored = stored
         self.history = history
+        self.call_back: Callable[[str, Callback, Any], None] = _ignoring_errors
+        """Makes the call of a callback. As in Airflow, nothing that happens there changes the task or the run."""
+
+    def call_each(self, callbacks: Any, context: Any) -> None:
+        for callback in callbacks if isinstance(callbacks, list | tuple) else filter(None, [callbacks]):
+            self.call_back(callback_name(callback), callback, context)
 
     @abstractmethod
     def ready(self) -> Iterator[Instance]:

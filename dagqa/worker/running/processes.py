@@ -156,7 +156,7 @@ class Sleeps:
             if seconds <= _POLLING or threading.active_count() > 1:
                 self._sleep(min(seconds, _POLLING))
             if seconds > _POLLING:
-                self.skip(self._wait_for_children(seconds))
+                self._run_down_alarm(self._wait_for_children(seconds))
 
         async def async_sleep(delay: float, result: Any = None) -> Any:
             if delay > _POLLING:
@@ -168,6 +168,19 @@ class Sleeps:
         for module in list(sys.modules.values()):
             if getattr(module, "__dict__", {}).get("sleep") is self._sleep:
                 yield module, "sleep", sleep
+
+    def _run_down_alarm(self, seconds: float) -> None:
+        """Skip a sleep, which counts towards `execution_timeout`. Those of threads overlap, and a sensor's grow."""
+        is_alone = threading.current_thread() is threading.main_thread() and not self._polls
+        left, interval = signal.getitimer(signal.ITIMER_REAL) if is_alone else (0, 0)
+        if left > seconds:
+            signal.setitimer(signal.ITIMER_REAL, left - seconds, interval)
+        elif left:
+            signal.setitimer(signal.ITIMER_REAL, interval, interval)
+            self.skip(left)
+            seconds -= left
+            signal.raise_signal(signal.SIGALRM)
+        self.skip(seconds)
 
     def _wait_for_children(self, seconds: float) -> float:
         """Really wait while a child is at work, since the task may give it a deadline. Return what is left to skip."""

@@ -60,6 +60,8 @@ class _RealSleeps(Sleeps):
     def skip(self, seconds: float) -> None:
         self._sleep(seconds)
 
+    _run_down_alarm = skip  # Real time does that.
+
 
 def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
     """Each run that the checks will make, with what went wrong in it. The first is the one that they verify."""

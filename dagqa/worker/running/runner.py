@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import random
+import re
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from subprocess import CalledProcessError
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -20,7 +22,7 @@ from msgspec import structs
 
 from dagqa.clock import Clock
 from dagqa.errors import UsageError
-from dagqa.facts.runs import Obstacle, TaskError
+from dagqa.facts.runs import CallbackFailure, Obstacle, TaskError
 from dagqa.frames import project_trace
 from dagqa.patching import patched
 from dagqa.phrases import shortened
@@ -36,7 +38,8 @@ from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.services import ServiceContext
 from dagqa.services.registry import StandIns
 from dagqa.worker.hashing import Hashing
-from dagqa.worker.host.execution import DagRun, History, TryResult, begin, derives_from
+from dagqa.worker.host.errors import Refusal
+from dagqa.worker.host.execution import Callback, DagRun, History, TryResult, begin, derives_from
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.runs import neighbours, scheduled_run
@@ -45,6 +48,9 @@ from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
 from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed
+from dagqa.worker.running.attribution import Attribution, Failure
+from dagqa.worker.running.diagnosis import diagnose
+from dagqa.worker.running.lacks import Grade, Inputs, Lacks
 from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps, let_forks_end
 from dagqa.worker.running.unrun import UnrunTasks
 from dagqa.worker.store import ServedStore, serving
@@ -75,8 +81,17 @@ class DagRunner:
         self._task_state = Variables(private / "task-state.json", {}, "task-state")
         self._asset_state = Variables(private / "asset-state.json", {}, "asset-state")
         self.obstacles = SandboxObstacles(job.workspace)
+        self.lacks = Lacks(job.project, self.clock.real())
         self.stand_ins = StandIns(
-            ServiceContext(job.project, private, job.outbox, self.clock, self._starting_server, self.obstacles.block)
+            ServiceContext(
+                job.project,
+                private,
+                job.outbox,
+                self.clock,
+                self._starting_server,
+                self.obstacles.block,
+                note_made_up=partial(self.lacks.note, grade=Grade.MADE_UP),
+            )
         )
         self.store = ServedStore(
             self.variables,
@@ -84,6 +99,9 @@ class DagRunner:
             on_missing=self.obstacles.note_missing,
             stand_ins=self.stand_ins,
         )
+        self.store.on_access = self._note_lookup
+        self._attribution = Attribution(job.project, path, self.lacks)
+        self._task_id: str | None = None
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.children = ChildProcesses(private / "children", self.clock)
         self.waiting = Sleeps(self.clock, self.children.running)
@@ -114,13 +132,15 @@ class DagRunner:
         self.unrun = UnrunTasks(self.stubbed.add)
         self.periods: list[tuple[float, float]] = []
         """When each run went on, by the clock that it saw."""
+        self._callback_failures: dict[CallbackFailure, None] = {}
+        """Of all runs so far, since a failure callback may run only in one that is then made again."""
         self._runs = 0
         self.clock.reset()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["DagRunner"]:
         os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
-        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log):
+        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
             self.job.workspace.refusals()
             with patched([*self.waiting.patches(), *self.children.patches(), *self.listener.patches()]):
                 yield self
@@ -145,7 +165,7 @@ class DagRunner:
         """Parsed afresh, as every task of a real deployment would find it, this long after the run was due."""
         self.job.step("parsing", self.project.settings.limits.parse_seconds)
         with contextlib.ExitStack() as stack:
-            with self.listener.listening():
+            with self.listener.listening(), self._attribution.parsing(shared=self.shares_parses):
                 result = stack.enter_context(self._parse(lateness))
                 self._load_macros()
             dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
@@ -190,6 +210,7 @@ class DagRunner:
             stored.task_state, stored.asset_state = self._task_state, self._asset_state
             try:
                 self._dag_run = dag_run = start_run(dag, stored, self.history)
+                dag_run.call_back = self._call_back
                 tracer = Tracer(self.project, self.backends, self.listener) if traced else None
                 tries, obstacle = self._run_tasks(tracer, intervene)
             except Blocked as unknown:
@@ -198,7 +219,7 @@ class DagRunner:
             xcoms = {instance: dag_run.xcoms(instance) for instance in states} if traced or keep_xcoms else {}
         self.periods.append((at.timestamp(), time.time()))
         self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
-        return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle)
+        return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle, [*self._callback_failures])
 
     def past_obstacles(self, first_run: Callable[[], T]) -> T:
         """Make the first run, and again without the tasks that turn out not to run here, as all later runs will be."""
@@ -213,8 +234,8 @@ class DagRunner:
 
     def execute(self, attempt: Try, traced: TryTrace | None = None) -> TryRecord:
         """Make one try, through all the pokes of a sensor that reschedules itself."""
-        dag_run = self._dag_run
-        is_sensor = derives_from(dag_run.dag.task_dict[attempt.instance.task_id], "BaseSensorOperator")
+        dag_run, task_id = self._dag_run, attempt.instance.task_id
+        is_sensor = derives_from(dag_run.dag.task_dict[task_id], "BaseSensorOperator")
         if os.getpid() == self._process:  # A fork that is to be killed has its own time limit.
             self.job.step(f"task {attempt.instance}", self.project.settings.limits.task_seconds)
         self.waiting.begin(polls=is_sensor)
@@ -223,20 +244,24 @@ class DagRunner:
         self.on_start(attempt)
         started = time.perf_counter()
         # A task that changes folder does so for itself alone.
-        with self.listener.listening(traced), contextlib.chdir("."):
+        with self.listener.listening(traced), contextlib.chdir("."), self._attribution.running(task_id):
+            self._task_id = task_id
             ending = self._poke_until_ended(dag_run, attempt)
+            self._task_id = None
         self.children.processes.clear()
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
         record.posts = self.listener.take_posts()
-        if ending.error:
-            record.error = self._describe(ending.error, record.log)
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
         # What a later try misses, an earlier one may have removed.
-        if record.error and ending.error and attempt.number == 1 and (lacked := self.stand_ins.lacked(ending.error)):
-            record.obstacle = record.obstacle or structs.replace(lacked, trace=record.error.trace)
+        if ending.error and attempt.number == 1 and (lacked := self.stand_ins.lacked(ending.error)):
+            trace = project_trace(self.project, ending.error.__traceback__)
+            record.obstacle = record.obstacle or structs.replace(lacked, trace=trace)
+        self._attribution.note_try(task_id, pulled=ending.pulled, blocked=bool(record.obstacle))
+        if ending.error:
+            record.error = self._describe(ending.error, record.log, task_id, record.obstacle)
         self.on_end(record, ending.error)
         return record
 
@@ -278,8 +303,37 @@ class DagRunner:
         with self.obstacles.starting_stand_in(), patched([(self.children, "processes", [])]):
             yield
 
-    def _describe(self, error: BaseException, log: list[str]) -> TaskError:
-        message = " ".join(str(error).split())
+    def _note_lookup(self, kind: str, key: str) -> None:
+        if kind == "connection":
+            self.lacks.note_fetch(f"the Connection {key}, which is not production's")
+        elif kind == "variable-read" and not (key in self.variables or f"AIRFLOW_VAR_{key.upper()}" in os.environ):
+            self.lacks.note(f"no Variable {key}")
+
+    def _call_back(self, name: str, callback: Callback, context: Any) -> None:
+        """What a callback meets, posts or raises is not its task's."""
+        task_id = self._task_id
+        with self.obstacles.set_aside(), self.listener.ignoring_posts(), self._attribution.calling_back() as inputs:
+            try:
+                if context.get("exception"):
+                    self.lacks.note("a task that ended early", Grade.SAMPLE)
+                callback(context)
+            except Blocked:
+                pass
+            except Exception as error:
+                with self.lacks.watching(None):
+                    described = self._describe(error, [], task_id, self.obstacles.take(error), inputs)
+                self._callback_failures[CallbackFailure(name, task_id, described)] = None
+
+    def _describe(
+        self,
+        error: BaseException,
+        log: list[str],
+        task_id: str | None,
+        obstacle: Obstacle | None,
+        of_callback: Inputs | None = None,
+    ) -> TaskError:
+        shown = error.__cause__ if isinstance(error.__cause__, Refusal) else error
+        message = re.sub(r", PID: \d+$| at 0x[0-9a-f]+", "", " ".join(str(shown).split()))  # Not the same twice.
         if isinstance(error, CalledProcessError):  # Its own message is the whole command line.
             said = [line for line in log if not line.startswith("Task failed")]
             last = f" Last output: {said[-1]}" if "Output:" in said[:-1] else ""
@@ -289,7 +343,11 @@ class DagRunner:
         if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
             message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
         trace = project_trace(self.project, error.__traceback__)
-        return TaskError(type(error).__name__, shortened(self.shown_in(message), _LONGEST_ERROR), trace)
+        name = "RuntimeError" if isinstance(error, Refusal) else type(error).__name__
+        described = TaskError(name, shortened(self.shown_in(message), _LONGEST_ERROR), trace)
+        found = diagnose(self.project, error, self.stand_ins)
+        failure = Failure(self._dag_run, task_id, self.stubbed, bool(obstacle), of_callback)
+        return self._attribution.attribute(described, found, failure) if found else described
 
     def _run_tasks(
         self, tracer: Tracer | None, intervene: Intervention | None

@@ -78,7 +78,7 @@ class UnrunTasks:
         )
 
     def _lacks_input(self, task: Any, last: TryRecord) -> Obstacle | None:
-        if last.state != "failed" or not last.error:
+        if last.state != "failed" or not last.error or last.error.fault:
             return None
         source = next((each for each in sorted(task.get_flat_relative_ids(upstream=True)) if each in self.met), None)
         error = shortened(str(last.error), _LONGEST_ERROR)

@@ -1,5 +1,6 @@
 """Airflow 2's template context for a run that is in no database."""
 
+import copy
 from typing import Any
 
 from airflow.models.dagrun import DagRun
@@ -32,7 +33,7 @@ def run_arguments(run: RunSpec) -> dict[str, Any]:
         "execution_date": run.logical_date,
         "data_interval": run.interval,
         "external_trigger": run.kind == "manual",
-        "conf": run.conf,
+        "conf": copy.deepcopy(run.conf),
         "state": DagRunState.RUNNING,
     }
 

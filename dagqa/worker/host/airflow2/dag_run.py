@@ -1,5 +1,6 @@
 """One DAG run as `dag.test()` does it on Airflow 2: its own scheduler logic and task runner, try by try."""
 
+import copy
 import json
 import pickle
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from airflow.exceptions import TaskDeferred
+from airflow.models import taskinstance
 from airflow.models.dag import DAG
 from airflow.models.dagrun import DagRun as RunRow
 from airflow.models.param import ParamsDict
@@ -18,7 +20,7 @@ from airflow.utils.state import State
 from sqlalchemy import func
 from sqlalchemy.orm.attributes import set_committed_value
 
-from dagqa.patching import patched
+from dagqa.patching import Patch, patched
 from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import Instance, Try
 from dagqa.worker.host.airflow2 import shortcuts
@@ -51,6 +53,7 @@ class DatabaseRun(DagRun):
         run_row.clear_number = stored.clears
         session.commit()
         self._run_key = run_row.id
+        self._pulled = False
         self._due: dict[Instance, Any] = {}
         self._previous_runs: dict[object, Any] = {}
 
@@ -73,11 +76,14 @@ class DatabaseRun(DagRun):
         row.state, row.start_date = State.RUNNING, datetime.now(UTC)
         row.try_number, row.max_tries = attempt.number, attempt.max_tries
         row.next_method = row.next_kwargs = None
+        set_committed_value(row.get_dagrun(self._session), "conf", copy.deepcopy(self.stored.spec.conf))
+        self._pulled = False
         with (
+            patched(self._patches()),
             patched(shortcuts.while_running(row, self._session, self._previous_runs)),
             patched(triggering(self, attempt.instance, self._session)),
         ):
-            ending = self._run(row, task).with_error()
+            ending = self._run(row, task).with_error()._replace(pulled=self._pulled)
         if ending.state == "up_for_reschedule":
             pokes = self._of(TaskReschedule, attempt.instance)
             ending = ending._replace(resume_at=pokes.with_entities(func.max(TaskReschedule.reschedule_date)).scalar())
@@ -114,9 +120,29 @@ class DatabaseRun(DagRun):
 
     def finish(self) -> None:
         run_row = self._fresh_run_row()
-        run_row.update_state(session=self._session)
+        with patched(self._patches()):
+            run_row.update_state(session=self._session)
         self._session.commit()
         self.stored.state, self.stored.ended = str(run_row.state), datetime.now(UTC)
+
+    def _patches(self) -> Iterator[Patch]:
+        pull = TaskInstance.xcom_pull
+
+        def note_and_pull(*arguments: Any, **options: Any) -> Any:
+            self._pulled = True
+            return pull(*arguments, **options)
+
+        def before_task(_: Any, context: Any, task: Any) -> None:
+            self.call_each(task.on_execute_callback, context)
+
+        def after_run(callbacks: Any, context: Any, *_: Any) -> None:
+            self.call_each(context and callbacks, context)
+
+        yield TaskInstance, "xcom_pull", note_and_pull
+        yield TaskInstance, "email_alert", lambda *_, **__: None
+        yield TaskInstance, "_run_execute_callback", before_task
+        yield taskinstance, "_run_finished_callback", self.call_each
+        yield DAG, "execute_callback", staticmethod(after_run)
 
     def _run(self, row: Any, task: Any) -> TryResult:
         """Through each of its deferrals."""

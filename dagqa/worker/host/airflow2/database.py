@@ -30,11 +30,10 @@ def save(row: Any, session: Any) -> None:
 
 def forget_runs(session: Any, dag_id: str, kept: Collection[str]) -> None:
     """Delete every run but these of this DAG."""
-    session.query(DagRun).filter(DagRun.dag_id != dag_id).delete()
-    tables = [table.name for table in Base.metadata.tables.values() if "run_id" in table.columns]
-    for (run_id,) in session.query(DagRun.run_id).all():
-        for table in tables if run_id not in kept else ():
-            session.connection().exec_driver_sql(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
+    tables = [table.name for table in Base.metadata.tables.values() if {"dag_id", "run_id"} <= {*table.columns.keys()}]
+    for run in session.query(DagRun.dag_id, DagRun.run_id).all():
+        for table in tables if run.dag_id != dag_id or run.run_id not in kept else ():
+            session.connection().exec_driver_sql(f"DELETE FROM {table} WHERE dag_id = ? AND run_id = ?", tuple(run))
     session.commit()
 
 

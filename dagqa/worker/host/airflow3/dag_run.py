@@ -10,19 +10,23 @@ from datetime import UTC, datetime
 from typing import Any
 
 import structlog
+from airflow import settings
 from airflow.sdk.api.datamodels._generated import TIRunContext
 from airflow.sdk.execution_time import task_runner
 
+from dagqa.patching import Patch, patched
 from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import Instance, Try
 from dagqa.worker.host.airflow3 import mapping
 from dagqa.worker.host.airflow3.child_socket import serving_children, starts_python
 from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor, task_instance
-from dagqa.worker.host.execution import FAILED, DagRun, History, StoredRun, TryResult, await_event
+from dagqa.worker.host.errors import Refusal
+from dagqa.worker.host.execution import FAILED, DagRun, History, StoredRun, TryResult, await_event, callback_name
 from dagqa.worker.host.version import VERSION
 from dagqa.worker.host.xcoms import as_stored
 
+_SEND_EMAIL = ("_send_error_email_notification", "_send_task_error_email")
 _log = structlog.get_logger(logger_name="task")
 
 if hasattr(task_runner, "TypeAdapter"):  # It builds the same one for each template field: half of a short task's time.
@@ -49,14 +53,17 @@ class SupervisedRun(DagRun):
         task_runner.SUPERVISOR_COMMS = supervisor
         supervisor.current, supervisor.poked_since = instance, next(iter(attempt.reschedules), None)
         supervisor.unknown = supervisor.refusal = None
+        supervisor.pulled = False
         supervisor.skipped.clear()
         self.stored.xcoms.get(instance.task_id, {}).pop(instance.map_index, None)
-        ending, message = self._run(attempt)
-        while ending.state == "deferred":
-            ending, message = self._resume(attempt, message)
+        with patched(self._patches()):
+            ending, message = self._run(attempt)
+            while ending.state == "deferred":
+                ending, message = self._resume(attempt, message)
         self._endings[instance] = ending.state
         refusal = supervisor.refusal if ending.state == "failed" else None
-        return ending._replace(error=supervisor.unknown or ending.error or refusal).with_error()
+        error = supervisor.unknown or ending.error or refusal
+        return ending._replace(error=error, pulled=supervisor.pulled).with_error()
 
     def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
         task_id, index = instance
@@ -89,10 +96,22 @@ class SupervisedRun(DagRun):
             state in (None, *FAILED) for instance, state in self.states().items() if instance.task_id in leaves
         )
         self.stored.state, self.stored.ended = "failed" if failed else "success", datetime.now(UTC)
-        callbacks = (self.dag.on_failure_callback if failed else self.dag.on_success_callback) or []
-        for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
-            with contextlib.suppress(Exception):  # As in Airflow, a callback's error does not change the run.
-                callback({**(self._last_context or {}), "reason": "task_failure" if failed else "success"})
+        if self._last_context:
+            context = {**self._last_context, "reason": "task_failure" if failed else "success"}
+            with patched(self._patches()):
+                self.call_each(self.dag.on_failure_callback if failed else self.dag.on_success_callback, context)
+
+    def _patches(self) -> Iterator[Patch]:
+        def call_back(task: Any, kind: str, context: Any, log: Any) -> None:
+            unknown, events = self._supervisor.unknown, task_runner.context_get_outlet_events(context)
+            for callback in getattr(task, kind):
+                runner = task_runner.create_executable_runner(callback, events, logger=log)
+                self.call_back(callback_name(callback), runner.run, context)
+            self._supervisor.unknown = unknown
+
+        yield task_runner, "_run_task_state_change_callbacks", call_back
+        yield from ((task_runner, name, lambda *_, **__: None) for name in _SEND_EMAIL if hasattr(task_runner, name))
+        yield settings, "Session", _NoSession
 
     def _run(self, attempt: Try, **resumption: Any) -> tuple[TryResult, Any]:
         task = self.dag.task_dict[attempt.instance.task_id]
@@ -128,6 +147,16 @@ class SupervisedRun(DagRun):
             for name in task.upstream_task_ids
             if (upstream := self.dag.task_dict[name]).get_closest_mapped_task_group()
         }
+
+
+class _NoSession:
+    """What the supervisor leaves a task in the place of the metadata database's sessions."""
+
+    def __init__(self) -> None:
+        raise Refusal("database", "Airflow 3 does not let a task use the metadata database.")
+
+    @staticmethod
+    def remove() -> None: ...
 
 
 class _Verbatim:

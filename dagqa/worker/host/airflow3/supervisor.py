@@ -6,15 +6,22 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
 
+import msgspec
+from airflow.configuration import conf
 from airflow.sdk import Asset
 from airflow.sdk.api.datamodels import _generated as models
-from airflow.sdk.exceptions import ErrorType
+from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from airflow.sdk.execution_time import comms, task_runner
 
+from dagqa.facts.runs import FaultKind
 from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import Instance, RunSpec, Try
+from dagqa.source.versions import traits_of
+from dagqa.worker.host.errors import Refusal
 from dagqa.worker.host.execution import ANOTHER_DAG, History, StoredRun, note_trigger, was_triggered
+from dagqa.worker.host.version import VERSION
 
+_FRAMES_ARE_MSGPACK = hasattr(comms, "_RequestFrame")
 _ONLY_NOTED = frozenset(
     {
         "SucceedTask",
@@ -43,24 +50,40 @@ class DagRunAlreadyExists(Exception):
 
 
 def describe_run(dag: Any, stored: StoredRun) -> Any:
+    """As a task gets it from the server: with plain datetimes, and with a `conf` that is its own."""
     spec = stored.spec
     start, end = spec.interval or (None, None)
-    return models.DagRun.model_construct(
-        dag_id=dag.dag_id,
-        run_id=spec.run_id,
-        logical_date=spec.logical_date,
-        data_interval_start=start,
-        data_interval_end=end,
-        run_after=spec.run_after,
-        start_date=stored.started,
-        end_date=stored.ended,
-        clear_number=stored.clears,
-        run_type=models.DagRunType(spec.kind),
-        state=models.DagRunState(stored.state),
-        conf=spec.conf,
-        consumed_asset_events=[],
-        partition_key=spec.partition_key,
-    )
+    fields = {
+        "dag_id": dag.dag_id,
+        "run_id": spec.run_id,
+        "logical_date": spec.logical_date,
+        "data_interval_start": start,
+        "data_interval_end": end,
+        "run_after": spec.run_after,
+        "start_date": stored.started,
+        "end_date": stored.ended,
+        "clear_number": stored.clears,
+        "run_type": models.DagRunType(spec.kind),
+        "state": models.DagRunState(stored.state),
+        "conf": spec.conf,
+        "consumed_asset_events": [],
+        "partition_key": spec.partition_key,
+    }
+    plain = {name: _plain(value) for name, value in fields.items() if name in models.DagRun.model_fields}
+    return models.DagRun.model_validate(plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return datetime.fromisoformat(value.isoformat()).astimezone(UTC)
+    return msgspec.to_builtins(value, enc_hook=str) if isinstance(value, dict) else value
+
+
+def _refused(kind: FaultKind, message: str) -> Exception:
+    """Return the error that a task gets for a request that the supervisor or the server refuses."""
+    error = AirflowRuntimeError(comms.ErrorResponse(error=ErrorType.API_SERVER_ERROR, detail={"message": message}))
+    error.__cause__ = Refusal(kind, message)
+    return error  # type: ignore[no-any-return]
 
 
 def _index(msg: Any) -> int:
@@ -80,6 +103,7 @@ class Supervisor:
         self.lengths: dict[str, int] = {}
         """How long each returned value that a task is mapped over was."""
         self.skipped: list[tuple[str, int | None]] = []
+        self.pulled = False
         self.unknown: Blocked | None = None
         self.refusal: Exception | None = None
         """Why the server refused a request of the current try."""
@@ -99,29 +123,37 @@ class Supervisor:
 
     def SetXCom(self, msg: Any) -> None:
         # Through JSON, as over the wire: the stored value must share nothing with the task's own.
-        self.stored.xcoms.setdefault(msg.task_id, {}).setdefault(_index(msg), {})[msg.key] = json.dumps(msg.value)
+        try:
+            if _FRAMES_ARE_MSGPACK:
+                msgspec.msgpack.encode(msg.value)
+            text = json.dumps(msg.value, allow_nan=not traits_of(VERSION).refuses_nan_xcoms)
+        except (ValueError, OverflowError) as error:
+            raise _refused("xcom-value", f"The XCom cannot be stored: {error}")  # noqa: B904 - it has its cause
         if msg.mapped_length is not None:
+            if msg.mapped_length > (most := conf.getint("core", "max_map_length", fallback=1024)):
+                raise _refused("map-length", f"{msg.mapped_length} values are more than max_map_length, {most}.")
             self.lengths[msg.task_id] = msg.mapped_length
+        self.stored.xcoms.setdefault(msg.task_id, {}).setdefault(_index(msg), {})[msg.key] = text
 
     def DeleteXCom(self, msg: Any) -> None:
         self.stored.xcoms.get(msg.task_id, {}).get(_index(msg), {}).pop(msg.key, None)
 
     def GetXCom(self, msg: Any) -> Any:
         texts = (run.xcoms.get(msg.task_id, {}).get(_index(msg), {}).get(msg.key) for run in self._runs_meant(msg))
-        return comms.XComResult.model_construct(key=msg.key, value=json.loads(next(filter(None, texts), "null")))
+        return comms.XComResult(key=msg.key, value=json.loads(next(filter(None, texts), "null")))
 
     def GetXComCount(self, msg: Any) -> Any:
         return comms.XComCountResponse(len=len(self._sequence(msg)))
 
     def GetXComSequenceItem(self, msg: Any) -> Any:
         try:
-            return comms.XComSequenceIndexResult.model_construct(root=json.loads(self._sequence(msg)[msg.offset]))
+            return comms.XComSequenceIndexResult(root=json.loads(self._sequence(msg)[msg.offset]))
         except IndexError:
             return comms.ErrorResponse(error=ErrorType.XCOM_NOT_FOUND, detail={"offset": msg.offset})
 
     def GetXComSequenceSlice(self, msg: Any) -> Any:
         chosen = self._sequence(msg)[msg.start : msg.stop : msg.step]
-        return comms.XComSequenceSliceResult.model_construct(root=[json.loads(text) for text in chosen])
+        return comms.XComSequenceSliceResult(root=[json.loads(text) for text in chosen])
 
     def SkipDownstreamTasks(self, msg: Any) -> None:
         self.skipped += [(task, None) if isinstance(task, str) else tuple(task) for task in msg.tasks]
@@ -174,7 +206,7 @@ class Supervisor:
 
     def GetPreviousDagRun(self, msg: Any) -> Any:
         run = next((run for run in self._earlier(msg.logical_date) if msg.state in (None, run.state)), None)
-        return comms.PreviousDagRunResult.model_construct(dag_run=run and describe_run(self.dag, run))
+        return comms.PreviousDagRunResult(dag_run=run and describe_run(self.dag, run))
 
     def TriggerDagRun(self, msg: Any) -> Any:
         is_new = note_trigger(self.history, self.stored, self.current, msg.dag_id, msg.run_id, msg.logical_date)
@@ -212,6 +244,7 @@ class Supervisor:
         return sorted(runs, key=lambda run: run.spec.run_after, reverse=True)
 
     def _runs_meant(self, msg: Any) -> list[StoredRun]:
+        self.pulled = True
         if msg.dag_id != self.dag.dag_id:
             raise self._unknown(f"reads an XCom of the DAG {msg.dag_id}")
         run = self.stored if msg.run_id == self.stored.spec.run_id else self.history.get(msg.run_id)

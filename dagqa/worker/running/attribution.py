@@ -1,0 +1,126 @@
+"""Decides whether a task's failure is the DAG's own fault, or may come from something that the sandbox lacked."""
+
+import linecache
+import re
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from dagqa.facts.runs import TaskError
+from dagqa.project import XCOM_BACKEND, Project
+from dagqa.worker.host.execution import FAILED, DagRun
+from dagqa.worker.parsing.importing import is_project_module
+from dagqa.worker.running.diagnosis import Diagnosis
+from dagqa.worker.running.lacks import Grade, Inputs, Lack, Lacks, worst
+
+_TOLERANT_RULES = {"all_done", "all_failed", "one_failed", "one_done", "one_success", "all_done_min_one_success"}
+# The parts of Airflow's context that hold what a trigger, or an earlier run, gave.
+_FROM_A_TRIGGER = re.compile(r"\b(conf|params|(triggering|consumed)_(asset|dataset)_events)\b")
+_FROM_EARLIER = re.compile(r"\b(prev_\w+_success|include_prior_dates|get_previous_\w+|inlet_events|\w+_state_store)\b")
+
+
+@dataclass
+class _TaskInputs(Inputs):
+    ran: bool = False
+    pulled: bool = False
+    """It read an XCom."""
+
+
+class Failure(NamedTuple):
+    """The circumstances of an error."""
+
+    run: DagRun
+    task_id: str | None
+    """None for a callback of the DAG."""
+    stubbed: Collection[str]
+    blocked: bool
+    of_callback: Inputs | None
+
+
+class Attribution:
+    """Keeps what each task of the current run lacked."""
+
+    def __init__(self, project: Project, path: str, lacks: Lacks) -> None:
+        self._project = project
+        self._path = path
+        self._lacks = lacks
+        self._parse = Inputs()
+        self._tasks: dict[str, _TaskInputs] = {}
+
+    def parsing(self, *, shared: bool) -> AbstractContextManager[None]:
+        """Start a run. A `shared` parse may not happen again, so what earlier ones lacked is kept."""
+        self._parse, self._tasks = self._parse if shared else Inputs(), {}
+        return self._lacks.watching(self._parse)
+
+    def running(self, task_id: str) -> AbstractContextManager[None]:
+        return self._lacks.watching(self._tasks.setdefault(task_id, _TaskInputs()))
+
+    def note_try(self, task_id: str, *, pulled: bool, blocked: bool) -> None:
+        inputs = self._tasks.setdefault(task_id, _TaskInputs())
+        inputs.ran, inputs.pulled = not blocked, inputs.pulled or pulled
+
+    @contextmanager
+    def calling_back(self) -> Iterator[Inputs]:
+        with self._lacks.watching(inputs := Inputs()):
+            yield inputs
+
+    def attribute(self, error: TaskError, found: Diagnosis, failure: Failure) -> TaskError:
+        """Return the error with its fault, or with the lack that excuses it."""
+        if found.kind.startswith("xcom") and XCOM_BACKEND in self._project.deployment_of(self._path).env:
+            return error
+        if found.unless:
+            lack = worst(*self._lacked(failure, in_own_code=bool(error.trace)))
+            if lack and lack.grade >= found.unless:
+                return replace(error, lacked=lack.what)
+        message, handled = found.message or error.message, _is_handled(found, failure)
+        return replace(error, message=message, fault=found.kind, guess=found.guess, handled=handled)
+
+    def _lacked(self, failure: Failure, *, in_own_code: bool) -> Iterator[Lack | None]:
+        """Outside the project's code, a task gets only what its templates and its XComs give it."""
+        run, task_id, callback = failure.run, failure.task_id, failure.of_callback
+        own = self._tasks.get(task_id or "", _TaskInputs())
+        if failure.blocked:
+            yield Lack(Grade.MADE_UP, "something blocked")
+        if callback:
+            yield from (callback.given, callback.fetched)
+        yield from (own.given, own.fetched if in_own_code else None)
+        if in_own_code or own.pulled:
+            yield from self._lacked_upstream(failure, own.pulled or bool(callback))
+        yield from (self._parse.given, self._parse.fetched)
+        if in_own_code and "duckdb" in sys.modules:  # It opens files and databases unseen.
+            yield Lack(Grade.ABSENT, "a database that may lack rows")
+        task = run.dag.task_dict.get(task_id)
+        code = self._code() + "".join(str(getattr(task, name, "")) for name in getattr(task, "template_fields", ()))
+        if run.stored.spec.kind != "scheduled" and _FROM_A_TRIGGER.search(code):
+            yield Lack(Grade.ABSENT, "nothing from whatever triggers it")
+        if _FROM_EARLIER.search(code):
+            yield Lack(Grade.ABSENT, "no earlier runs")
+
+    def _lacked_upstream(self, failure: Failure, pulled: bool) -> Iterator[Lack | None]:
+        run, task_id, stubbed, dag = failure.run, failure.task_id, failure.stubbed, failure.run.dag
+        upstream = sorted(dag.task_dict[task_id].get_flat_relative_ids(upstream=True) if task_id else dag.task_dict)
+        states = {(instance.task_id, state) for instance, state in run.states().items()}
+        pulled |= any(self._tasks[other].pulled for other in upstream if other in self._tasks)
+        for other in upstream:
+            inputs = self._tasks.get(other, _TaskInputs())
+            if other in stubbed or any((other, state) in states for state in FAILED):
+                yield Lack(Grade.MADE_UP if pulled else Grade.ABSENT, f"no real result from {other}")
+            elif not inputs.ran and (other, "skipped") not in states:
+                yield Lack(Grade.MADE_UP if pulled else Grade.ABSENT, f"no result from {other}")
+            yield from (inputs.given, inputs.fetched)
+
+    def _code(self) -> str:
+        modules = [module for module in list(sys.modules.values()) if is_project_module(self._project, module)]
+        files = [(vars(module).get("__file__") or "", vars(module)) for module in modules]
+        return "".join(line for file, names in files for line in linecache.getlines(file, names))
+
+
+def _is_handled(found: Diagnosis, failure: Failure) -> bool:
+    """A trigger rule may expect bad data. Nobody plans for a misspelt name or a wrong type."""
+    downstream: list[Any] = failure.run.dag.task_dict[failure.task_id].downstream_list if failure.task_id else []
+    rules = {str(getattr(task.trigger_rule, "value", task.trigger_rule)) for task in downstream}
+    return found.kind in ("value", "key", "timeout", "unfinished") and not found.guess and bool(rules & _TOLERANT_RULES)

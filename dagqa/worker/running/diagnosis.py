@@ -1,0 +1,232 @@
+"""Works out from an exception what kind of fault it shows, and which missing input could also have caused it."""
+
+import ast
+import itertools
+import linecache
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import SequenceMatcher
+from types import FrameType, ModuleType, SimpleNamespace, TracebackType
+from typing import NamedTuple
+
+from dagqa.facts.runs import FaultKind
+from dagqa.frames import is_project_file
+from dagqa.phrases import nearest
+from dagqa.project import Project
+from dagqa.services.registry import StandIns, causes
+from dagqa.source.tasks.crashes import unbound_globals
+from dagqa.source.versions import CONTEXT_NAMES
+from dagqa.worker.host.errors import airflow_fault, is_airflow_core
+from dagqa.worker.running.lacks import DATA_LIBRARIES, Grade, package_of
+
+_OF_VALUES = (
+    *(TypeError, AttributeError, LookupError, ValueError, ArithmeticError, NameError, SyntaxError),
+    *(StopIteration, RecursionError, NotImplementedError, re.error),
+)
+# Python names the operands of a failed operation only in its message.
+_NOTHING_THERE = re.compile(r"NoneType|\bNone\b|\bempty\b|zero-size|not enough values|No objects|\bNaN\b|\bNaT\b")
+_SQLITE_SYNTAX = re.compile(r"syntax error$|^incomplete input|^unrecognized token")
+# A parser that stops at anything else may have met the gap that an empty value left.
+_STOPS_AT_WORD = re.compile(r'near "(?!(?:and|or|on|as|from|where|set|group|order|limit|values|none)")\w+"', re.I)
+_MOST_KEYS = 1000
+
+
+class Diagnosis(NamedTuple):
+    kind: FaultKind
+    unless: Grade | None
+    """The least lack that could also explain the error. None if none could."""
+    guess: str | None = None
+    """The name or key that was probably meant."""
+    message: str | None = None
+    """One that says more than the error's own."""
+
+
+def diagnose(project: Project, error: BaseException, stand_ins: StandIns) -> Diagnosis | None:
+    """Return None for an error that says nothing against the DAG: a missing file, a quality gate that closed."""
+    chain = list(causes(error))
+    for link in chain:
+        if stand_ins.is_invalid_sql(link) or _is_sql_syntax_error(link):
+            return Diagnosis("sql", _could_break_sql(project, link))
+    if found := _of_one(project, error):
+        is_a_consequence = any(isinstance(link, OSError | ImportError) for link in chain[1:])
+        return found._replace(unless=Grade.SAMPLE) if found.unless and is_a_consequence else found
+    # Code that catches everything and raises its own error hides no plain bug.
+    wrapped = (_of_one(project, link) for link in chain[1:])
+    return next((found for found in wrapped if found and found.unless in (None, Grade.MADE_UP)), None)
+
+
+def _of_one(project: Project, error: BaseException) -> Diagnosis | None:
+    steps = list(_steps(error))
+    if not steps:
+        return None
+    own = next((step for step in reversed(steps) if _is_own(project, step)), None)
+    frames = [step.tb_frame for step in steps]
+    if kind := airflow_fault(error, frames):
+        return _of_airflow(kind, error)
+    if complaint := _bash_complaint(frames):
+        return Diagnosis("bash", Grade.ABSENT, message=complaint)
+    if isinstance(error, SyntaxError | ImportError) and _is_in_own_module(project, error):
+        return Diagnosis("import", None if isinstance(error, SyntaxError) else Grade.ABSENT)
+    node = _failing_node(own) if own else None
+    if isinstance(error, AttributeError) and isinstance(node, ast.Attribute) and node.attr == error.name:
+        return _of_attribute(node.attr, error.obj)
+    libraries = _libraries(frames, own and own.tb_frame)
+    if not isinstance(error, _OF_VALUES) or isinstance(error, OSError) or not libraries <= DATA_LIBRARIES:
+        return None
+    is_plain = not libraries and (own is steps[-1] or package_of(frames[-1]) in sys.stdlib_module_names)
+    if own is steps[-1] and isinstance(node, ast.Raise | ast.Assert):
+        return Diagnosis("unfinished", Grade.ABSENT) if isinstance(error, NotImplementedError) else None
+    if isinstance(error, NameError) and own is steps[-1] and error.name in _never_bound(frames[-1]):
+        return Diagnosis("name", None, nearest(error.name or "", [*frames[-1].f_locals, *frames[-1].f_globals]))
+    if isinstance(error, KeyError):
+        return _of_key(error, own and own.tb_frame, node)
+    if isinstance(error, TypeError) and is_plain:
+        return _of_type(error, node)
+    lacks_values = not isinstance(error, ValueError) or _NOTHING_THERE.search(str(error))
+    return Diagnosis("value", Grade.SAMPLE if lacks_values or not is_plain else Grade.ABSENT)
+
+
+def _libraries(frames: list[FrameType], own: FrameType | None) -> set[str]:
+    """Return the packages between the project's last frame, or else the operator's, and the error."""
+    starts = (frame for frame in frames if frame.f_code.co_name in ("execute", "render_templates"))
+    start = own or next(starts, None) or next((frame for frame in reversed(frames) if is_airflow_core(frame)), None)
+    below = frames[frames.index(start) + bool(own) :] if start else frames
+    packages = {package_of(frame) for frame in below if not is_airflow_core(frame)} - sys.stdlib_module_names
+    return packages if package_of(frames[-1]) == "dagqa" else packages - {"dagqa"}  # It wraps some functions.
+
+
+def _of_airflow(kind: FaultKind, error: BaseException) -> Diagnosis:
+    if kind in ("database", "xcom"):
+        return Diagnosis(kind, None)
+    if kind in ("map-length", "variable") and not _NOTHING_THERE.search(str(error)):
+        return Diagnosis(kind, Grade.MADE_UP)
+    return Diagnosis(kind, Grade.ABSENT if kind in ("timeout", "branch") else Grade.SAMPLE)
+
+
+def _of_attribute(name: str, owner: object) -> Diagnosis:
+    if owner is None or (isinstance(owner, int | str | list | tuple | dict) and not owner):
+        return Diagnosis("type", Grade.SAMPLE)
+    guess = _misspelt(name, dir(owner))
+    # Data decides which columns a frame has, and conditions which attributes the project's own objects have.
+    is_fixed = type(owner).__module__.partition(".")[0] in (*sys.stdlib_module_names, "airflow", "pendulum")
+    is_fixed &= not isinstance(owner, ModuleType | SimpleNamespace)
+    return Diagnosis("type", Grade.MADE_UP if guess or is_fixed else Grade.SAMPLE, guess)
+
+
+def _of_type(error: TypeError, node: ast.AST | None) -> Diagnosis:
+    """No missing row turns text into a number. It does give None, an empty container, or too few arguments."""
+    unpacks = isinstance(node, ast.Call) and (
+        any(isinstance(each, ast.Starred) for each in node.args) or any(not each.arg for each in node.keywords)
+    )
+    return Diagnosis("type", Grade.SAMPLE if unpacks or _NOTHING_THERE.search(str(error)) else Grade.MADE_UP)
+
+
+def _of_key(error: KeyError, frame: FrameType | None, node: ast.AST | None) -> Diagnosis:
+    key = node.slice.value if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) else None
+    if not (frame and isinstance(key, str) and isinstance(node, ast.Subscript)):
+        return Diagnosis("key", Grade.SAMPLE)
+    keys = _keys_of(_value_of(node.value, frame))
+    if {"dag_run", "ti"} <= set(keys):  # The context also holds the task's own arguments.
+        return Diagnosis("context", None if key in CONTEXT_NAMES else Grade.ABSENT, nearest(key, keys))
+    if guess := _misspelt(key, keys):
+        return Diagnosis("key", Grade.MADE_UP, guess)
+    return Diagnosis("key", Grade.ABSENT if keys else Grade.SAMPLE)
+
+
+def _misspelt(name: str, known: Iterable[str]) -> str | None:
+    return nearest(name, [other for other in known if _is_misspelling(name, other)])
+
+
+def _is_misspelling(key: str, other: str) -> bool:
+    """Keys that differ in their numbers, as dates do, or by a prefix, as "paid" and "unpaid" do, are other data."""
+    if re.findall(r"\d", key) != re.findall(r"\d", other) or abs(len(key) - len(other)) > 1:
+        return False
+    is_reordered = sorted(key) == sorted(other)
+    return is_reordered or SequenceMatcher(None, key.casefold(), other.casefold()).ratio() > 0.85
+
+
+def _value_of(node: ast.expr, frame: FrameType) -> object:
+    """Evaluate a name, or items of plain containers below one. That runs none of the project's code."""
+    if isinstance(node, ast.Name):
+        return frame.f_locals.get(node.id, frame.f_globals.get(node.id))
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        holder, key = _value_of(node.value, frame), node.slice.value
+        if type(holder) is dict:
+            return holder.get(key)
+        return holder[key] if type(holder) is list and type(key) is int and key < len(holder) else None
+    return None
+
+
+def _keys_of(value: object) -> list[str]:
+    is_keyed = (isinstance(value, Mapping) and value is not os.environ) or type(value).__name__ == "DataFrame"
+    keys = value.keys() if is_keyed and hasattr(value, "keys") else ()
+    return [key for key in itertools.islice(keys, _MOST_KEYS) if isinstance(key, str)]
+
+
+def _is_sql_syntax_error(error: BaseException) -> bool:
+    """Of a database that runs within the task. SQLite gives these no code of their own."""
+    kind = type(error)
+    if kind.__module__ == "sqlite3":
+        return kind.__name__ == "OperationalError" and bool(_SQLITE_SYNTAX.search(str(error)))
+    return "duckdb" in kind.__module__ and kind.__name__ == "ParserException"
+
+
+def _could_break_sql(project: Project, error: BaseException) -> Grade | None:
+    """An empty list makes `IN ()` of sound SQL, unless the statement is written out in the call."""
+    own = [step for step in _steps(error) if _is_own(project, step)]
+    call = _failing_node(own[-1]) if own else None
+    if isinstance(call, ast.Call) and call.args and isinstance(call.args[0], ast.Constant):
+        has_values = len(call.args) + len(call.keywords) > 1
+        if not has_values or type(error).__module__ == "sqlite3":  # Other drivers put the values into the text.
+            return None
+    return Grade.MADE_UP if _STOPS_AT_WORD.search(str(error)) else Grade.SAMPLE
+
+
+def _bash_complaint(frames: list[FrameType]) -> str | None:
+    names = frames[-1].f_locals
+    script = getattr(names.get("self"), "bash_command", None)
+    if not isinstance(script, str) or getattr(names.get("result"), "exit_code", None) != 2:
+        return None
+    parsing = subprocess.run(["bash", "-n", "-O", "extglob"], input=script.encode(), capture_output=True)
+    return parsing.stderr.decode(errors="replace").partition("\n")[0] if parsing.returncode == 2 else None
+
+
+def _is_in_own_module(project: Project, error: SyntaxError | ImportError) -> bool:
+    file = error.filename if isinstance(error, SyntaxError) else error.path
+    return bool(file and file.endswith(".py") and is_project_file(project, file))
+
+
+def _never_bound(frame: FrameType) -> set[str]:
+    """Return the global names that no line of the frame's file binds, under any condition."""
+    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    guards_star = re.search(r"^\s+from \S+ import \*", source, re.MULTILINE)
+    return set() if guards_star or "globals()" in source else unbound_globals(source.encode())
+
+
+def _failing_node(step: TracebackType) -> ast.AST | None:
+    """Return the statement or expression whose instruction raised."""
+    code = step.tb_frame.f_code
+    position = next(itertools.islice(code.co_positions(), step.tb_lasti // 2, None), None)
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename, step.tb_frame.f_globals)))
+    except (SyntaxError, ValueError):
+        return None
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr) and type(node) is not ast.Expr]
+    exact = (n for n in nodes if position == (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset))
+    # The call of a method that is written over several lines starts at the method's name.
+    same_end = (n for n in nodes if position and position[1::2] == (n.end_lineno, n.end_col_offset))
+    return next(exact, None) or next((node for node in same_end if isinstance(node, ast.Call)), None)
+
+
+def _is_own(project: Project, step: TracebackType) -> bool:
+    return is_project_file(project, step.tb_frame.f_code.co_filename)
+
+
+def _steps(error: BaseException) -> Iterator[TracebackType]:
+    step = error.__traceback__
+    while step:
+        yield step
+        step = step.tb_next

@@ -1,0 +1,80 @@
+"""The `run` check on what real runs show."""
+
+import select
+import socket
+
+import pytest
+
+from tests.running.cases import Case
+from tests.running.failure_cases import CALLBACKS, EXCUSED, FAULTS, FILES, ONE_CAUSE, SOUND, with_callback
+from tests.running.test_verdicts import dag_files, verdict
+from tests.support.projects import check, findings_in, rules_in
+
+pytestmark = pytest.mark.airflow
+
+
+@pytest.fixture(scope="module")
+def listener():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, listener):
+    files = dag_files(FAULTS | EXCUSED | SOUND | CALLBACKS | ONE_CAUSE, listener.getsockname()[1])
+    files["dags/in_a_helper.py"] = Case("", 'import tools\ntask(tools.half)("a")').source("in_a_helper")
+    return check(tmp_path_factory.mktemp("failures"), files | FILES, select=("run", "templates"))
+
+
+def outcome(results, name):
+    return next(file for file in results.files if file.path == f"dags/{name}.py").checks["run"]
+
+
+def assert_found(results, name, case, rule):
+    found = findings_in(results, f"dags/{name}.py")
+    assert [finding.rule for finding in found] == [rule], outcome(results, name)
+    marked = next(number for number, line in enumerate(case.source(name).splitlines(), 1) if "# here" in line)
+    assert (found[0].line, found[0].severity) == (marked, "error")
+    assert case.expected in f"{found[0].message} {found[0].fix}"
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_crash_by_the_dags_own_fault_is_an_error_on_its_line(results, name):
+    assert_found(results, name, FAULTS[name], "task-fails")
+
+
+@pytest.mark.parametrize("name", EXCUSED)
+def test_any_other_failure_is_not_verified_and_says_why(results, name):
+    assert findings_in(results, f"dags/{name}.py") == []
+    assert outcome(results, name).status == "not-verified"
+    assert EXCUSED[name].expected in outcome(results, name).reason
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_look_alike_passes(results, name):
+    assert outcome(results, name).status == "passed", (outcome(results, name), findings_in(results, f"dags/{name}.py"))
+
+
+@pytest.mark.parametrize("name", CALLBACKS)
+def test_a_callback_that_crashes_is_an_error(results, name):
+    assert_found(results, name, CALLBACKS[name], "callback-fails")
+
+
+@pytest.mark.parametrize("name", ONE_CAUSE)
+def test_one_cause_gives_one_finding(results, name):
+    assert rules_in(results, f"dags/{name}.py") == [ONE_CAUSE[name].expected]
+
+
+def test_a_crash_in_a_helper_fails_the_dag_file(results):
+    [finding] = findings_in(results, "dags/in_a_helper.py")
+    assert (finding.path, finding.line, outcome(results, "in_a_helper").status) == ("dags/tools.py", 2, "failed")
+
+
+def test_a_failure_callback_that_posts_hides_no_failed_rerun(tmp_path, listener):
+    case = with_callback("", 'socket.create_connection(("127.0.0.1", PORT))', "on_failure_callback", "os.mkdir(ds)")
+    results = check(tmp_path, dag_files({"alerts": case}, listener.getsockname()[1]), select=("run", "rerun"))
+    assert (verdict(results, "alerts").rerun, rules_in(results, "dags/alerts.py")) == (
+        "not-idempotent",
+        ["rerun-fails"],
+    )
+    assert not select.select([listener], [], [], 0)[0]
