@@ -13,7 +13,7 @@ from dagqa.facts.parsing import DagFacts, FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import CHECKS
-from dagqa.judging import judge, selected_rules
+from dagqa.judging import judge, may_be_excused, selected_rules
 from dagqa.options import Options
 from dagqa.project import Project
 from dagqa.results import Results
@@ -109,7 +109,11 @@ class Engine:
         if note := why_tasks_cannot_run(self.pool):
             self.notes += [] if note in self.notes else [note]
             return [Proof(dag.dag_id, dag.path, "not-verified", "No sandbox works here.") for dag in dags]
-        requests = [ProofRequest(dag.path, dag.dag_id, "rerun" in self._checks, self.options.explore) for dag in dags]
+        excused = {path: may_be_excused(self.project, self.options, path) for path in {dag.path for dag in dags}}
+        requests = [
+            ProofRequest(dag.path, dag.dag_id, "rerun" in self._checks, self.options.explore, excused[dag.path])
+            for dag in dags
+        ]
         proving = in_background(prove, self.pool, requests, self._counter("running", len(dags)))
         self._prepare_to_validate()
         return proving.result()

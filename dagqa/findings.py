@@ -76,6 +76,10 @@ class Fault(Struct, frozen=True):
     """Inferred from the source or from arguments, not shown by a run."""
     replay: tuple[str, ...] = ()
     """Further `dagqa check` options that the command to reproduce it needs."""
+    state: tuple[str, ...] = ()
+    """The files and tables that it is about. A baseline's entry covers no others."""
+    order: int | None = None
+    """Among the faults that one DAG's scenarios showed. Only the first that is not excused is reported."""
 
     @property
     def trace(self) -> Trace:
@@ -102,6 +106,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     again: str | None = None
     debug: str | None = None
     """The `dagqa run` command that shows the task's log and traceback."""
+    state: tuple[str, ...] = ()
+    order: int | None = None
 
     @property
     def paths(self) -> set[str]:

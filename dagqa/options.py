@@ -13,3 +13,5 @@ class Options:
     explore: int = 0
     under_pytest: bool = False
     """A finding then gives a pytest command to reproduce it."""
+    every_fault: bool = False
+    """Report all that the scenarios show of a DAG, as a baseline needs, and not only the first fault."""

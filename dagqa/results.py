@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dagqa.facts.data import Dataset
-from dagqa.facts.runs import Verdict
+from dagqa.facts.runs import ExclusionReason, Verdict
 from dagqa.findings import Finding, Severity
 
 Status = Literal["passed", "warned", "failed", "not-verified"]
@@ -26,6 +26,16 @@ class FileResult(Struct):
     parse_seconds: float | None = None
 
 
+class Grounds(Struct):
+    """What a verdict rests on."""
+
+    compared: list[str] = []
+    """The files, tables and Variables that the first run wrote, and that the scenarios compared."""
+    left_out: dict[str, ExclusionReason] = {}
+    not_exercised: list[str] = []
+    """The writes that never ran or moved no data, each as its task and line."""
+
+
 class DagResult(Struct):
     dag_id: str
     path: str
@@ -36,6 +46,7 @@ class DagResult(Struct):
     edges: list[tuple[str, str]] = []
     skipped: list[str] = []
     """Tasks that the run did not take."""
+    evidence: Grounds = field(default_factory=Grounds)
 
 
 class KnownFinding(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -50,6 +61,8 @@ class KnownFinding(Struct, omit_defaults=True, forbid_unknown_fields=True):
     task_id: str | None = None
     files: list[str] = []
     """The DAG files that lead to it."""
+    state: list[str] = []
+    """For a finding of a run, the files and tables that it covers. Version 1 did not record them."""
 
 
 class Results(Struct, kw_only=True):

@@ -57,7 +57,7 @@ def _record(project: Project, path: Path, modes: list[Mode]) -> list[KnownFindin
 
 
 def _results(project: Project, mode: Mode) -> Results:
-    results = results_of(project, Options(), mode)
+    results = results_of(project, Options(every_fault=True), mode)
     if results.crashed:
         raise InternalError(f"The baseline was left as it is. {results.findings[0].message}")
     return results

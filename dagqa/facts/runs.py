@@ -1,5 +1,6 @@
 """What really running a DAG showed."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct, field
@@ -13,17 +14,31 @@ DifferenceKind = Literal["added", "removed", "grew", "shrank", "changed", "reord
 
 ItemKind = Literal["file", "object", "database", "variable", "asset-state", "task-state"]
 AccessKind = Literal["read", "replace", "append", "update", "remove"]
-ExclusionReason = Literal["volatile", "temporary", "log"]
+ExclusionReason = Literal["volatile", "temporary", "log", "tool", "scratch"]
 FaultKind = Literal[
     "name", "import", "unfinished", "type", "key", "value", "context", "sql", "bash",
     "xcom", "xcom-value", "map-length", "map-input", "branch", "variable", "database", "timeout",
 ]  # fmt: skip
 
+RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
+_VARYING = re.compile(rf"{RANDOM_NAME.pattern}|[0-9a-f]{{6,}}|\d\d+")
+
+GREW = " (grew)"
 _NOUNS: dict[ItemKind, str] = {
     "variable": "Variable ",
     "asset-state": "the state of Asset ",
     "task-state": "task state ",
 }
+
+
+def general_name(name: str) -> str:
+    """Return a name with a `*` for each part that may differ from run to run: dates, numbers and random ids."""
+    return _VARYING.sub("*", name)
+
+
+def table_name(written: str) -> str:
+    """Return a table's name in lower case, without quotes or the default schema."""
+    return written.replace('"', "").lower().removeprefix("public.").removeprefix("main.")
 
 
 class Item(Struct, frozen=True, order=True):
@@ -40,6 +55,10 @@ class Item(Struct, frozen=True, order=True):
     def whole(self) -> "Item":
         """The database of a table, and anything else itself."""
         return Item(self.name, self.kind)
+
+    def is_in(self, other: "Item") -> bool:
+        """Tell whether it is the other item, or a table of it."""
+        return self.whole == other.whole and (not other.table or table_name(self.table) == table_name(other.table))
 
 
 class Access(Struct, frozen=True):
@@ -108,11 +127,17 @@ class TaskEvidence(Struct):
     state: str | None = None
     accesses: list[Access] = []
     """In order. Empty unless the run was traced."""
+    locks: list[Access] = []
+    """The DuckDB files that it opened, to `read` or to `update`. One process that may write keeps all others out."""
     error: TaskError | None = None
     obstacle: Obstacle | None = None
 
     def __str__(self) -> str:
         return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
+
+    @property
+    def writes(self) -> list[Access]:
+        return [access for access in self.accesses if access.kind != "read"]
 
 
 class RunEvidence(Struct):
@@ -177,6 +202,11 @@ class Divergence(Struct, kw_only=True):
     map_index: int = -1
     trace: Trace = ()
     """Empty when no line of the project's Python did it: a shell command, a provider's operator."""
+    write: AccessKind | None = None
+    """What the task at fault did to the first item that differs."""
+    store: Item | None = None
+    """For a failure, the first thing that the task wrote when it passed."""
+    walked_a_set: bool = False
     killed: str | None = None
     """Where the task was killed, as the end of a sentence."""
     source: Place | None = None
@@ -188,6 +218,34 @@ class Divergence(Struct, kw_only=True):
     @property
     def is_wall_clock(self) -> bool:
         return bool(self.differences) and self.differences[0].kind == "wall-clock"
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """What it is about, in words that stay the same from one day to the next. A baseline accepts no more."""
+        names = (each.subject + (GREW if each.counts[1] > each.counts[0] else "") for each in self.differences)
+        return (self.error.name,) if self.error else tuple(dict.fromkeys(map(general_name, names)))
+
+
+class IdleWrite(Struct, frozen=True):
+    """A write that no run exercised, so that the runs say nothing of it."""
+
+    kind: Literal["never-ran", "moved-nothing", "task-not-taken"]
+    task_id: str
+    trace: Trace
+    target: str = ""
+    cause: str = ""
+    """Why it never ran, as the end of a sentence, or else what its task read."""
+    item: Item | None = None
+    """Known only if it ran."""
+
+
+class SharedScratch(Struct, frozen=True):
+    """Scratch that every run keeps under the same name, with its own content."""
+
+    item: Item
+    writer: str
+    reader: str
+    trace: Trace
 
 
 class Post(Struct, frozen=True):
@@ -212,7 +270,10 @@ class Evidence(Struct, kw_only=True):
     repeated: set[str] = set()
     """The tasks that ran in a repeated run."""
     divergences: list[Divergence] = []
+    """In the order in which they were found. Each later one is about other state."""
     exclusions: list[Exclusion] = []
+    idle_writes: list[IdleWrite] = []
+    shared_scratch: list[SharedScratch] = []
     interruption: str | None = None
     """Why the scenarios were not all tried."""
     missed_clock: bool = False
@@ -236,8 +297,6 @@ class Proof(Struct):
     divergences: list[Divergence] = []
     skipped: list[str] = []
     """Tasks that no repeated run took, so that the verdict says nothing of them."""
-    wrote_nothing: bool = False
-    """The first run left no state, as when its input is empty, so there was nothing to compare."""
     explored: int = 0
     crash: str | None = None
     """The traceback of an error in dagqa's own code."""
@@ -246,6 +305,9 @@ class Proof(Struct):
 
     def settles(self, task_id: str) -> bool:
         """Whether the verdict says more about a task than reading its source can."""
-        if self.verdict == "idempotent":
-            return not self.wrote_nothing and task_id not in self.skipped and task_id not in self.stubbed
-        return self.verdict == "not-idempotent"
+        evidence = self.evidence
+        is_idle = any(write.task_id == task_id for write in evidence.idle_writes)
+        is_proved = task_id in evidence.repeated - evidence.stubbed and not (
+            evidence.interruption or evidence.missed_clock
+        )
+        return not is_idle and (is_proved or self.verdict == "not-idempotent")

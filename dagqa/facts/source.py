@@ -13,7 +13,7 @@ VARYING_PART = "__varying__"
 ELLIPSIS = "…"
 """Stands for either in an id, and in what a finding shows."""
 
-ActionKind = Literal["append", "replace", "remove", "create", "read", "sql", "shell", "varying"]
+ActionKind = Literal["append", "replace", "upload", "remove", "create", "read", "sql", "shell", "varying"]
 StepKind = Literal["append", "replace", "remove", "create", "read", "varying"]
 CrashKind = Literal["name", "key", "parameter", "database", "xcom", "variable-value", "variable-fallback"]
 UsedAs = Literal["dict", "list", "number"]

@@ -11,13 +11,16 @@ from dagqa.judging.baseline import read_baseline, split
 from dagqa.judging.collecting import Collector
 from dagqa.judging.coverage import Coverage, Item, Scope
 from dagqa.judging.ignore_rules import IGNORE_RULES, run_ignore_rules
+from dagqa.judging.ignores import DIRECTIVE
 from dagqa.judging.masking import Masker
 from dagqa.judging.selection import all_rules, selected_checks, selected_rules
 from dagqa.options import Options
+from dagqa.project import Project
 from dagqa.results import FileResult, KnownFinding, Mode, Outcome, Results
 from dagqa.rules import Rule
+from dagqa.source.files import read_bytes
 
-__all__ = ["all_rules", "judge", "selected_checks", "selected_rules"]
+__all__ = ["all_rules", "judge", "may_be_excused", "selected_checks", "selected_rules"]
 
 
 def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Collection[Item] | None = None) -> Results:
@@ -40,6 +43,7 @@ def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Coll
     found = sorted(masker.mask(collector.findings), key=_in_reading_order)
     entries = read_baseline(project.root / settings.baseline) if settings.baseline and mode != "data" else []
     new, known, unmatched = split(found, entries, mode) if entries else (found, [], [])
+    new = new if options.every_fault else _first_of_each_dag(new)
     findings = [*masker.mask(collector.crashes), *filter(scope.includes, new)]
     broken = {finding.rule for finding in findings}
     results = Results(
@@ -61,6 +65,24 @@ def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Coll
         _require_dags(facts, findings, scope)
     _add_outcomes(results, facts, checks, scope, masker)
     return results
+
+
+def may_be_excused(project: Project, options: Options, path: str) -> bool:
+    """Tell whether a fault of a DAG file might pass, so that the scenarios must look for the next one."""
+    settings = project.settings
+    if options.every_fault or options.ignore or settings.ignore or settings.per_file_ignores:
+        return True
+    has_comment = DIRECTIVE.search((read_bytes(str(project.root / path)) or b"").decode(errors="replace"))
+    return bool(has_comment or (settings.baseline and (project.root / settings.baseline).exists()))
+
+
+def _first_of_each_dag(findings: list[Finding]) -> list[Finding]:
+    """A later fault of the scenarios may share the first one's cause, so it waits until that is mended or excused."""
+    first: dict[str | None, int] = {}
+    for finding in findings:
+        if finding.order is not None:
+            first[finding.dag_id] = min(finding.order, first.get(finding.dag_id, finding.order))
+    return [finding for finding in findings if finding.order in (None, first.get(finding.dag_id))]
 
 
 def _add_unexplained_failures(collector: Collector, rules: list[Rule], every_rule: list[Rule], facts: Facts) -> None:

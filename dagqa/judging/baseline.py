@@ -9,11 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from dagqa.errors import UsageError
+from dagqa.facts.runs import GREW, general_name
 from dagqa.findings import CHECKS, Finding, file_holding
+from dagqa.phrases import some
 from dagqa.results import KnownFinding, Mode
 from dagqa.secrets import mask_code
 
-VERSION = 1
+VERSION = 2
 
 
 class Baseline(Struct, forbid_unknown_fields=True):
@@ -37,8 +39,8 @@ def read_baseline(path: Path) -> list[KnownFinding]:
         baseline = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Baseline)
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise UsageError(f"{path} is not a baseline: {error}. `dagqa baseline` writes it afresh.") from None
-    if baseline.version != VERSION:
-        raise UsageError(f"{path} has version {baseline.version}, and this dagqa reads {VERSION}. Upgrade dagqa.")
+    if not 1 <= baseline.version <= VERSION:
+        raise UsageError(f"{path} has version {baseline.version}, and this dagqa reads 1 to {VERSION}. Upgrade dagqa.")
     return baseline.findings
 
 
@@ -94,23 +96,56 @@ def split(
             else:
                 known.append(finding)
                 del candidates[index]
-    return new, known, [entry for group in unmatched.values() for entry in group]
+    return (
+        [_with_news(finding, unmatched, mode) for finding in new],
+        known,
+        [entry for group in unmatched.values() for entry in group],
+    )
 
 
 def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> _Match:
     if CHECKS[finding.check].breaks_file and not set(seen.files) <= set(old.files):
         return _Match.NONE  # One more file is broken by it.
+    if _uncovered(old, seen):
+        return _Match.NONE
     if _same_task(old, seen):
         return _Match.MESSAGE if old.message == seen.message else _Match.TASK
     # The source alone may not tell a DAG's id, so the other kind of run may have recorded it with another.
     return _Match.NONE if seen.seen_by[0] in old.seen_by else _Match.CODE
 
 
+def _uncovered(old: KnownFinding, seen: KnownFinding) -> list[str]:
+    """Return the state of a finding that an entry does not cover."""
+    if old.state:
+        return [name for name in seen.state if name not in old.state and name + GREW not in old.state]
+    # Version 1 has only a message. It names one thing, and what else differed then went unrecorded.
+    named = [name for name in seen.state if general_name(name).removesuffix(GREW) in general_name(old.message)]
+    if any(name.endswith(GREW) for name in named):
+        return []
+    return [name for name in seen.state if not named or name.endswith(GREW)]
+
+
+def _with_news(finding: Finding, unmatched: dict[tuple[str, str, str], list[KnownFinding]], mode: Mode) -> Finding:
+    """Say what is new about a finding whose line the baseline knows."""
+    seen = _entry(finding, mode)
+    old = next((old for old in unmatched.get(_code(seen), ()) if _same_task(old, seen)), None)
+    news = [f"New since the baseline: {some(names)}."] if old and (names := _uncovered(old, seen)) else []
+    return msgspec.structs.replace(finding, detail=(*finding.detail, *news))
+
+
 def _entry(finding: Finding, mode: Mode) -> KnownFinding:
     code = " ".join(finding.code.split())
     files = sorted({place.path for place in finding.via} - {finding.path})
     return KnownFinding(
-        finding.path, finding.rule, code, finding.message, [mode], finding.dag_id, finding.task_id, files
+        finding.path,
+        finding.rule,
+        code,
+        finding.message,
+        [mode],
+        finding.dag_id,
+        finding.task_id,
+        files,
+        sorted(finding.state),
     )
 
 

@@ -74,6 +74,8 @@ class Collector:
             code="" if is_data else self._code_at(place),
             detail=fault.detail,
             suspected=fault.suspected,
+            state=fault.state,
+            order=fault.order,
             again=_again(rule, fault, facts, self._under_pytest),
             debug=_debug(rule, fault, facts),
         )

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
+from itertools import islice
 
 from dagqa.checks.practices.ruff_rules import unchecked_by_ruff
 from dagqa.discovery import contents
 from dagqa.facts import Facts
 from dagqa.facts.parsing import FileFacts
-from dagqa.facts.runs import Proof
+from dagqa.facts.runs import Evidence, Proof
 from dagqa.findings import CHECKS, Finding, file_holding
 from dagqa.phrases import listed, one_line, some
-from dagqa.results import DagResult
+from dagqa.results import DagResult, Grounds
 from dagqa.rules import Rule
 
 NEEDS_A_RUN = "`dagqa lint` only reads the source; `dagqa check` can tell."
+
+_MOST_LISTED = 100
 
 Item = tuple[str, str]
 """A DAG file and a check."""
@@ -73,6 +76,7 @@ class Coverage:
                     proof.reason if proof else self._not_run(),
                     stubbed=proof.stubbed if proof else [],
                     skipped=proof.skipped if proof else [],
+                    evidence=_grounds(proof.evidence) if proof else Grounds(),
                     tasks=list(dict.fromkeys(task.task_id for task in dag.tasks)),
                     edges=list(dict.fromkeys((edge.upstream, edge.downstream) for edge in dag.edges)),
                 )
@@ -99,6 +103,19 @@ class Coverage:
         if check == "data" and proof.outputs and not any(output.path in self._validated for output in proof.outputs):
             return f"No data contract covers {proof.outputs[0].path}. Add one under [[tool.dagqa.data]]."
         return None
+
+
+def _grounds(evidence: Evidence) -> Grounds:
+    tasks = evidence.first.tasks if evidence.first and evidence.repeated else []
+    written = dict.fromkeys(access.item for task in tasks for access in task.writes)
+    databases = {item.whole for item in written if item.table}
+    left_out = [each.item for each in evidence.exclusions]
+    compared = (item for item in written if item not in databases and not any(each.is_in(item) for each in left_out))
+    return Grounds(
+        [str(item) for item in islice(compared, _MOST_LISTED)],
+        {str(each.item): each.reason for each in evidence.exclusions[:_MOST_LISTED]},
+        [f"{each.task_id} ({each.trace[-1]})" if each.trace else each.task_id for each in evidence.idle_writes],
+    )
 
 
 def _gap_in_source(file: FileFacts, check: str) -> str | None:

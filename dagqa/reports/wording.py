@@ -58,6 +58,20 @@ def totals(results: Results) -> list[str]:
         judged = (dag for dag in results.dags if dag.path in rerun and dag.rerun != "not-verified")
         if tasks := [one_line(f"{dag.dag_id} › {task}") for dag in judged for task in getattr(dag, field)]:
             lines.append(f"{label}: {some(tasks)}.")
+    of_rerun = [dag for dag in results.dags if dag.path in rerun]
+    left_out = (
+        f"{name} ({reason})"
+        for dag in of_rerun
+        for name, reason in dag.evidence.left_out.items()
+        if reason != "temporary"
+    )
+    if names := list(dict.fromkeys(map(one_line, left_out))):
+        lines.append(f"Not compared: {some(names)}.")
+    reported = {finding.dag_id for finding in results.findings if finding.check == "rerun"}
+    if names := [
+        one_line(dag.dag_id) for dag in of_rerun if dag.rerun == "not-idempotent" and dag.dag_id not in reported
+    ]:
+        lines.append(f"Not idempotent, but baselined or ignored: {some(names)}.")
     if results.data:
         records = sum(dataset.records for dataset in results.data)
         lines.append(f"Data: {count(records, 'record')} in {count(len(results.data), 'file')}.")

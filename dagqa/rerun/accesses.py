@@ -5,11 +5,12 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from dagqa.facts.runs import Access, AccessKind, Item
+from dagqa.facts.runs import Access, AccessKind, Item, table_name
 from dagqa.findings import Trace
 from dagqa.records.tables import Content, Rows
 from dagqa.rerun.comparison import count_new_rows
-from dagqa.rerun.sql import table_name, table_uses
+from dagqa.rerun.exclusions import is_log
+from dagqa.rerun.sql import table_uses
 from dagqa.rerun.state import Changed, Event, State, Statement, Version
 
 MOST_ROWS = 1000
@@ -19,13 +20,14 @@ _SURELY_DATA = 2**16
 
 
 def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: State) -> list[Access]:
-    """Return the first use of each kind of each item. Files that are no state, or that came and went, are left out."""
+    """Return the first use of each kind of each item. Writes to logs, and to files that came and went, are left out."""
     changes = {change.item: change for change in before.changes_to(after)} if before is not after else {}
     found: dict[tuple[AccessKind, Item], Access] = {}
     content = cache(_content)
     for access in _accesses(events, lambda database: content(after.versions.get(database))):
         item = access.item
-        if item.table or item.kind != "file" or after.versions.get(item) or item in changes:
+        is_state = item.table or item.kind != "file" or after.versions.get(item) or item in changes
+        if (is_state or access.kind == "read") and not is_log(item, after.versions.get(item)):
             if access.kind == "replace" and not item.table:
                 access = replace(access, kind=_kind_of_write(item, changes.get(item), found))
             key = access.kind, item
@@ -36,6 +38,8 @@ def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: Sta
             change = changes.get(access.item.whole) or Changed(
                 access.item, *[after.versions.get(access.item.whole)] * 2
             )
+            if access.kind == "replace" or ("replace", access.item) in found:  # All that it holds is new.
+                change = change._replace(old=None)
             rows = None if _grew_much(access.item, change) else _new_rows(access.item, *map(content, change[1:]))
             accesses[position] = replace(access, rows=rows)
     return accesses

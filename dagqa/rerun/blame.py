@@ -5,18 +5,18 @@ import linecache
 from collections.abc import Iterator
 from functools import lru_cache
 
-from dagqa.facts.runs import AccessKind, Difference, Divergence
+from dagqa.facts.runs import AccessKind, Difference, Divergence, table_name
 from dagqa.findings import Place, Trace
 from dagqa.nondeterminism import Nondeterminism, nondeterminism_of
 from dagqa.project import Project
 from dagqa.rerun.comparison import Comparison
 from dagqa.rerun.runs import Run, TryRecord
-from dagqa.rerun.sql import table_name
 from dagqa.rerun.state import State
 from dagqa.rerun.tracing import TryTrace
 
 _MOST_DIFFERENCES_TRACED = 20
 _LIKELY: dict[str, tuple[AccessKind, ...]] = {"grew": ("append", "update"), "shrank": ("remove", "replace")}
+_TELLING: tuple[AccessKind, ...] = ("append", "update", "remove", "replace")
 _LOGGING = {"print", "debug", "info", "warning", "error", "exception"}
 
 
@@ -40,6 +40,8 @@ def blame(project: Project, divergence: Divergence, comparison: Comparison, firs
     divergence.differences = [*own, *(other for other in divergence.differences if other not in own)]
     divergence.task_id, divergence.map_index = record.instance
     divergence.trace = _line_behind(divergence, record.traced)
+    kinds = {access.kind for access in record.traced.accesses if access.item.is_in(own[0].item)}
+    divergence.write = next((kind for kind in _TELLING if kind in kinds), None)
     if own[0].kind != "shrank":
         divergence.source_kind, divergence.source = next(_sources(project, record, first, again), (None, None))
 
@@ -48,7 +50,7 @@ def _line_behind(divergence: Divergence, traced: TryTrace) -> Trace:
     """For a table, return the statement that fits the difference, rather than the commit that made it show."""
     difference = divergence.differences[0]
     item = difference.item
-    kinds = [*_LIKELY.get(difference.kind, ("update", "append")), "append", "update", "remove", "replace"]
+    kinds = [*_LIKELY.get(difference.kind, ("update", "append")), *_TELLING]
     if divergence.scenario == "backfill" and difference.counts[0] != difference.counts[1]:
         kinds[:0] = _LIKELY["shrank"]  # Rows come back only because the neighbour deleted them.
     on_table = [access for access in traced.accesses if item.table and access.item.table == table_name(item.table)]

@@ -11,13 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dagqa.facts.runs import Difference, DifferenceKind, Item
+from dagqa.facts.runs import RANDOM_NAME, Difference, DifferenceKind, Item
 from dagqa.phrases import shortened
 from dagqa.records.tables import Rows
 from dagqa.rerun.exclusions import Exclusions
 from dagqa.rerun.state import Changed, State, Version
-
-RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 
 
 class Comparison:
@@ -35,7 +33,7 @@ class Comparison:
                 yield from self.between(*change)
 
     def between(self, item: Item, old: Version | None, new: Version | None) -> Iterator[Difference]:
-        if old == new or self._exclusions.covers(item):
+        if old == new or self._exclusions.covers(item, new or old):
             return
         if old is None or new is None:
             yield Difference(item, "", "added" if new else "removed")

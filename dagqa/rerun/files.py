@@ -24,8 +24,13 @@ from dagqa.sandbox.changes import CACHES
 from dagqa.sandbox.paths import below, is_within, remove
 from dagqa.sandbox.workspace import Workspace
 
-_NOT_STATE = re.compile(rf"{CACHES}|(^|/)\.git/index$")
-_LOG = re.compile(r"\.log(\.\d+)?$")
+_NOT_STATE = re.compile(CACHES)
+# By the file that marks a tool's project, what the tool keeps beside it.
+_TOOLS = {
+    "dbt_project.yml": ("target", "logs", "dbt_packages", ".user.yml"),
+    "great_expectations.yml": ("uncommitted",),
+    ".git": (".git",),
+}
 # A database's journal is part of the database.
 _JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 # Within this long of a change, another one may leave the same timestamp.
@@ -129,8 +134,8 @@ class Files(StateBackend):
                 continue
             if made := next((made for made in incidental if is_within(path, made)), None):
                 self.left_out[item] = incidental[made]
-            elif _LOG.search(path):
-                self.left_out[item] = "log"
+            elif folder := _tool_folder(path):
+                self.left_out[Item(self._workspace.shown(folder))] = "tool"
             else:
                 self._paths[item] = path
                 versions[item] = self._version(path, captured)
@@ -206,6 +211,16 @@ class Files(StateBackend):
             for suffix, entry in parts.items():
                 shutil.copyfile(self._copy_of(path + suffix, entry), f"{file}{suffix}")
         return read_file(os.path.basename(path), file, self._store)
+
+
+def _tool_folder(path: str) -> str | None:
+    """Return the working folder of a tool that a path is in."""
+    for marker, names in _TOOLS.items():
+        for name in names:
+            project, found, _ = f"{path}/".partition(f"/{name}/")
+            if found and os.path.exists(f"{project}/{marker}"):
+                return f"{project}/{name}"
+    return None
 
 
 def _stamp(path: str) -> Stamp:

@@ -88,6 +88,8 @@ class Run:
     obstacle: Obstacle | None = None
     """One that the DAG met outside its tasks."""
     callback_failures: list[CallbackFailure] = field(default_factory=list)
+    walked_a_set: bool = False
+    """In another order than the first time."""
 
     @cached_property
     def evidence(self) -> RunEvidence:
@@ -95,7 +97,9 @@ class Run:
         for record in self.tries:
             task = tasks.setdefault(record.instance, TaskEvidence(*record.instance))
             task.state, task.error, task.obstacle = record.state, record.error, task.obstacle or record.obstacle
-            task.accesses += record.traced.accesses if record.traced else ()
+            if record.traced:
+                task.accesses += record.traced.accesses
+                task.locks += record.traced.locks
         unrun = (TaskEvidence(*instance, state) for instance, state in self.states.items() if instance not in tasks)
         return RunEvidence(self.spec.label, [*tasks.values(), *unrun], self.obstacle, self.callback_failures)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from dagqa.facts.runs import AccessKind
+from dagqa.facts.runs import AccessKind, table_name
 
 _MOST_PARSED = 20_000
 _ON_TABLES = re.compile(r"\b(select|insert|replace|update|delete|merge|copy|truncate|create|drop|alter)\b", re.I)
@@ -24,11 +24,6 @@ class TableUse(NamedTuple):
     """As `table_name` gives it."""
     has_rows: bool = False
     """The statement lists its rows, so it surely has some."""
-
-
-def table_name(written: str) -> str:
-    """Return a table's name in lower case, without quotes or the default schema."""
-    return written.replace('"', "").lower().removeprefix("public.").removeprefix("main.")
 
 
 @lru_cache(1024)

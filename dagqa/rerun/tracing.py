@@ -4,14 +4,17 @@ import contextlib
 import logging
 import os
 import re
+import site
 import sqlite3
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple
 
+import dagqa
 from dagqa.facts.runs import Access, Item
 from dagqa.findings import Place, Trace
 from dagqa.frames import project_paths, project_trace
@@ -22,10 +25,15 @@ from dagqa.rerun.obstacles import SandboxObstacles
 from dagqa.rerun.state import Event, StateBackend, Statement
 
 # State is looked at on the first few visits to each line, so a loop costs no more than its body.
-_VISITS = 3
+VISITS = 3
+# While the run has allowance to spare, later ones too: a loop may write its marker on any pass.
+_LATE_VISITS = 40
+_MOST_READS = 200
 _MOST_LINE_EVENTS = 200_000
 _MOST_STATEMENTS = 200
 _LITERALS = re.compile(r"'[^']*'|\b\d[\d.]*")
+_NOT_ONLY_READING = os.O_WRONLY | os.O_RDWR | os.O_DIRECTORY
+_INSTALLED = (*site.getsitepackages(), os.path.dirname(os.__file__), os.path.dirname(dagqa.__file__), "/proc/", "/sys/")
 _RUNS_DUCKDB_SQL = ("execute", "executemany", "sql", "query")
 
 Posts = dict[tuple[str, str | None], Trace]
@@ -58,6 +66,12 @@ class TryTrace:
     accesses: list[Access] = field(default_factory=list)
     lines: dict[Place, Trace] = field(default_factory=dict)
     """The project's lines that ran, and how each was first reached."""
+    completions: Counter[Place] = field(default_factory=Counter)
+    """Above zero for a line that ran without raising."""
+    raised: dict[Place, str] = field(default_factory=dict)
+    is_whole: bool = True
+    """False when it ran too many lines, or wrote too much, to be followed to its end."""
+    locks: list[Access] = field(default_factory=list)
     commands: list[tuple[str, int]] = field(default_factory=list)
     """Bash's, each with which visit to it that was."""
     statements: int = 0
@@ -73,31 +87,48 @@ class TryTrace:
 
 
 @contextlib.contextmanager
-def following(project: Project, on_point: Callable[[Point, FrameType], None]) -> Iterator[None]:
-    """Call `on_point` at the first visits to each of the project's lines."""
+def following(project: Project, on_point: Callable[[Point, FrameType], None], traced: TryTrace) -> Iterator[None]:
+    """Call `on_point` at the first visits to each of the project's lines, in any thread, and note which ones raise."""
     paths = project_paths(project)
-    visits: Counter[tuple[Any, int, str]] = Counter()
-    events, process = 0, os.getpid()
+    visits: Counter[tuple[str, int, str]] = Counter()
+    events, process, active = 0, os.getpid(), True
+    one_at_a_time = threading.Lock()
 
-    def in_project(frame: FrameType, event: str, _: object) -> Any:
+    def in_project(frame: FrameType, event: str, argument: Any) -> Any:
         nonlocal events
         events += 1
-        if events > _MOST_LINE_EVENTS:
+        if events > _MOST_LINE_EVENTS or not active:
+            traced.is_whole &= not active
             sys.settrace(None)
             return None
-        if event in ("line", "return"):
-            key = (frame.f_code.co_filename, frame.f_lineno or 1, event)
-            visits[key] += 1
-            if visits[key] <= _VISITS and os.getpid() == process:
-                on_point(Point(Place(paths[key[0]] or "", key[1]), event, visits[key]), frame)
+        key = (frame.f_code.co_filename, frame.f_lineno or 1, event)
+        visits[key] += 1
+        # A thread that holds a lock which looking at state needs must not wait for ever.
+        if visits[key] <= _LATE_VISITS and os.getpid() == process and one_at_a_time.acquire(timeout=5):
+            try:
+                place = Place(paths[key[0]] or "", key[1])
+                if event != "exception":
+                    traced.completions[place] += event == "line"
+                    on_point(Point(place, event, visits[key]), frame)
+                elif not issubclass(argument[0], StopIteration | GeneratorExit):
+                    traced.completions[place] -= 1
+                    traced.raised[place] = argument[0].__name__
+            finally:
+                one_at_a_time.release()
         return in_project
 
-    previous = sys.gettrace()
-    sys.settrace(lambda frame, *_: in_project if paths[frame.f_code.co_filename] else None)
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        return in_project if paths[frame.f_code.co_filename] else None
+
+    previous, of_threads = sys.gettrace(), threading.gettrace()
+    sys.settrace(on_call)
+    threading.settrace(on_call)
     try:
         yield
     finally:
+        active = False
         sys.settrace(previous)
+        threading.settrace(of_threads)
 
 
 class Listener:
@@ -169,8 +200,11 @@ class Listener:
 
             return made
 
-        def opened(database: object = "", *_: Any, **__: Any) -> Item | None:
-            return self._files.item_at(str(database)) if os.path.isfile(str(database)) else None
+        def opened(database: object = "", read_only: bool = False, *_: Any, **__: Any) -> Item | None:
+            item = self._files.item_at(str(database)) if os.path.isfile(str(database)) else None
+            if item and self._traced:
+                self._traced.locks.append(Access("read" if read_only else "update", item, self._here()))
+            return item
 
         def noting(run: Any) -> Any:
             def run_and_note(connection: Any, *arguments: Any, **options: Any) -> Any:
@@ -195,14 +229,23 @@ class Listener:
         if not self._active:
             return
         if event == "open":
-            if self._traced and arguments[2] & os.O_APPEND and not isinstance(arguments[0], int):
-                self._note(("append", self._files.item_at(os.fsdecode(arguments[0]))))
+            if self._traced and not isinstance(arguments[0], int):
+                self._note_opening(self._traced, os.fsdecode(arguments[0]), arguments[2])
         elif event.startswith("tempfile."):
             self._files.mark_incidental(str(arguments[0]), "temporary")
         elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
             self._reaching(*arguments[:2])
         elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
             self._reaching(*arguments[1][:2])
+
+    def _note_opening(self, traced: TryTrace, path: str, flags: int) -> None:
+        """Reads are noted here too, since a file that is not there yet cannot be watched."""
+        if flags & os.O_APPEND:
+            self._note(("append", self._files.item_at(path)))
+        elif flags & _NOT_ONLY_READING or len(traced.events) >= _MOST_READS or path.startswith(_INSTALLED):
+            return
+        elif trace := self._here():
+            traced.note(("read", self._files.item_at(path)), trace)
 
     def _reaching(self, host: str | bytes | None, port: object = None) -> None:
         self._obstacles.note_reaching(os.fsdecode(host or "localhost"), port)
@@ -232,17 +275,20 @@ class Tracer:
         self._backends = backends
         self._listener = listener
         self.allowance = allowance
+        self._reserve = allowance // 2
 
     @contextlib.contextmanager
     def tracing(self, traced: TryTrace) -> Iterator[None]:
         stamps = self._stamps()
         self._watch(stamps)
         self._events()  # Those of dagqa's own reading.
-        just_ran: Trace = ()
+        threads: dict[int, tuple[Trace, int]] = {}
+        """For each, the line that it has just run, and how many changes had been noted before that."""
         hears_duckdb = False
 
         def look(point: Point | None) -> None:
             nonlocal stamps
+            just_ran, known = threads.get(threading.get_ident(), ((), len(traced.changes)))
             for event in self._events():
                 traced.note(event, just_ran)
             before, stamps = stamps, self._stamps()
@@ -252,20 +298,24 @@ class Tracer:
                 self._watch(items - before.keys())
                 for item in sorted(items):
                     traced.note(("replace", item), just_ran)
+            elif point and known < len(traced.changes):  # Another thread looked first, but this one may have made it.
+                traced.changes.append(StateChange(traced.changes[-1].items, just_ran, point))
 
         def on_point(point: Point, frame: FrameType) -> None:
-            nonlocal just_ran, hears_duckdb
+            nonlocal hears_duckdb
             if not hears_duckdb and hasattr(duckdb := sys.modules.get("duckdb"), "connect"):
                 hears_duckdb = True
                 stack.enter_context(patched(self._listener.duckdb_patches(duckdb)))
-            if self.allowance > 0:
+            traced.is_whole &= self.allowance > 0
+            if self.allowance > (0 if point.visit <= VISITS else self._reserve):
                 look(point)
                 trace = project_trace(self._project, frame)
                 traced.lines.setdefault(point.place, trace)
                 # After a return, whatever changes next is the caller's doing.
                 just_ran = trace[:-1] or trace if point.event == "return" else trace
+                threads[threading.get_ident()] = just_ran, len(traced.changes)
 
-        with contextlib.ExitStack() as stack, following(self._project, on_point):
+        with contextlib.ExitStack() as stack, following(self._project, on_point, traced):
             yield
         look(None)
 

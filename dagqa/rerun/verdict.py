@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from dagqa.facts.runs import Evidence, Obstacle, RunEvidence, Verdict
+from dagqa.facts.runs import Evidence, IdleWrite, Obstacle, RunEvidence, Verdict
 from dagqa.findings import Trace
-from dagqa.phrases import listed, toml_key
+from dagqa.phrases import listed, some, toml_key
 
 
 def decide(dag_id: str, evidence: Evidence) -> tuple[Verdict, str | None]:
     """Return the verdict, and the reason if that is not verified."""
-    if reason := why_incomplete(dag_id, evidence) or evidence.interruption:
+    if reason := why_incomplete(dag_id, evidence):
+        return "not-verified", _with_unrun(dag_id, evidence, reason)
+    if any(not divergence.is_wall_clock for divergence in evidence.divergences):
+        return "not-idempotent", None
+    if reason := evidence.interruption or _why_vacuous(dag_id, evidence):
         return "not-verified", _with_unrun(dag_id, evidence, reason)
     if evidence.divergences:
         return "not-idempotent", None
@@ -30,12 +34,39 @@ def why_incomplete(dag_id: str, evidence: Evidence) -> str | None:
         return reason
     if stuck := [task for task in run.tasks if task.state in (None, "upstream_failed")]:
         return f"In the run for {run.label}, {stuck[0]} could not start: what it needs never came."
-    if not run.succeeded or (evidence.working and not (evidence.working & run.succeeded) - evidence.stubbed):
+    return None
+
+
+def did_work(evidence: Evidence, *runs: RunEvidence) -> bool:
+    """Tell whether a task that does work, if there is one, really ran."""
+    succeeded = {task_id for run in runs for task_id in run.succeeded}
+    return bool((evidence.working & succeeded) - evidence.stubbed if evidence.working else succeeded)
+
+
+def _why_vacuous(dag_id: str, evidence: Evidence) -> str | None:
+    """Return why runs that agree prove too little."""
+    assert evidence.first
+    if not did_work(evidence, evidence.first, *evidence.others):
         return (
-            f"In the run for {run.label} every task that does work was skipped or stubbed. "
+            f"In the run for {evidence.first.label} every task that does work was skipped or stubbed. "
             "Choose a `logical-date`, `params` or Variables with which one runs."
         )
-    return None
+    if not evidence.idle_writes:
+        return None
+    write, *others = evidence.idle_writes
+    also = some([f"{other.task_id}{_at(other.trace)}" for other in others], 3)
+    return _describe_idle(dag_id, write, evidence.first.label) + (f" Nor is anything known of {also}." if also else "")
+
+
+def _describe_idle(dag_id: str, write: IdleWrite, day: str) -> str:
+    task, settings = f"{write.task_id}{_at(write.trace)}", f"[{settings_table(dag_id)}]"
+    if write.kind == "moved-nothing":
+        source = f"Give what it reads ({write.cause})" if write.cause else "Give it input with"
+        return f"{task} moved no data into {write.target}. {source} rows for {day}, in the project or in a seed."
+    remedy = f"Supply input, or a `logical-date` or `params` under {settings}, with which it runs"
+    if write.kind == "task-not-taken":
+        return f"{task} was skipped in every run. {remedy}, or stub it."
+    return f"{task} never got to write {write.target}{write.cause and ': '}{write.cause}. {remedy}."
 
 
 def why_failed(dag_id: str, run: RunEvidence) -> str | None:

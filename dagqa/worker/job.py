@@ -32,6 +32,8 @@ class ProofRequest(NamedTuple):
     repeat: bool = True
     """False stops after the first run, which is all that data contracts need."""
     explore: int = 0
+    past_faults: bool = False
+    """Go on after a fault, which a baseline or an ignore may excuse."""
 
 
 class Done(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from dagqa.rerun.runs import RunSpec
-from dagqa.worker.host.runs import first_date, scheduled_run
+from dagqa.worker.host.runs import accepts, first_date, scheduled_run
 
 _DAYS_AHEAD = 4 * 366  # Far enough to hold a leap day.
 
@@ -31,7 +31,7 @@ def params(dag: Any) -> st.SearchStrategy[dict[str, Any]]:
     """Values for the Params whose schema bounds them. Free text keeps its default: any string would be noise."""
     declared = {name: dag.params.get_param(name) for name in dag.params}
     varied = {
-        name: values.filter(partial(_accepts, param))
+        name: values.filter(partial(accepts, param))
         for name, param in declared.items()
         if (values := _values(param.schema, param.value)) is not None
     }
@@ -81,9 +81,3 @@ def _values(schema: dict[str, Any], default: Any) -> st.SearchStrategy[Any] | No
     if "null" in kinds:
         options.append(st.none())
     return st.one_of(options) if options else None
-
-
-def _accepts(param: Any, value: Any) -> bool:
-    import jsonschema
-
-    return bool(jsonschema.validators.validator_for(param.schema)(param.schema).is_valid(value))

@@ -425,23 +425,6 @@ UNVERIFIABLE = {
     ),
 }
 
-UNTOUCHED = {
-    "empty_inbox": python(
-        SAME, 'for file in Path("inbox").glob("*"):\n    open("all.csv", "a").write(file.read_text())'
-    ),
-    "branch_not_taken": Case(
-        SAME,
-        """
-        @task
-        def work():
-            open("all.csv", "a").write("a")
-        daily = task(task_id="daily")(lambda: Path("a.txt").touch())()
-        task.branch(task_id="route")(lambda: "daily")() >> [work(), daily]
-        """,
-    ),
-}
-"""Their source appends, but the run does not get there."""
-
 EXPLORED = {
     "leap_day": python(
         "explored-run-fails", "datetime(logical_date.year - 1, logical_date.month, logical_date.day)  # here"
@@ -449,17 +432,17 @@ EXPLORED = {
     "month_end": python(
         RERUN,
         """
-        if (logical_date + timedelta(days=1)).day == 1:
-            print(ds, file=open("months.txt", "a"))  # here
+        modes = dict.fromkeys(range(2, 32), "w")
+        print(ds, file=open(ds, modes.get((logical_date + timedelta(days=1)).day, "a")))  # here
         """,
     ),
     "by_param": Case(
         RERUN,
         """
-        dag.params["mode"] = Param("w", enum=["w", "a"])
+        dag.params["size"] = Param(1, type="integer", minimum=1, maximum=2)
         @task
         def work(ds=None, params=None):
-            print(ds, file=open(f"{ds}.txt", params["mode"]))  # here
+            print(ds, file=open(f"{ds}.txt", " wa"[params["size"]]))  # here
         work()
         """,
     ),

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dagqa.worker.host.version import VERSION
-from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNTOUCHED, UNVERIFIABLE, Case, python
+from tests.running.cases import CLEAN, EXPLORED, FAULTY, UNVERIFIABLE, Case, python
 from tests.support.projects import check, findings_in
 
 pytestmark = pytest.mark.airflow
@@ -78,7 +78,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(root, listener):
-    files = dag_files(FAULTY | CLEAN | UNVERIFIABLE | UNTOUCHED, listener.getsockname()[1])
+    files = dag_files(FAULTY | CLEAN | UNVERIFIABLE, listener.getsockname()[1])
     files["dags/helper.py"] = 'def add(ds=None):\n    print(ds, file=open("days.txt", "a"))'
     files["dags/through_helper.py"] = Case("", "import helper\ntask(helper.add)()").source("through_helper")
     files["dags/breaks_dagqa.py"] = python("", "import gc\ngc.collect = None").source("breaks_dagqa")
@@ -102,12 +102,6 @@ def test_a_look_alike_is_idempotent(results, name):
 def test_what_cannot_run_says_why(results, name):
     assert verdict(results, name).rerun == "not-verified"
     assert UNVERIFIABLE[name].expected in verdict(results, name).reason
-
-
-@pytest.mark.parametrize("name", UNTOUCHED)
-def test_a_suspicion_stays_where_the_run_could_not_settle_it(results, name):
-    assert verdict(results, name).rerun == "idempotent"
-    assert [finding.rule for finding in findings_in(results, f"dags/{name}.py")] == ["append-without-delete"]
 
 
 def test_a_finding_gives_the_difference_the_remedy_and_the_command(results):
@@ -180,7 +174,7 @@ def test_only_exploration_catches_a_fault_of_some_dates_or_params(tmp_path):
     assert verdict(results, "sound").rerun == "idempotent"
     assert found["leap_day"].detail == ("Found by: run 2028-02-29.",)
     assert found["month_end"].detail[0] == "Found by: run 2025-01-31, then clear 2025-01-31 and run it again."
-    assert '{"mode": "a"}' in found["by_param"].detail[0]
+    assert '{"size": 2}' in found["by_param"].detail[0]
     assert "explore 25" in found["by_param"].again
 
 

@@ -1,26 +1,27 @@
 """Puts a divergence into words: what differed, where, and what to do about it."""
 
-import linecache
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
-from dagqa.facts.runs import Divergence, Proof
+from dagqa.facts.runs import Divergence, Proof, general_name
 from dagqa.findings import Fault, Place, Trace
 from dagqa.phrases import count, some
+from dagqa.rerun.verdict import settings_table
 from dagqa.source.locate import keyword_line, text_line
 
 _OTHERS_NAMED = 3
+_ENTRIES = 10
 
 
 def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> Iterator[Fault]:
     """`message` may use {run}, {neighbour}, {later_by}, {killed}, {error} and {change}."""
     for proof in facts.proofs:
-        for divergence in filter(wanted, proof.divergences):
+        for order, divergence in ((order, each) for order, each in enumerate(proof.divergences) if wanted(each)):
             trace = _where(facts, proof, divergence)
-            code = linecache.getline(str(facts.project.root / trace[-1].path), trace[-1].line)
             words = message.format(
                 run=divergence.run,
                 neighbour=divergence.neighbour,
@@ -32,12 +33,14 @@ def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> 
             yield Fault(
                 trace,
                 words,
-                remedy_for(divergence, proof.dag_id, code),
+                remedy_for(divergence, proof.dag_id),
                 related=tuple(place for place in (trace[0], divergence.source) if place and place != trace[-1]),
-                detail=tuple(_detail(divergence, trace, code)),
+                detail=tuple(_detail(divergence, trace)),
                 dag_id=proof.dag_id,
                 task_id=divergence.task_id,
                 replay=("--explore", str(proof.explored)) if divergence.story else (),
+                state=divergence.state,
+                order=order,
             )
 
 
@@ -70,7 +73,8 @@ def _where(facts: Facts, proof: Proof, divergence: Divergence) -> Trace:
     root, call = facts.project.root, defined[-1]
     names = [PurePosixPath(difference.item.name).name for difference in divergence.differences[:1]]
     texts = {"later": ["$(date", "`date"], "backfill": ["rm "]}.get(divergence.scenario, [">>"])
-    candidates = [text_line(root, call, text) for text in (*texts, *names)]
+    is_table = any(difference.item.table for difference in divergence.differences[:1])
+    candidates = [] if is_table else [text_line(root, call, text) for text in (*texts, *names)]
     candidates += [keyword_line(root, call, keyword) for keyword in ("bash_command", "sql")]
     return (*defined[:-1], next((place for place in candidates if place != call), call))
 
@@ -93,7 +97,7 @@ def _change(divergence: Divergence) -> str:
     return f"changed {fields} in {subject}" if fields else f"changed {subject}"
 
 
-def _detail(divergence: Divergence, trace: Trace, code: str) -> Iterator[str]:
+def _detail(divergence: Divergence, trace: Trace) -> Iterator[str]:
     if divergence.story:
         yield "Found by: " + ", then ".join(divergence.story) + "."
     if divergence.map_index >= 0:
@@ -103,16 +107,21 @@ def _detail(divergence: Divergence, trace: Trace, code: str) -> Iterator[str]:
         yield from first.diff
         if others:
             yield f"Also different: {some([other.subject for other in others], _OTHERS_NAMED)}."
-    if divergence.source and divergence.source != trace[-1] and cause_of(divergence, code) == divergence.source_kind:
+    if divergence.source and divergence.source != trace[-1] and cause_of(divergence) == divergence.source_kind:
         what = "The clock is read" if divergence.source_kind == "clock" else "Chance comes in"
         yield f"{what} at {divergence.source}."
 
 
-_OPENS_TO_APPEND = re.compile(r"""["']a[bt+]?["']""")
 _REMEDIES = {
     "appends": 'open the file with "w", so that a run replaces its own output.',
-    "shell-appends": "write one file for each run with `>`, so that a run replaces its own output.",
-    "inserts": "delete this run's rows in the same transaction before inserting, or upsert on a natural key.",
+    "appends-to-shared": 'write a file for each run, with `ds` in its name, and open it with "w".',
+    "shell-appends": "write one file for each run, with `{{ ds }}` in its name, using `>`.",
+    "inserts": "delete this run's rows in the same transaction before inserting, or upsert (MERGE) on a natural key.",
+    "new-object": "name it after the logical date alone and pass `replace=True`, or empty the date's prefix first.",
+    "object-exists": "pass `replace=True`, so that a run overwrites its own object.",
+    "creates-table": "replace the table, or create it IF NOT EXISTS and delete this run's rows first, or upsert.",
+    "replaces-table": "replace only this run's rows: DELETE its interval and INSERT, MERGE, or load its own partition.",
+    "set-order": "sort a set before its order matters: each process walks it in another order.",
     "watermark": "select the data by the run's interval; a Variable that moves gives a rerun other data.",
     "clock": "take the date from the run (`ds`, `logical_date`, `data_interval_start`), not from the wall clock.",
     "random": "seed the generator, or derive the value (`uuid5`, `hashlib`), from the logical date and the record.",
@@ -131,25 +140,54 @@ _REMEDIES = {
 }
 
 
-def remedy_for(divergence: Divergence, dag_id: str, code: str) -> str:
-    """`code` is the line that the finding names."""
-    if not divergence.is_wall_clock:
-        return _REMEDIES[cause_of(divergence, code)]
-    names = (field.rpartition(".")[2] or found.item.name for found in divergence.differences for field in found.fields)
-    listed = ", ".join(f'"{name}"' for name in dict.fromkeys(names))
-    return f"if that is meant, set volatile = [{listed}] under [tool.dagqa.dag.{dag_id}]."
+def remedy_for(divergence: Divergence, dag_id: str) -> str:
+    if divergence.is_wall_clock:
+        names = (field.rpartition(".")[2] or each.item.name for each in divergence.differences for field in each.fields)
+        return f"if that is meant, {_declaration(names, dag_id)}"
+    remedy = _REMEDIES[cause_of(divergence)]
+    if not _may_be_meant(divergence):
+        return remedy
+    names = (
+        each.item.table or re.sub(r"\*[-_*T:]*\*", "*", general_name(each.item.name)) for each in divergence.differences
+    )
+    return f"{remedy} If it is meant to differ, as an audit trail is, {_declaration(names, dag_id)}"
 
 
-def cause_of(divergence: Divergence, code: str) -> str:
-    if divergence.error:
-        if divergence.error.name == "DagRunAlreadyExists":
-            return "triggers-again"
-        return {"first": "first-fails", "retry": "retry-fails"}.get(divergence.scenario, "fails")
-    return _cause_of_difference(divergence, code)
+def _declaration(names: Iterable[str], dag_id: str) -> str:
+    return (
+        f"set volatile = {json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)} under [{settings_table(dag_id)}]."
+    )
 
 
-def _cause_of_difference(divergence: Divergence, code: str) -> str:
-    first, *others = divergence.differences
+def _may_be_meant(divergence: Divergence) -> bool:
+    """Tell whether it adds an entry or so for each try, or keeps the latest value of something."""
+    if not 0 < len(divergence.differences) <= _OTHERS_NAMED:
+        return False
+    if divergence.scenario == "backfill":
+        return all(each.kind == "changed" and not each.item.table for each in divergence.differences)
+    entries = all(
+        each.kind == "grew" and each.counts[1] - each.counts[0] <= _ENTRIES for each in divergence.differences
+    )
+    first = divergence.differences[0].item
+    return entries and general_name(first.name) == first.name
+
+
+def cause_of(divergence: Divergence) -> str:
+    if not divergence.error:
+        return _cause_of_difference(divergence)
+    if divergence.error.name == "DagRunAlreadyExists":
+        return "triggers-again"
+    if divergence.scenario == "first":
+        return "first-fails"
+    if divergence.store and divergence.store.kind == "object":
+        return "object-exists"
+    if divergence.store and divergence.store.table:
+        return "creates-table"
+    return "retry-fails" if divergence.scenario == "retry" else "fails"
+
+
+def _cause_of_difference(divergence: Divergence) -> str:
+    first = divergence.differences[0]
     match divergence.scenario:
         case "retry" if first.kind == "grew":
             return "retry-appends"
@@ -157,18 +195,26 @@ def _cause_of_difference(divergence: Divergence, code: str) -> str:
             return "retry-skips-rows" if first.item.table else "retry-skips"
         case "later":
             return "clock"
+        case "backfill" if divergence.write == "replace":
+            return "replaces-table" if first.item.table else "overwrites-others"
         case "backfill":
             return "deletes-others" if first.kind in ("shrank", "removed", "grew", "added") else "overwrites-others"
+    return _cause_in_rerun(divergence)
+
+
+def _cause_in_rerun(divergence: Divergence) -> str:
+    first, *others = divergence.differences
     if first.item.kind == "variable" and others:
         return "watermark"
-    if first.kind == "grew" and ">>" in code:
-        return "shell-appends"
-    if first.kind in ("grew", "added") and _OPENS_TO_APPEND.search(code):
-        return "appends"
-    if divergence.source_kind and not (first.kind == "grew" and "append" in code):
-        return divergence.source_kind
     if first.kind == "grew" and first.item.table:
         return "inserts"
+    if first.kind in ("grew", "added") and divergence.write == "append":
+        is_dated = general_name(first.item.name) != first.item.name
+        return "shell-appends" if not divergence.trace else "appends" if is_dated else "appends-to-shared"
+    if divergence.source_kind:
+        return divergence.source_kind
     if first.kind == "added" and not (first.part or first.item.table):
-        return "new-name"
+        return "new-object" if first.item.kind == "object" else "new-name"
+    if divergence.walked_a_set and first.kind in ("reordered", "changed"):
+        return "set-order"
     return "consumes" if first.kind in ("shrank", "removed") else "builds-on-itself"

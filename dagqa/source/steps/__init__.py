@@ -114,6 +114,8 @@ def _of_action(action: Action) -> Iterator[Step]:
         steps: Iterable[Step] = sql_steps(action.target, parameter_varies, action.repeated)
     elif action.kind == "shell":
         steps = shell_steps(action.target, in_throwaway_folder=False)
+    elif action.kind == "upload":
+        steps = ()
     else:
         steps = [Step(action.kind, action.target, action.on_table, whole=action.kind == "replace")]
     for step in steps:

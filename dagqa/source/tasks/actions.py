@@ -103,6 +103,8 @@ def _on_files(machine: Machine, name: str, method: str, call: Call, receiver: An
         key = call.get(None, *_OBJECT_NAMES, default=call.get(position))
         if varying(key):
             _add(machine, "varying", key)
+        if method not in ("blob", "Object", "get_object", "read_key"):
+            _add(machine, "upload", Unknown() if key is None or "_from_" in method else key)
 
 
 def _on_tables(machine: Machine, method: str, call: Call) -> None:

@@ -95,3 +95,10 @@ def _timetable(dag: Any) -> Any:
 
 def _utc(moment: datetime) -> Any:
     return pendulum.instance(moment).in_timezone("UTC")
+
+
+def accepts(param: Any, value: Any) -> bool:
+    """Tell whether a Param's schema allows a value."""
+    import jsonschema
+
+    return bool(jsonschema.validators.validator_for(param.schema)(param.schema).is_valid(value))

@@ -22,6 +22,7 @@ from dagqa.findings import Place, Trace
 from dagqa.frames import is_project_file, project_paths, project_trace
 from dagqa.patching import patched
 from dagqa.project import Deployment, Project, is_safe_airflow_setting
+from dagqa.worker.hashing import with_set_order
 from dagqa.worker.host import definitions
 
 _compiled: dict[str, tuple[bytes, CodeType]] = {}
@@ -151,7 +152,10 @@ def _compile(loader: SourceFileLoader) -> CodeType:
     """Compile once a process, and neither read nor write a .pyc file."""
     source = loader.get_data(loader.path)
     if loader.path not in _compiled or _compiled[loader.path][0] != source:
-        _compiled[loader.path] = source, compile(source, loader.path, "exec", dont_inherit=True)
+        _compiled[loader.path] = (
+            source,
+            compile(with_set_order(source, loader.path), loader.path, "exec", dont_inherit=True),
+        )
     return _compiled[loader.path][1]
 
 

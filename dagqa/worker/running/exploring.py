@@ -1,6 +1,5 @@
 """Has Hypothesis choose dates, Params and orders of runs, and shrink a failure to its shortest story."""
 
-import json
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -11,8 +10,8 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky
 
 from dagqa.facts.runs import Divergence, Scenario
-from dagqa.rerun.runs import CannotRun, Checkpoint, Run, RunSpec
-from dagqa.rerun.scenarios import A_DAY_ON, SOON, START_DELAY, Scenarios, failure_in
+from dagqa.rerun.runs import CannotRun, Run, RunSpec
+from dagqa.rerun.scenarios import A_DAY_ON, SOON, START_DELAY, Scenarios
 from dagqa.rerun.verdict import why_blocked
 from dagqa.worker import strategies
 from dagqa.worker.host.runs import neighbours
@@ -26,7 +25,7 @@ class _Diverged(Exception):
     pass
 
 
-def explore(runner: DagRunner, untouched: Checkpoint, examples: int) -> Divergence | None:
+def explore(runner: DagRunner, scenarios: Scenarios, examples: int) -> Divergence | None:
     """The same number of examples always tells the same stories, so the same command replays a failure."""
     set_hypothesis_home_dir(runner.job.workspace.private / "hypothesis")
     with runner.dag() as dag:
@@ -46,7 +45,7 @@ def explore(runner: DagRunner, untouched: Checkpoint, examples: int) -> Divergen
     def holds(run: RunSpec, conf: dict[str, Any], steps: list[tuple[int, bool]]) -> None:
         specs = [replace(spec, conf=runner.settings.params | conf) for spec in (run, *neighbours(dag, run))]
         try:
-            divergence = _tell(Scenarios(runner, specs[0], untouched), specs, [*steps, (0, False)])
+            divergence = _tell(scenarios.varied(specs[0]), specs, [*steps, (0, False)])
         except CannotRun:
             return  # This date needs something that the sandbox lacks, which says nothing about the DAG.
         if divergence:
@@ -62,9 +61,9 @@ def explore(runner: DagRunner, untouched: Checkpoint, examples: int) -> Divergen
 
 def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, bool]]) -> Divergence | None:
     runner, first = scenarios.runner, scenarios.first
-    story = [f"run {first.spec.label}" + (f" with {json.dumps(first.spec.conf)}" if first.spec.conf else "")]
+    story = [f"run {scenarios.label_of(first)}"]
     done = {0: first}
-    divergence, now, latest = _first_failure(runner.dag_id, first), scenarios.start, 0
+    divergence, now, latest = _first_failure(scenarios, first), scenarios.start, 0
     for wanted, day_passes in steps:
         if divergence:
             break
@@ -80,15 +79,15 @@ def _tell(scenarios: Scenarios, specs: list[RunSpec], steps: list[tuple[int, boo
         else:
             story.append(f"{'backfill' if spec.run_after < first.spec.run_after else 'run'} {spec.label}")
             done[index] = runner.run(spec, now)
-            divergence = _first_failure(runner.dag_id, done[index])
+            divergence = _first_failure(scenarios, done[index])
         latest = index
     if divergence:
         divergence.story = story
     return divergence
 
 
-def _first_failure(dag_id: str, run: Run) -> Divergence | None:
-    failure, blocked = failure_in(run, "first"), why_blocked(dag_id, run.evidence)
+def _first_failure(scenarios: Scenarios, run: Run) -> Divergence | None:
+    failure, blocked = scenarios.failure_in(run, "first"), why_blocked(scenarios.runner.dag_id, run.evidence)
     if blocked or (failure and failure.error and failure.error.name == "FileNotFoundError"):
         raise CannotRun(blocked or "The input for this date is not in the project.")
     return failure

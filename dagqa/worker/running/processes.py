@@ -34,7 +34,7 @@ __dagqa_step() {
 __dagqa_seen=0
 trap '__dagqa_step "$_"' DEBUG
 """
-_VISITS = 2
+_VISITS = 8
 
 
 def let_forks_end() -> None:

@@ -3,20 +3,26 @@
 import json
 import os
 import traceback
-from collections.abc import Callable
-from itertools import starmap
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice, starmap
+from typing import Any
 
 import msgspec
 
-from dagqa.facts.runs import Divergence, Exclusion, Proof
+from dagqa.facts.runs import Divergence, Evidence, Exclusion, IdleWrite, Proof
 from dagqa.rerun.retry import retry
 from dagqa.rerun.runs import CannotRun
-from dagqa.rerun.scenarios import Scenarios
-from dagqa.rerun.verdict import decide, why_incomplete
+from dagqa.rerun.scenarios import SOON, Scenarios, Step
+from dagqa.rerun.verdict import decide, did_work, why_failed, why_incomplete
+from dagqa.rerun.writes import idle_writes
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.outputs import export_outputs
+from dagqa.worker.running.paths import DagSource, variants
 from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.running.unrun import does_work
+
+_MOST_FAULTS = 8
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:
@@ -57,9 +63,10 @@ def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
 def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     evidence, untouched = proof.evidence, runner.checkpoint()
     with runner.dag() as dag:
-        spec, others = runner.runs_to_check(dag)
-        evidence.working = {task.task_id for task in dag.tasks if does_work(task)}
-    scenarios = runner.past_obstacles(lambda: Scenarios(runner, spec, untouched))
+        spec, neighbours = runner.runs_to_check(dag)
+    source = DagSource(runner.project, request.path, dag)
+    evidence.working = set(source.writes)
+    scenarios = runner.past_obstacles(lambda: Scenarios(runner, spec, untouched, neighbours))
     first = scenarios.first
     evidence.first, evidence.stubbed = first.evidence, runner.stubbed
     for instance, xcoms in first.xcoms.items():
@@ -67,26 +74,57 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
             proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
     if why_incomplete(request.dag_id, evidence):
         return
-    proof.completed = not runner.unrun.met
-    proof.skipped = sorted(evidence.working - first.evidence.succeeded)
-    proof.outputs = list(export_outputs(runner, first))
-    proof.wrote_nothing = not any(untouched.state.changes_to(first.end.state))
+    if did_work(evidence, first.evidence):
+        proof.completed = not runner.unrun.met
+        proof.skipped = sorted(evidence.working - first.evidence.succeeded)
+        proof.outputs = list(export_outputs(runner, first))
     if not request.repeat:
         raise CannotRun("It ran once: the rerun check is not selected.")
-    steps: list[Callable[[], Divergence | None]] = [
-        scenarios.rerun,
-        scenarios.later,
-        lambda: retry(scenarios),
-        lambda: scenarios.backfill(others),
-    ]
-    if request.explore:
+    proof.explored = request.explore
+    try:
+        faults = _faults(scenarios, _steps(runner, scenarios, dag, source, evidence, request.explore))
+        for fault in islice(faults, _MOST_FAULTS if request.past_faults else 1):
+            evidence.divergences.append(fault)
+        if request.past_faults or not evidence.divergences:
+            evidence.shared_scratch = list(scenarios.shared_scratch())
+    finally:
+        evidence.repeated = scenarios.repeated_tasks
+        evidence.divergences += scenarios.wall_clock_fields[:1]
+        evidence.exclusions = sorted(starmap(Exclusion, (runner.files.left_out | scenarios.exclusions.reasons).items()))
+        proof.skipped = sorted(evidence.working - evidence.repeated)
+        proof.repeated_posts = scenarios.repeated_posts
+
+
+def _faults(scenarios: Scenarios, steps: Iterable[Step]) -> Iterator[Divergence]:
+    """Yield what each step finds. It is taken again without that, until it finds nothing more."""
+    for step in steps:
+        while fault := step():
+            yield fault
+            scenarios.set_aside(fault)
+
+
+def _steps(
+    runner: DagRunner, scenarios: Scenarios, dag: Any, source: DagSource, evidence: Evidence, stories: int
+) -> Iterator[Step]:
+    """Yield the scenarios of the usual run, then those of runs that take other paths."""
+
+    def idle_now() -> list[IdleWrite]:
+        expected = {task_id: writes for task_id, writes in source.writes.items() if task_id not in runner.stubbed}
+        found = idle_writes(runner.project.root, expected, scenarios.traced)
+        return [write for write in found if not (write.item and scenarios.exclusions.covers(write.item))]
+
+    yield from (scenarios.rerun, scenarios.later, partial(retry, scenarios, source.probed), scenarios.backfill)
+    evidence.others += [run.evidence for run in scenarios.neighbour_runs()]
+    if idle_now():  # Some lines run only the second time.
+        scenarios.trace(scenarios.spec, scenarios.first.end, scenarios.start + SOON)
+    for spec in variants(dag, scenarios.spec, source.lines, thorough=bool(idle_now())):
+        varied = scenarios.varied(spec)
+        evidence.others.append(run := varied.first.evidence)
+        if not why_failed(runner.dag_id, run) and scenarios.takes_new_path(varied.first):
+            # No backfill: Params that rebuild everything are meant to touch other dates.
+            yield from (varied.rerun, varied.later, partial(retry, varied, source.probed))
+    evidence.idle_writes = idle_now()
+    if stories:
         from dagqa.worker.running.exploring import explore
 
-        steps.append(lambda: explore(runner, untouched, request.explore))
-    fault = next(filter(None, (step() for step in steps)), None)
-    evidence.repeated = scenarios.repeated_tasks
-    evidence.divergences = list(filter(None, [fault or scenarios.wall_clock_fields]))
-    evidence.exclusions = sorted(starmap(Exclusion, (runner.files.left_out | scenarios.exclusions.reasons).items()))
-    proof.skipped = sorted(evidence.working - evidence.repeated)
-    proof.explored = request.explore
-    proof.repeated_posts = scenarios.repeated_posts
+        yield partial(explore, runner, scenarios, stories)

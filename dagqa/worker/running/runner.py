@@ -37,7 +37,7 @@ from dagqa.rerun.verdict import describe_obstacle
 from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.services import ServiceContext
 from dagqa.services.registry import StandIns
-from dagqa.worker.hashing import Hashing
+from dagqa.worker.hashing import Hashing, SetOrder
 from dagqa.worker.host.errors import Refusal
 from dagqa.worker.host.execution import Callback, DagRun, History, TryResult, begin, derives_from
 from dagqa.worker.host.logs import Log
@@ -142,7 +142,9 @@ class DagRunner:
         os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
         with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
             self.job.workspace.refusals()
-            with patched([*self.waiting.patches(), *self.children.patches(), *self.listener.patches()]):
+            with patched(
+                [SetOrder().patch(), *self.waiting.patches(), *self.children.patches(), *self.listener.patches()]
+            ):
                 yield self
 
     @property
@@ -200,8 +202,9 @@ class DagRunner:
         """Run `spec`, or clear it and run it again, with the clock set to `at`."""
         self.clock.set(at)
         self._reseed()
+        set_order = SetOrder(backwards=spec.run_id in self.history)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(patched([Hashing(self.project).patch()]))
+            stack.enter_context(patched([Hashing(self.project).patch(), set_order.patch()]))
             dag = stack.enter_context(self.dag(at - spec.run_after))
             stack.enter_context(patched(shortcuts(dag)))
             for prepare in self.preparations:
@@ -219,7 +222,7 @@ class DagRunner:
             xcoms = {instance: dag_run.xcoms(instance) for instance in states} if traced or keep_xcoms else {}
         self.periods.append((at.timestamp(), time.time()))
         self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
-        return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle, [*self._callback_failures])
+        return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle, [*self._callback_failures], set_order.used)
 
     def past_obstacles(self, first_run: Callable[[], T]) -> T:
         """Make the first run, and again without the tasks that turn out not to run here, as all later runs will be."""
@@ -277,7 +280,7 @@ class DagRunner:
                 os.setpgid(0, 0)
                 if command:
                     self.children.kill_before(*command)
-                dying = following(self.project, lambda reached, _: _die() if reached == point else None)
+                dying = following(self.project, lambda reached, _: _die() if reached == point else None, TryTrace())
                 with dying if point else contextlib.nullcontext():
                     self.execute(attempt)
             finally:
