@@ -20,8 +20,8 @@ from dagqa.source.neighbours import Pair
 from dagqa.source.steps import Scripts, steps_of
 from dagqa.source.steps.shell import shell_steps
 from dagqa.worker.host.execution import derives_from
-from dagqa.worker.running.unrun import does_work
 from dagqa.worker.host.runs import accepts, scheduled_run
+from dagqa.worker.running.unrun import does_work
 
 MOST_VARIANTS = 24
 

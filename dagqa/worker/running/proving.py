@@ -20,7 +20,6 @@ from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.paths import DagSource, variants
 from dagqa.worker.running.runner import DagRunner
-from dagqa.worker.running.unrun import does_work
 
 _MOST_FAULTS = 8
 
