@@ -7,7 +7,7 @@ from dagqa.config.loading import repository_top
 from dagqa.errors import UsageError
 from dagqa.facts import Facts
 from dagqa.findings import CHECKS, Fault, Finding, Place
-from dagqa.judging.baseline import read_baseline, split
+from dagqa.judging.baseline import is_about, read_baseline, split
 from dagqa.judging.collecting import Collector
 from dagqa.judging.coverage import Coverage, Item, Scope
 from dagqa.judging.ignore_rules import IGNORE_RULES, run_ignore_rules
@@ -43,6 +43,7 @@ def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Coll
     found = sorted(masker.mask(collector.findings), key=_in_reading_order)
     entries = read_baseline(project.root / settings.baseline) if settings.baseline and mode != "data" else []
     new, known, unmatched = split(found, entries, mode) if entries else (found, [], [])
+    unmatched = [entry for entry in unmatched if not any(is_about(entry, finding) for finding in new if finding.state)]
     new = new if options.every_fault else _first_of_each_dag(new)
     findings = [*masker.mask(collector.crashes), *filter(scope.includes, new)]
     broken = {finding.rule for finding in findings}

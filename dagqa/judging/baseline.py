@@ -103,6 +103,12 @@ def split(
     )
 
 
+def is_about(entry: KnownFinding, finding: Finding) -> bool:
+    """Tell whether a new finding holds some of what an entry accepted, which is then not mended."""
+    is_same_task = (entry.dag_id, entry.task_id) == (finding.dag_id, finding.task_id)
+    return is_same_task and not set(entry.state).isdisjoint(finding.state)
+
+
 def _closeness(old: KnownFinding, seen: KnownFinding, finding: Finding) -> _Match:
     if CHECKS[finding.check].breaks_file and not set(seen.files) <= set(old.files):
         return _Match.NONE  # One more file is broken by it.

@@ -16,11 +16,11 @@ def decide(dag_id: str, evidence: Evidence) -> tuple[Verdict, str | None]:
         return "not-idempotent", None
     if reason := evidence.interruption or _why_vacuous(dag_id, evidence):
         return "not-verified", _with_unrun(dag_id, evidence, reason)
-    if evidence.divergences:
-        return "not-idempotent", None
     if evidence.unrun:
         proved = sorted((evidence.working & evidence.repeated) - evidence.stubbed)
         return "not-verified", describe_unrun(dag_id, evidence.unrun, f"Rerunning {listed(proved)} changed nothing.")
+    if evidence.divergences:
+        return "not-idempotent", None
     if evidence.missed_clock:
         return "not-verified", "Its shell or SQL would not see a moved clock on this machine. Install libfaketime."
     return "idempotent", None

@@ -80,7 +80,7 @@ def test_a_mended_finding_is_reported_and_pruning_accepts_nothing_new(adopted, c
     assert recorded(adopted) == ["BAD = 'two'", "BAD = 3"]
 
 
-@pytest.mark.parametrize("content", ["<<<<<<< HEAD", '{"version": 2, "findings": []}', "[]"])
+@pytest.mark.parametrize("content", ["<<<<<<< HEAD", '{"version": 3, "findings": []}', "[]"])
 def test_a_damaged_baseline_is_refused(adopted, cli, content):
     (adopted / "dagqa-baseline.json").write_text(content)
     assert cli("lint") == 2
