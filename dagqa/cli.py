@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "load, check and rerun the DAGs, and validate their data",
     "lint": "report what the source alone shows, without importing Airflow or the DAGs",
     "run": "run one DAG once in the sandbox, and show its logs and what it wrote",
+    "diff": "show what this checkout changes in the DAGs, and in their data, against a git ref",
     "data": "validate JSON files that already exist",
     "init": "write the settings and the pre-commit hook, and print a CI job",
     "baseline": "accept today's findings, so that only new ones fail",
@@ -27,6 +28,7 @@ EPILOG = """\
 a first run:
   dagqa check              needs no settings, database or credentials
   dagqa run DAG_ID         one run with its logs, to see why a task fails
+  dagqa diff origin/main   what this branch does to the DAGs
   dagqa init               adds the pre-commit hook
   dagqa baseline           lets old findings pass while you mend them
 

@@ -14,6 +14,7 @@ from dagqa.checks.shared.schedules import (
     is_timed,
     moment_of,
     repeats,
+    runs_to_catch_up,
     schedule_of,
     start_of,
     zone_of,
@@ -219,10 +220,8 @@ def _is_bounded(facts: Facts, dag: DagFacts) -> bool:
 
 def _backlog(facts: Facts, dag: DagFacts) -> tuple[str, ...]:
     """Return what switching the DAG on would start, if that is much. It changes daily, so it is only a detail."""
-    if not catches_up(facts, dag) or not (start := start_of(dag)) or not (schedule := schedule_of(facts, dag)):
-        return ()
-    runs = schedule.runs(start, moment_of(dag, date_argument(dag, "end_date")), facts.now)
-    if runs <= _HARMLESS_RUNS:
+    runs = runs_to_catch_up(facts, dag)
+    if runs <= _HARMLESS_RUNS or not (start := start_of(dag)) or not (schedule := schedule_of(facts, dag)):
         return ()
     together = min(active_runs(facts, dag)[0], runs)
     return f"Switching it on starts {runs:,} runs, {together} at once.", schedule.first_run(start)

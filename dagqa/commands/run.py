@@ -148,9 +148,9 @@ class _Screen:
                 self.hide(secrets)
                 body = "\n  ".join(["", *textwrap.dedent(text).strip().split("\n")]) if "\n" in text else f" {text}"
                 self.print(mask_code(f"{field}:{body}"), "rule", margin="  ")
-            case Ended(state, seconds, traceback):
-                if traceback:
-                    self.print(mask_code(traceback), margin="  ")
+            case Ended(state, seconds, why):
+                if why:
+                    self.print(mask_code(why), margin="  ")
                 self.print(f"{_words(state)} in {seconds:.2f} s", _COLOURS.get(state, "warning"), margin="  ")
 
 
@@ -163,7 +163,7 @@ def _summarize(screen: _Screen, request: ShowRequest, result: ShownRun) -> bool:
         if unrun := [str(Instance(*key)) for key in states if states[key] == state and key not in report.logs]:
             screen.print(f"{_words(state).capitalize()}: {some(unrun, 20)}.")
     if stubbed := [task_id for task_id in report.stubbed if task_id not in left_out]:
-        screen.print(f"Stubbed: {some(stubbed, 20)}.")
+        screen.print(f"Stubbed, or left unrun: {some(stubbed, 20)}.")
     screen.print("Written, in the sandbox only:" if result.writes else "Nothing was written.")
     for write in result.writes[:_MOST_WRITES]:
         value = report.variables.get(write.item.name) if write.item.kind == "variable" else None

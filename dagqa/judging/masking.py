@@ -33,7 +33,7 @@ class Masker:
     """Knows the secrets that the project and the shell supply, and `others`, in each of their spellings."""
 
     def __init__(self, project: Project, others: Iterable[str] = ()) -> None:
-        secrets = {*_supplied_secrets(project), *others}
+        secrets = {*supplied_secrets(project), *others}
         spelt = {spelling for secret in secrets for spelling in _spellings(secret)}
         self._plain = sorted(spelt, key=lambda secret: (-len(secret), secret))
         self._base64 = sorted({part for secret in secrets for part in _in_base64(secret)})
@@ -71,7 +71,7 @@ class Masker:
         return text
 
 
-def _supplied_secrets(project: Project) -> Iterator[str]:
+def supplied_secrets(project: Project) -> Iterator[str]:
     for env in (os.environ, *(deployment.env for deployment in project.deployments)):
         for name, value in env.items():
             # Airflow's settings have names such as AIRFLOW__SECRETS__BACKEND: only the key says what the value is.

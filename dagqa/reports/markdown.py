@@ -19,10 +19,10 @@ def render(results: Results) -> str:
         rows = [f"| `{rule}` | {check} | {level} | {n:,} |" for (level, check, rule), n in sorted(by_rule.items())]
         blocks.append("\n".join(["| Rule | Check | Severity | Findings |", "|---|---|---|--:|", *rows]))
     if remarks := [*wording.totals(results), *map(one_line, results.notes)]:
-        blocks.append(_fenced("\n".join(remarks)))
+        blocks.append(fenced("\n".join(remarks)))
     if reasons := wording.unverified(results):
         lines = [one_line(f"{some(paths)}: {reason}") for reason, paths in reasons.items()]
-        blocks += ["### Not verified", _fenced("\n".join(lines[:REASONS_SHOWN]))]
+        blocks += ["### Not verified", fenced("\n".join(lines[:REASONS_SHOWN]))]
         blocks += [f"And {len(lines) - REASONS_SHOWN:,} more."] if len(lines) > REASONS_SHOWN else []
     if results.findings:
         blocks += ["### Findings", *_findings(results, LONGEST - sum(map(len, blocks)))]
@@ -32,7 +32,7 @@ def render(results: Results) -> str:
 def _findings(results: Results, room: int) -> list[str]:
     blocks: list[str] = []
     for finding in sorted(results.findings, key=lambda finding: not results.fails(finding)):
-        block = _fenced(format_finding(finding, Style()))
+        block = fenced(format_finding(finding, Style()))
         room -= len(block) + 2
         if room < 0:
             return [*blocks, f"The log has {len(results.findings) - len(blocks):,} more."]
@@ -40,7 +40,7 @@ def _findings(results: Results, room: int) -> list[str]:
     return blocks
 
 
-def _fenced(text: str) -> str:
+def fenced(text: str, language: str = "text") -> str:
     """Inside a fence that is longer than any run of backticks in it, nothing is markup, a link or a mention."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -20,10 +20,15 @@ from dagqa.rerun.state import Changed, State, Version
 
 class Comparison:
     def __init__(
-        self, exclusions: Exclusions | None = None, is_wall_clock: Callable[[Any], bool] = lambda _: False
+        self,
+        exclusions: Exclusions | None = None,
+        is_wall_clock: Callable[[Any], bool] = lambda _: False,
+        *,
+        for_review: bool = False,
     ) -> None:
+        """`for_review` shows more rows, each with its first field so that it can be told from the others."""
         self._exclusions = exclusions or Exclusions()
-        self._rows = RowComparison(self._exclusions.volatile, is_wall_clock)
+        self._rows = RowComparison(self._exclusions.volatile, is_wall_clock, for_review)
 
     def differences(self, before: State, after: State) -> Iterator[Difference]:
         changes = list(before.changes_to(after))
@@ -62,6 +67,7 @@ class Comparison:
 
 
 _SHOWN_ROWS = 3
+_REVIEWED_ROWS = 10
 _SHOWN_WIDTH = 140
 _MOST_ROWS_EXPLAINED = 200_000
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:?\d\d)?")
@@ -74,6 +80,7 @@ Row = dict[str, Any]
 class RowComparison:
     volatile: Sequence[str]
     is_wall_clock: Callable[[Any], bool]
+    for_review: bool = False
 
     def difference(self, item: Item, part: str, old: Rows, new: Rows) -> Difference | None:
         if old.digest and old.digest == new.digest:
@@ -92,7 +99,9 @@ class RowComparison:
             return None
         if fields and all(self._follows_wall_clock(field, removed, added) for field in fields):
             kind = "wall-clock"
-        return Difference(item, part, kind, new.unit, counts, tuple(fields or ()), _diff(removed, added, fields or ()))
+        shown = [*dict.fromkeys([*islice(added[0], 1), *fields])] if fields and self.for_review else fields or []
+        diff = _diff(removed, added, shown, _REVIEWED_ROWS if self.for_review else _SHOWN_ROWS)
+        return Difference(item, part, kind, new.unit, counts, tuple(fields or ()), diff)
 
     def _read(self, rows: Rows) -> Iterator[Row]:
         for row in rows.read():
@@ -173,7 +182,7 @@ def _bag(rows: Iterable[Row], without: set[str]) -> Counter[str]:
     return Counter(_text({name: value for name, value in row.items() if name not in without}) for row in rows)
 
 
-def _diff(removed: list[Row], added: list[Row], fields: Sequence[str]) -> tuple[str, ...]:
+def _diff(removed: list[Row], added: list[Row], fields: Sequence[str], most: int) -> tuple[str, ...]:
     def shown(row: Row) -> str:
         chosen = {name: row.get(name) for name in fields} if fields and len(fields) < len(row) else row
         if chosen.keys() == {""} and isinstance(chosen[""], str):
@@ -182,8 +191,8 @@ def _diff(removed: list[Row], added: list[Row], fields: Sequence[str]) -> tuple[
 
     lines = []
     for sign, rows in (("-", removed), ("+", added)):
-        lines += [f"{sign} {shortened(shown(row), _SHOWN_WIDTH)}" for row in rows[:_SHOWN_ROWS]]
-        lines += [f"{sign} … and {len(rows) - _SHOWN_ROWS} more"] if len(rows) > _SHOWN_ROWS else []
+        lines += [f"{sign} {shortened(shown(row), _SHOWN_WIDTH)}" for row in rows[:most]]
+        lines += [f"{sign} … and {len(rows) - most} more"] if len(rows) > most else []
     return tuple(lines)
 
 

@@ -1,5 +1,6 @@
 """The jobs that the front end can ask a worker for. Each imports Airflow only when a worker calls it."""
 
+import importlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from dagqa.facts.runs import Proof
 from dagqa.sandbox.kinds import try_to_reach
 from dagqa.worker.host.version import without_local_settings
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.showing.messages import ShownRun, ShowRequest
+from dagqa.worker.showing.messages import FileOutline, OutlineRequest, ShownRun, ShowRequest
 from dagqa.worker.testing.request import RunReport, RunRequest
 
 
@@ -23,6 +24,10 @@ def prepare_to_run(modules: Collection[str]) -> None:
     from dagqa.worker.running import warming
 
     warming.warm_up(modules)
+
+
+def prepare_to_outline() -> None:
+    importlib.import_module("dagqa.worker.showing.outlining")
 
 
 def load_file(job: Job, path: str) -> FileFacts:
@@ -65,6 +70,18 @@ def show_run(job: Job, request: ShowRequest) -> ShownRun:
     from dagqa.worker.showing import running
 
     return running.show_run(job, request)
+
+
+def outline_file(job: Job, request: OutlineRequest) -> FileOutline:
+    from dagqa.worker.showing import outlining
+
+    return outlining.outline_file(job, request)
+
+
+def import_from_copy(original: Path, copy: Path) -> None:
+    from dagqa.worker.showing.imports import CopyFinder
+
+    CopyFinder(original, copy).install()
 
 
 def try_canary(job: Job, target: tuple[Path, int]) -> None:

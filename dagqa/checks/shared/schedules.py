@@ -96,6 +96,13 @@ def catches_up(facts: Facts, dag: DagFacts) -> bool | None:
     return boolean_setting(facts, dag.path, "SCHEDULER__CATCHUP_BY_DEFAULT", traits(facts, dag.path).catchup_by_default)
 
 
+def runs_to_catch_up(facts: Facts, dag: DagFacts) -> int:
+    """Tell how many runs switching it on would start by catching up."""
+    if not catches_up(facts, dag) or not (start := start_of(dag)) or not (schedule := schedule_of(facts, dag)):
+        return 0
+    return schedule.runs(start, moment_of(dag, date_argument(dag, "end_date")), facts.now)
+
+
 def active_runs(facts: Facts, dag: DagFacts) -> tuple[int, bool]:
     """Tell how many runs may be active together, and whether someone chose that number."""
     usual = number_setting(facts, dag.path, "CORE__MAX_ACTIVE_RUNS_PER_DAG", _DEFAULT_ACTIVE_RUNS)

@@ -23,7 +23,7 @@ _HOOKS = ("_pre_execute_hook", "_post_execute_hook", "email")
 def choose_stubs(dag: Any, own: Mapping[str, Stub], shared: Mapping[str, Stub]) -> dict[str, Stub]:
     """By task id. A DAG's own stubs come before the project's, and must each name something."""
     for key in own:
-        if not any(_keys_for(task, [key]) for task in dag.tasks):
+        if not names_a_task(dag, key):
             names = [name for task in dag.tasks for name in (task.task_id, operator_class(task).__name__)]
             hint = did_you_mean(key, names)
             raise UsageError(f"The stub {key} names no task or operator class of {dag.dag_id}.{hint}")
@@ -33,6 +33,10 @@ def choose_stubs(dag: Any, own: Mapping[str, Stub], shared: Mapping[str, Stub]) 
         for task in dag.tasks
         if (keys := _keys_for(task, list(stubs)))
     }
+
+
+def names_a_task(dag: Any, key: str) -> bool:
+    return any(_keys_for(task, [key]) for task in dag.tasks)
 
 
 def stubbing(dag: Any, stubs: Mapping[str, Stub], on_use: Callable[[str], object]) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """Renders every template of a DAG with the context that its runs would have."""
 
+import contextlib
 import inspect
 import re
 import traceback
@@ -69,6 +70,17 @@ class Renderer:
                 yield Template(field, "", error=TemplateError("missing-field", field, choices=tuple(vars(task))))
         for text in _returned_expressions(task):
             yield Template("bash_command", text, error=self._error(task, text, text))
+
+    def source(self, task: Any, text: str) -> str:
+        """Return the content of the template file that a field names, or else the text itself."""
+        return self._file(task, "", text).text if text.endswith(tuple(task.template_ext or ())) else text
+
+    def rendered(self, task: Any, text: str) -> str:
+        """Return what a field's text renders to, or its source if it does not render."""
+        if "{" in (source := self.source(task, text)):
+            with contextlib.suppress(Exception, Blocked):
+                return str(task.render_template(text, self._context(task), self.environment))
+        return source
 
     def _file(self, task: Any, field: str, name: str) -> Template:
         try:

@@ -107,7 +107,8 @@ class DagRunner:
         self.waiting = Sleeps(self.clock, self.children.running)
         self.on_start: Callable[[Try], object] = lambda _: None
         self.on_end: Callable[[TryRecord, BaseException | None], object] = lambda *_: None
-        """These two let `dagqa run` show each try as it goes."""
+        self.on_callback_error: Callable[[str, BaseException], object] = lambda *_: None
+        """These let `dagqa run` show each try as it goes."""
         self.shares_parses = False
         """For a file with many DAGs that are all proved here."""
         self.spared: Collection[str] = ()
@@ -326,6 +327,7 @@ class DagRunner:
                 with self.lacks.watching(None):
                     described = self._describe(error, [], task_id, self.obstacles.take(error), inputs)
                 self._callback_failures[CallbackFailure(name, task_id, described)] = None
+                self.on_callback_error(name, error)
 
     def _describe(
         self,

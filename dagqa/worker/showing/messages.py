@@ -1,9 +1,11 @@
 """What those jobs are asked, and what they send back. Importing this does not import Airflow."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from msgspec import Struct
 
+from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Item
 from dagqa.worker.testing.request import RunReport, RunRequest
 
@@ -20,6 +22,8 @@ class ShowRequest:
     """Tasks that are neither run nor shown."""
     pipe: str | None = None
     """The name of a pipe in the outbox, which gets the events as they happen."""
+    spare_stubs: bool = False
+    """Whether its stubs may name tasks that only another version of the DAG has."""
 
 
 class Started(Struct, tag=True):
@@ -40,7 +44,8 @@ class Rendered(Struct, tag=True):
 class Ended(Struct, tag=True):
     state: str
     seconds: float
-    traceback: str
+    why: str = ""
+    """The traceback of a failure, or what the task needed that the sandbox lacks."""
 
 
 Event = Started | Logged | Rendered | Ended
@@ -62,3 +67,52 @@ class ShownRun:
     """Where the tasks saw the project."""
     periods: list[tuple[float, float]]
     """When the run went on, by the clock that it saw."""
+
+
+@dataclass(frozen=True)
+class OutlineRequest:
+    path: str
+    now: datetime
+    dates: dict[str, datetime]
+    """The logical date for which each DAG's templates are rendered. Any other DAG takes its own."""
+    default_date: datetime | None = None
+
+
+class Value(Struct, frozen=True):
+    """An argument as text, with any template file in place of its name."""
+
+    written: str
+    rendered: str
+
+
+class Code(Struct, frozen=True):
+    """A function without its comments and layout, or the value of a constant."""
+
+    path: str
+    """Empty for a constant."""
+    text: str
+
+
+class Outline(Struct):
+    """Of a task, or of a DAG without its tasks."""
+
+    arguments: dict[str, Value]
+    code: dict[str, Code]
+    """By name, all of the project's code that its arguments lead to."""
+
+
+class DagOutline(Struct):
+    facts: DagFacts
+    own: Outline
+    tasks: dict[str, Outline]
+    date: datetime | None
+    """Of the run for which its templates were rendered."""
+    next_runs: list[str]
+
+
+class FileOutline(Struct):
+    dags: list[DagOutline] = []
+    failure: str | None = None
+    secrets: set[str] = set()
+    inputs: set[str] = set()
+    """The files that parsing it read."""

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any
 
 import msgspec
+from airflow.exceptions import AirflowSkipException
 
 from dagqa.facts.runs import Item
 from dagqa.frames import is_project_file
@@ -18,7 +19,8 @@ from dagqa.records.tables import Rows
 from dagqa.rerun.comparison import Comparison
 from dagqa.rerun.runs import Try, TryRecord
 from dagqa.rerun.state import Changed, Version
-from dagqa.worker.host.showing import AirflowSkipException, on_rendering
+from dagqa.worker.host.showing import on_rendering
+from dagqa.worker.host.stubs import names_a_task
 from dagqa.worker.job import Job
 from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.showing.messages import (
@@ -45,9 +47,12 @@ def show_run(job: Job, request: ShowRequest) -> ShownRun:
 
     @contextlib.contextmanager
     def watching(runner: DagRunner) -> Iterator[None]:
-        if request.params:
+        settings = runner.settings
+        if request.params or (request.spare_stubs and settings.stubs):
             with runner.dag() as dag:
-                runner.settings.params |= {name: _typed(dag, name, text) for name, text in request.params.items()}
+                settings.params |= {name: _typed(dag, name, text) for name, text in request.params.items()}
+                if request.spare_stubs:
+                    settings.stubs = {key: stub for key, stub in settings.stubs.items() if names_a_task(dag, key)}
         before = runner.checkpoint().state
         with _Narrator(runner, request).telling() if request.pipe else contextlib.nullcontext():
             yield
@@ -78,24 +83,40 @@ class _Narrator:
         self._nowhere = os.dup(1)
         self._in_try = False
         self._rendered: dict[str, str] = {}
+        self._shown: set[object] = set()
+        """The run is made again once a task turns out not to run here, and that is not shown."""
 
     @contextlib.contextmanager
     def telling(self) -> Iterator[None]:
         runner = self._runner
-        runner.on_start, runner.on_end = self._start, self._end
+        runner.on_start, runner.on_end, runner.on_callback_error = self._start, self._end, self._callback_failed
         runner.log.on_message = lambda text: self._send(Logged(runner.shown_in(text)))
         with on_rendering(self._render):
             yield
 
     def _start(self, attempt: Try) -> None:
         self._rendered.clear()
-        self._follow(attempt.instance.task_id not in self._left_out)
-        self._send(Started(str(attempt.instance), attempt.number))
+        instance, number = attempt.instance, attempt.number
+        self._follow(instance.task_id not in self._left_out and self._shown.isdisjoint([instance, (instance, number)]))
+        self._shown.add((instance, number))
+        self._send(Started(str(instance), number))
 
     def _end(self, record: TryRecord, error: BaseException | None) -> None:
-        failed = error and not record.obstacle and record.state != "skipped"
-        self._send(Ended(record.state, record.seconds, self._traceback(error) if error and failed else ""))
+        if record.obstacle:
+            self._shown.add(record.instance)
+            self._send(Ended("stopped", record.seconds, self._runner.shown_in(f"It {record.obstacle.what}.")))
+        elif error and record.state != "skipped":
+            self._send(Ended(record.state, record.seconds, self._traceback(error)))
+        else:
+            self._send(
+                Ended("stubbed" if record.instance.task_id in self._runner.stubbed else record.state, record.seconds)
+            )
         self._follow(False)
+
+    def _callback_failed(self, name: str, error: BaseException) -> None:
+        if (text := f"The {name} failed:\n{self._traceback(error)}") not in self._shown:
+            self._shown.add(text)
+            self._write(Logged(text))
 
     def _follow(self, in_try: bool) -> None:
         """What a try and its programs print goes straight into the pipe."""
@@ -115,8 +136,11 @@ class _Narrator:
 
     def _send(self, event: Event) -> None:
         if self._in_try:
-            with open(self._pipe, "wb", closefd=False) as pipe:
-                pipe.write(b"\n" + EVENT_MARK + _encoded(event) + b"\n")
+            self._write(event)
+
+    def _write(self, event: Event) -> None:
+        with open(self._pipe, "wb", closefd=False) as pipe:
+            pipe.write(b"\n" + EVENT_MARK + _encoded(event) + b"\n")
 
     def _traceback(self, error: BaseException) -> str:
         """From the project's first frame on, if it has one: those above it are the same for every task."""

@@ -81,12 +81,17 @@ class Speller:
         kind: Any = type(value)
         if hasattr(kind, "iter_references"):  # The result of a task.
             return self._spell_result(value, name)
+        if kind.__name__ == "Param":
+            return (
+                f"Param{self._spell([value.value, value.schema], name)}"
+                if value.schema
+                else self._spell(value.value, name)
+            )
         if hasattr(kind, "set_upstream") or hasattr(kind, "add_task"):  # Compared by themselves.
             return str(kind.__name__)
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             return self._spell(wrapped, name)
-        is_own = self.is_own(kind)
-        if is_own:
+        if is_own := is_project_code(self._project, kind):
             self.code.append(kind)
         if not is_own and kind.__repr__ is not object.__repr__ and not hasattr(kind, "__attrs_attrs__"):
             return self._text(_ADDRESS.sub("", repr(value)), name)
@@ -102,11 +107,12 @@ class Speller:
         mappings = (f".map({self._spell(function, name)})" for function in getattr(result, "callables", ()))
         return f"<result of {', '.join(sources)}>{''.join(mappings)}"
 
-    def is_own(self, code: Any) -> bool:
-        """Whether a function, class or module is the project's."""
-        if isinstance(code, FunctionType):
-            return is_project_file(self._project, code.__code__.co_filename)
-        return is_project_module(self._project, code if isinstance(code, ModuleType) else inspect.getmodule(code))
+
+def is_project_code(project: Project, code: Any) -> bool:
+    """Whether a function, class or module is the project's."""
+    if isinstance(code, FunctionType):
+        return is_project_file(project, code.__code__.co_filename)
+    return is_project_module(project, inspect.getmodule(code))
 
 
 def _enclosed(opening: str, parts: Iterable[str], closing: str) -> str:
