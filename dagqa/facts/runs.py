@@ -15,6 +15,7 @@ DifferenceKind = Literal["added", "removed", "grew", "shrank", "changed", "reord
 ItemKind = Literal["file", "object", "database", "variable", "asset-state", "task-state"]
 AccessKind = Literal["read", "replace", "append", "update", "remove"]
 ExclusionReason = Literal["volatile", "temporary", "log", "tool", "scratch"]
+MemoryKind = Literal["global", "attribute", "variable", "environment", "module", "cache"]
 FaultKind = Literal[
     "name", "import", "unfinished", "type", "key", "value", "context", "sql", "bash",
     "xcom", "xcom-value", "map-length", "map-input", "branch", "variable", "database", "timeout",
@@ -117,6 +118,23 @@ class CallbackFailure(Struct, frozen=True):
     task_id: str | None
     """None for one of the DAG."""
     error: TaskError
+
+
+class Memory(Struct, frozen=True):
+    """Something that lasts only as long as a task's process."""
+
+    kind: MemoryKind
+    name: str
+
+
+class Handoff(Struct, frozen=True):
+    """Memory that one task changes, and without which a later one does something else."""
+
+    memory: Memory
+    writer: str
+    reader: str
+    trace: Trace
+    """The writer's line, if that is known."""
 
 
 class TaskEvidence(Struct):
@@ -262,6 +280,7 @@ class Evidence(Struct, kw_only=True):
     first: RunEvidence | None = None
     others: list[RunEvidence] = []
     """The first runs of other dates and Params."""
+    handoffs: list[Handoff] = []
     working: set[str] = set()
     """The tasks that do more than mark, wait or choose."""
     stubbed: set[str] = set()

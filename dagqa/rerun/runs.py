@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 from dagqa.config.settings import DagSettings
-from dagqa.facts.runs import CallbackFailure, Obstacle, RunEvidence, TaskError, TaskEvidence
+from dagqa.facts.runs import CallbackFailure, Memory, Obstacle, RunEvidence, TaskError, TaskEvidence
 from dagqa.project import Project
 from dagqa.rerun.state import State
 from dagqa.rerun.tracing import Point, Posts, TryTrace
@@ -60,6 +60,8 @@ class TryRecord:
     log: list[str] = field(default_factory=list)
     seconds: float = 0
     posts: Posts = field(default_factory=dict)
+    memory: list[Memory] = field(default_factory=list)
+    """What it changed in its process."""
     traced: TryTrace | None = None
     """This and the states around the try are kept only for a traced run."""
     before: State | None = None

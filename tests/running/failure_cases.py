@@ -201,6 +201,79 @@ CALLBACKS = {
     ),
 }
 
+
+def sharing(expected, around, first, then):
+    """`first` runs before `work`, and no XCom passes between them."""
+    tasks = (
+        f"@task\ndef {name}(ds=None):\n{indent(code, '    ')}" for name, code in (("first", first), ("work", then))
+    )
+    return Case(expected, "\n".join([dedent(around), *tasks, "first() >> work()"]))
+
+
+SAVE = "Path(ds).write_text(str({}))".format
+HANDOFFS = {
+    "fills_a_list": sharing("global `ROWS`", "ROWS = []", "ROWS.append(ds)  # here", SAVE("ROWS")),
+    "rebinds": sharing("global `DAY`", "DAY = None", "global DAY\nDAY = ds  # here", "DAY.upper()"),
+    "makes_a_global": sharing("global `DAY`", "", "global DAY\nDAY = ds  # here", "return DAY"),
+    "nested_dict": sharing("`STATE`", 'STATE = {"rows": []}', 'STATE["rows"].append(1)  # here', "print(STATE)"),
+    "class_attribute": sharing("`Run.day`", "class Run:\n    day = ''", "Run.day = ds  # here", "return Run.day"),
+    "object_attribute": sharing(
+        "`run.day`", "class Run:\n    day = ''\nrun = Run()", "run.day = ds  # here", SAVE("run.day")
+    ),
+    "sets_environment": sharing("variable `BATCH`", "", 'os.environ["BATCH"] = ds  # here', 'os.environ["BATCH"]'),
+    "environment_for_a_shell": Case(
+        "variable `BATCH`",
+        """
+        @task
+        def first(ds=None):
+            os.environ.update(BATCH=ds)  # here
+        first() >> BashOperator(task_id="work", cwd=".", bash_command="echo $BATCH > batch.txt")
+        """,
+    ),
+    "closure": Case(
+        "variable `rows`",
+        """
+        def build():
+            rows = []
+            @task
+            def first():
+                rows.append(1)  # here
+            first() >> task(task_id="work")(lambda: len(rows))()
+        build()
+        """,
+    ),
+    "late_module": sharing("module `tools`", "", "import tools\ntools.day = ds  # here", "import tools\ntools.day"),
+}
+SOUND |= {
+    "caches": sharing(
+        "",
+        """
+        RATES = {}
+        def rate():
+            if not RATES:
+                print("loading")
+                RATES["eur"] = 2
+            return RATES["eur"]
+        """,
+        "return rate()",
+        SAVE("rate(), random.random()").replace("str(", "'%s %s' % (", 1),
+    ),
+    "lazy_client": sharing(
+        "",
+        """
+        DB = None
+        def db():
+            global DB
+            DB = DB or sqlite3.connect("shop.db", isolation_level=None)
+            return DB
+        """,
+        'db().execute("CREATE TABLE t (n)")',
+        'db().execute("INSERT INTO t VALUES (1)")',
+    ),
+    "own_setting": sharing("", "", 'os.environ["TZ"] = "UTC"', SAVE("uuid.uuid4()")),
+    "late_module_twice": sharing("", "", "import tools", "import tools\nreturn tools.half(2)"),
+}
+
 ONE_CAUSE = {
     "seen_in_the_source": python("undefined-name", "print(recrods)"),
     "seen_in_the_template": bash("undefined-in-template", '"echo {{ dss }}"'),

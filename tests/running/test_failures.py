@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.running.cases import Case
-from tests.running.failure_cases import CALLBACKS, EXCUSED, FAULTS, FILES, ONE_CAUSE, SOUND, with_callback
+from tests.running.failure_cases import CALLBACKS, EXCUSED, FAULTS, FILES, HANDOFFS, ONE_CAUSE, SOUND, with_callback
 from tests.running.test_verdicts import dag_files, verdict
 from tests.support.projects import check, findings_in, rules_in
 
@@ -21,7 +21,7 @@ def listener():
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, listener):
-    files = dag_files(FAULTS | EXCUSED | SOUND | CALLBACKS | ONE_CAUSE, listener.getsockname()[1])
+    files = dag_files(FAULTS | EXCUSED | SOUND | CALLBACKS | HANDOFFS | ONE_CAUSE, listener.getsockname()[1])
     files["dags/in_a_helper.py"] = Case("", 'import tools\ntask(tools.half)("a")').source("in_a_helper")
     return check(tmp_path_factory.mktemp("failures"), files | FILES, select=("run", "templates"))
 
@@ -58,6 +58,12 @@ def test_a_look_alike_passes(results, name):
 @pytest.mark.parametrize("name", CALLBACKS)
 def test_a_callback_that_crashes_is_an_error(results, name):
     assert_found(results, name, CALLBACKS[name], "callback-fails")
+
+
+@pytest.mark.parametrize("name", HANDOFFS)
+def test_data_passed_in_memory_is_an_error_that_names_it(results, name):
+    assert_found(results, name, HANDOFFS[name], "data-passed-in-memory")
+    assert findings_in(results, f"dags/{name}.py")[0].task_id == "work"
 
 
 @pytest.mark.parametrize("name", ONE_CAUSE)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.shared.places import at_keyword
+from dagqa.checks.shared.places import at_keyword, in_task
 from dagqa.facts import Facts
 from dagqa.facts.runs import FaultKind, Proof, RunEvidence, TaskError
-from dagqa.findings import Fault, Place, Trace
+from dagqa.findings import Fault
 from dagqa.rules import rule
 
 _FIXES: dict[FaultKind, str] = {
@@ -27,7 +27,7 @@ _FIXES: dict[FaultKind, str] = {
     "database": "ask the task instance, as with ti.get_dr_count or ti.get_task_states, or use Airflow's REST API.",
     "timeout": "raise `execution_timeout` above the time that the task sleeps, or wait in a sensor.",
 }
-_ARGUMENTS: dict[FaultKind | None, str] = {"sql": "sql", "bash": "bash_command"}
+_ARGUMENTS: dict[FaultKind, str] = {"sql": "sql", "bash": "bash_command"}
 
 
 @rule("run", unless=("run", "templates", "json-variable-read-as-text", "variable-wrong-keyword", "explored-run-fails"))
@@ -142,14 +142,7 @@ def _runs(proof: Proof) -> list[RunEvidence]:
 def _fault(facts: Facts, proof: Proof, task_id: str | None, error: TaskError, message: str, detail: str) -> Fault:
     assert error.fault
     fix = f"use `{error.guess}`, if that is what was meant." if error.guess else _FIXES[error.fault]
-    trace = _where(facts, proof, task_id, error)
+    trace = in_task(facts, proof, task_id, error.trace)
+    if not error.trace and error.fault in _ARGUMENTS:  # An operator has no line of its own.
+        trace = at_keyword(facts, trace, _ARGUMENTS[error.fault])
     return Fault(trace, message, fix, detail=(detail,), dag_id=proof.dag_id, task_id=task_id)
-
-
-def _where(facts: Facts, proof: Proof, task_id: str | None, error: TaskError) -> Trace:
-    """An operator has no line of its own, so the argument that holds its command is given."""
-    dag = next(dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id)
-    made = next((task.trace for task in dag.tasks if task.task_id == task_id), dag.trace) or (Place(proof.path, 1),)
-    if error.trace:
-        return error.trace if error.trace[0].path == proof.path else (made[0], *error.trace)
-    return at_keyword(facts, made, _ARGUMENTS[error.fault]) if error.fault in _ARGUMENTS else made

@@ -4,6 +4,7 @@ import re
 
 from dagqa.facts import Facts
 from dagqa.facts.parsing import SCHEDULE_SPELLINGS, DagFacts, TaskFacts
+from dagqa.facts.runs import Proof
 from dagqa.findings import Place, Trace
 from dagqa.source.files import read_bytes
 from dagqa.source.locate import keyword_line, text_line
@@ -35,6 +36,13 @@ def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
         return extended(task.trace, place)
     found = _search(facts, task.trace, (text,), only=True) if text else None
     return extended(task.trace, found) if found else at_argument(facts, task, field)
+
+
+def in_task(facts: Facts, proof: Proof, task_id: str | None, seen: Trace) -> Trace:
+    """Return the lines that a run saw, starting in the DAG file. Without any, where the task or the DAG is made."""
+    dag = next(dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id)
+    made = next((task.trace for task in dag.tasks if task.task_id == task_id), dag.trace) or (Place(proof.path, 1),)
+    return made if not seen else seen if seen[0].path == proof.path else (made[0], *seen)
 
 
 def constant_behind(facts: Facts, place: Place, keyword: str) -> tuple[Place, ...]:

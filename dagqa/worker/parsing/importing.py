@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Literal
@@ -26,6 +27,8 @@ from dagqa.worker.hashing import with_set_order
 from dagqa.worker.host import definitions
 
 _compiled: dict[str, tuple[bytes, CodeType]] = {}
+_last_before_parse: list[str] = []
+"""The newest module as each open parse began, so that thousands of older ones need no look."""
 _get_code = SourceFileLoader.get_code
 
 
@@ -179,12 +182,20 @@ def _environment(deployment: Deployment, extra: dict[str, str]) -> Iterator[None
 def _fresh_modules(project: Project) -> Iterator[None]:
     """Forget the project's modules afterwards: Airflow parses each file in a new process."""
     before = sys.modules.copy()
+    _last_before_parse.append(next(reversed(before)))
     try:
         yield
     finally:
+        _last_before_parse.pop()
         added = sys.modules.keys() - before.keys()
         for name in [name for name in added if is_project_module(project, sys.modules[name])]:
             del sys.modules[name]
+
+
+def project_modules(project: Project) -> list[ModuleType]:
+    """Return those that the current parse and its tasks have imported."""
+    newest = takewhile(lambda entry: entry[0] != _last_before_parse[-1], reversed(sys.modules.copy().items()))
+    return [module for _, module in newest if is_project_module(project, module)]
 
 
 def is_project_module(project: Project, module: Any) -> bool:

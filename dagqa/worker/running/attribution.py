@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from dagqa.facts.runs import TaskError
 from dagqa.project import XCOM_BACKEND, Project
 from dagqa.worker.host.execution import FAILED, DagRun
-from dagqa.worker.parsing.importing import is_project_module
+from dagqa.worker.parsing.importing import project_modules
 from dagqa.worker.running.diagnosis import Diagnosis
 from dagqa.worker.running.lacks import Grade, Inputs, Lack, Lacks, worst
 
@@ -114,8 +114,7 @@ class Attribution:
             yield from (inputs.given, inputs.fetched)
 
     def _code(self) -> str:
-        modules = [module for module in list(sys.modules.values()) if is_project_module(self._project, module)]
-        files = [(vars(module).get("__file__") or "", vars(module)) for module in modules]
+        files = [(vars(module).get("__file__") or "", vars(module)) for module in project_modules(self._project)]
         return "".join(line for file, names in files for line in linecache.getlines(file, names))
 
 

@@ -17,6 +17,7 @@ from dagqa.rerun.scenarios import SOON, Scenarios, Step
 from dagqa.rerun.verdict import decide, did_work, why_failed, why_incomplete
 from dagqa.rerun.writes import idle_writes
 from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.running.handoffs import find_handoffs
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.paths import DagSource, variants
 from dagqa.worker.running.runner import DagRunner
@@ -71,6 +72,7 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     for instance, xcoms in first.xcoms.items():
         for value in xcoms.values():
             proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
+    evidence.handoffs = list(find_handoffs(runner, scenarios))
     if why_incomplete(request.dag_id, evidence):
         return
     if did_work(evidence, first.evidence):

@@ -51,6 +51,7 @@ from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed
 from dagqa.worker.running.attribution import Attribution, Failure
 from dagqa.worker.running.diagnosis import diagnose
 from dagqa.worker.running.lacks import Grade, Inputs, Lacks
+from dagqa.worker.running.memory import ProcessMemory
 from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps, let_forks_end
 from dagqa.worker.running.unrun import UnrunTasks
 from dagqa.worker.store import ServedStore, serving
@@ -102,6 +103,7 @@ class DagRunner:
         self.store.on_access = self._note_lookup
         self._attribution = Attribution(job.project, path, self.lacks)
         self._task_id: str | None = None
+        self.memory = ProcessMemory(job.project)
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.children = ChildProcesses(private / "children", self.clock)
         self.waiting = Sleeps(self.clock, self.children.running)
@@ -210,6 +212,7 @@ class DagRunner:
             stack.enter_context(patched(shortcuts(dag)))
             for prepare in self.preparations:
                 stack.enter_context(prepare(dag))
+            stack.enter_context(self.memory.after_parsing(dag))
             stored = begin(self.history, spec, at)
             stored.task_state, stored.asset_state = self._task_state, self._asset_state
             try:
@@ -253,9 +256,10 @@ class DagRunner:
             ending = self._poke_until_ended(dag_run, attempt)
             self._task_id = None
         self.children.processes.clear()
+        memory = self.memory.put_back()
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
-        record.posts = self.listener.take_posts()
+        record.posts, record.memory = self.listener.take_posts(), memory
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
@@ -410,6 +414,7 @@ class DagRunner:
             ending = dag_run.execute(attempt)
             if ending.state != "up_for_reschedule":
                 return ending
+            self.memory.put_back()
             attempt = attempt._replace(reschedules=(*attempt.reschedules, poked))
             try:
                 self.waiting.skip(max(((ending.resume_at or poked) - poked).total_seconds(), 1))
