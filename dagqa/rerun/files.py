@@ -205,7 +205,9 @@ class Files(StateBackend):
         return Version(digest, partial(self._read, path, parts), self._copy_of(path, entry))
 
     def _read(self, path: str, parts: dict[str, Entry]) -> Content:
-        file = self._copy_of(path, parts[""])
+        file = self._store / parts[""].content
+        if not file.exists():  # A database resolves the link to the originals, and would open the changed file.
+            shutil.copyfile(self._workspace.original(path), file)
         if len(parts) > 1:  # Opening a database replays its journal, so that is done on a copy.
             file = Path(tempfile.mkdtemp(dir=self._store), "database")
             for suffix, entry in parts.items():

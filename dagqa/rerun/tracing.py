@@ -75,12 +75,15 @@ class TryTrace:
     commands: list[tuple[str, int]] = field(default_factory=list)
     """Bash's, each with which visit to it that was."""
     statements: int = 0
+    missed_sql: bool = False
+    """There were too many statements to keep, or some went to a database in memory."""
 
     def note(self, event: Event, trace: Trace) -> None:
         key: Hashable = event
         if isinstance(event, Statement):  # Those that differ only in their values are one.
             key = event.database, _LITERALS.sub("", event.text[:2000].upper().partition("VALUES")[0]), trace
             if key not in self.events and self.statements == _MOST_STATEMENTS:
+                self.missed_sql = True
                 return
             self.statements += key not in self.events
         self.events.setdefault(key, (event, trace))
@@ -175,7 +178,10 @@ class Listener:
             self.used_sqlite |= self._active
             if self._traced and (path := _main_file(connection)):
                 database = self._files.item_at(path)
+                self._note(("read", database))  # Opening it may show as a change, which replaces nothing.
                 connection.set_trace_callback(lambda sql: self._note(Statement(database, "sqlite", sql)))
+            elif self._traced:
+                self._traced.missed_sql = True
             return connection
 
         def open_and_mark(handler: logging.FileHandler) -> Any:
@@ -203,6 +209,7 @@ class Listener:
         def opened(database: object = "", read_only: bool = False, *_: Any, **__: Any) -> Item | None:
             item = self._files.item_at(str(database)) if os.path.isfile(str(database)) else None
             if item and self._traced:
+                self._note(("read", item))
                 self._traced.locks.append(Access("read" if read_only else "update", item, self._here()))
             return item
 
@@ -210,6 +217,8 @@ class Listener:
             def run_and_note(connection: Any, *arguments: Any, **options: Any) -> Any:
                 if arguments and (database := self._databases.get(id(connection))):
                     self._note(Statement(database, "duckdb", str(arguments[0])))
+                elif self._traced:
+                    self._traced.missed_sql = True
                 return _called_from(sys._getframe(1), run, connection, *arguments, **options)
 
             return run_and_note

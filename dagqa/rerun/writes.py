@@ -124,11 +124,17 @@ def _never_ran(task_id: str, writes: TaskWrites, tries: list[TryRecord], lines: 
         yield from (IdleWrite("never-ran", task_id, step.trace, step.shown) for step in writes.in_python if not wrote)
         return
     missed = {step: lines.first_missed(step.trace) for step in writes.in_python}
+    hears_sql = any(traced.statements for traced in traces) and not any(traced.missed_sql for traced in traces)
     replaced = {step.name for step, trace in missed.items() if not trace and step.kind == "replace" and step.is_named}
     for step, trace in missed.items():
         is_alternative = step.kind == "replace" and step.name in replaced
         if trace and not is_alternative and not any(map(lines.handles_failure, step.trace)):
             yield IdleWrite("never-ran", task_id, trace, step.shown, lines.reason_for(trace[-1]))
+        # Given no rows, `executemany` and its like send the database nothing.
+        elif (
+            not trace and hears_sql and step.on_table and step.is_named and not any(_fits(step, each) for each in seen)
+        ):
+            yield IdleWrite("moved-nothing", task_id, step.trace, f"table {step.shown}")
 
 
 def _fits(step: Step, access: Access) -> bool:

@@ -1,6 +1,8 @@
 """Scratch, logs, writes that never ran, rare paths and races, in real runs."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -87,6 +89,9 @@ CLEAN = {
     "writes_on_failure": python(
         SAME, f'try:\n    Path(f"{{ds}}.txt").write_text(ds)\nexcept OSError:\n    {APPEND}\n    raise'
     ),
+    "updates_a_given_database": python(
+        SAME, 'with closing(sqlite3.connect("given.db")) as db, db:\n    db.execute("UPDATE mark SET seen = 5")'
+    ),
     "no_rejects": python(SAME, 'Path(f"{ds}.csv").write_text("id\\n1")\nPath(f"bad_{ds}.csv").write_text("id\\n")'),
     "alert_not_taken": tasks(
         SAME,
@@ -108,6 +113,10 @@ UNPROVED = {
         "raised FileNotFoundError", f'try:\n    open("drop.csv")\n    {APPEND}\nexcept OSError:\n    pass'
     ),
     "empty_table": python("moved no data into table facts", script(TABLES + "INSERT INTO facts SELECT * FROM stage")),
+    "no_rows_given": python(
+        "moved no data into table facts",
+        script(TABLES) + '\n    db.executemany("INSERT INTO facts VALUES (?)", [*Path("inbox").glob("*")])',
+    ),
     "only_a_header": python("moved no data", 'Path(f"{ds}.csv").write_text("id,name\\n")'),
     "branch_not_taken": tasks(
         "was skipped in every run",
@@ -128,6 +137,13 @@ RACES = {
     ),
     "reads_early": tasks("reads-without-waiting", "get(), put()", get=DOWNLOAD.replace("(ds)", '("a")'), put=PUBLISH),
     "reads_first": tasks("reads-without-waiting", "a(), z()", z=DOWNLOAD.replace("(ds)", '("a")'), a=PUBLISH),
+    "cleans_up_early": tasks(
+        "reads-without-waiting",
+        "get() >> [put(), tidy()]",
+        get=DOWNLOAD.replace("(ds)", '("a")'),
+        put=PUBLISH,
+        tidy='Path("raw.txt").unlink(missing_ok=True)',
+    ),
     "mapped_to_one_file": tasks("parallel-writers", 'put.expand(given=["a", "b"])', put="Path(ds).write_text(given)"),
     "two_in_duckdb": tasks("parallel-writers", "a(), b()", a=IN_DUCKDB.format("a"), b=IN_DUCKDB.format("b")),
 }
@@ -139,7 +155,10 @@ def results(tmp_path_factory):
     path = "dags/one_run_at_a_time.py"
     files[path] = files[path].replace("catchup=False", "catchup=False, max_active_runs=1")
     files |= {"dagqa.toml": '[dag.audit_table]\nvolatile = ["T"]', "shop/dbt_project.yml": "name: shop"}
-    return check(tmp_path_factory.mktemp("evidence"), files, select=("run", "rerun"))
+    root = tmp_path_factory.mktemp("evidence")
+    with closing(sqlite3.connect(root / "given.db")) as database:
+        database.executescript("CREATE TABLE mark (seen); INSERT INTO mark VALUES (1)")
+    return check(root, files, select=("run", "rerun"))
 
 
 @pytest.mark.parametrize("name", FAULTY)

@@ -90,7 +90,7 @@ def _of_files_and_tables(task: TaskEvidence, accesses: Iterable[Access]) -> Iter
 
 @rule("run")
 def reads_without_waiting(facts: Facts) -> Iterator[Fault]:
-    """A task reads what another task writes, and does not wait for it.
+    """A task reads what another task writes or removes, and neither waits for the other.
 
     Airflow starts tasks that have no path between them in any order, or at once. The reader then finds nothing, half a
     file, or the data of an earlier run.
@@ -155,16 +155,21 @@ def _early_reads(run: _Run) -> Iterator[Fault]:
         lambda task: (each for each in _of_files_and_tables(task, task.accesses) if each.kind == "read")
     )
     for item in sorted(reads.keys() & writes.keys()):
-        writers = [use.task for use in writes[item] if use.access.kind != "remove"]
-        for reader, read in reads[item]:
+        for reader, read in (use for use in reads[item] if not run.waits(use.task.task_id)):
             # Chains that each fill their own part of one table read only that part.
             own = {reader.task_id} | run.order.before(reader.task_id)
-            is_fed = any(writer.task_id in own for writer in writers)
-            late = next((writer for writer in writers if run.unordered(reader, writer)), None)
-            if late and not is_fed and not run.waits(reader.task_id):
-                message = f"{reader.task_id} reads {item}, which {late.task_id} writes, and does not wait for it."
-                fix = f"put {late.task_id} upstream of {reader.task_id}."
-                yield run.fault(reader.task_id, read.trace, late.task_id, message, fix)
+            is_fed = any(use.task.task_id in own for use in writes[item])
+            rivals = (use for use in writes[item] if run.unordered(reader, use.task))
+            for rival, write in rivals:
+                if write.kind == "remove" and not item.table and reader.task_id != rival.task_id:
+                    message = f"{reader.task_id} reads {item}, which {rival.task_id} may have removed by then."
+                    fix = f"put {reader.task_id} upstream of {rival.task_id}."
+                elif write.kind != "remove" and not is_fed:
+                    message = f"{reader.task_id} reads {item}, which {rival.task_id} writes, and does not wait for it."
+                    fix = f"put {rival.task_id} upstream of {reader.task_id}."
+                else:
+                    continue
+                yield run.fault(reader.task_id, read.trace, rival.task_id, message, fix)
 
 
 @rule("run")
