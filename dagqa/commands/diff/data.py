@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from dagqa.commands.diff.review import Change
-from dagqa.facts.runs import Difference, Item
+from dagqa.facts.runs import RANDOM_NAME, Difference, Item
 from dagqa.phrases import count, listed
 from dagqa.records.formats import read_file, read_text_value
 from dagqa.records.tables import Content, Rows
-from dagqa.rerun.comparison import RANDOM_NAME, Comparison, holds_wall_clock
+from dagqa.rerun.comparison import Comparison, holds_wall_clock
 from dagqa.rerun.exclusions import Exclusions
 from dagqa.rerun.runs import Instance
 from dagqa.rerun.state import Version
