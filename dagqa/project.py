@@ -58,7 +58,10 @@ class Project:
             path = host_path(glob, mounts)
             return self.name_of_output(path) if path else glob
 
-        return [replace(contract, files=[*map(from_root, contract.globs)]) for contract in self.settings.data]
+        return [
+            replace(each, files=[*map(from_root, each.globs)], database=each.database and from_root(each.database))
+            for each in self.settings.data
+        ]
 
     def name_of(self, path: Path) -> str:
         """From the root, with forward slashes, as settings and reports name the project's files."""

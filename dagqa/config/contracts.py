@@ -1,10 +1,13 @@
-"""`[[tool.dagqa.data]]`: what produced JSON must look like."""
+"""`[[tool.dagqa.data]]`: what produced data must look like."""
 
+import codecs
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
-from typing import Annotated, Any
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -12,11 +15,16 @@ from dagqa.config import Table
 from dagqa.config.patterns import matches_glob
 
 XCOM = "xcom://"
+TYPES = ("string", "integer", "number", "boolean", "date", "list", "object")
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Size = Annotated[int, Meta(ge=0)]
+TableKey = tuple[str, str]
+"""A database, which may be a file, and a table in it."""
 
-_JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_DEFAULT_SCHEMA = re.compile(r"^(public|main)\.")
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 _DAY_LENGTH = len("2025-03-01")
 
 
@@ -33,7 +41,6 @@ class Range(Tolerance):
     strict_max: bool = False
 
     def __post_init__(self) -> None:
-
         Bounds.of(self.min, self.max, self.strict_min, self.strict_max)
 
 
@@ -48,7 +55,26 @@ class RecordCount(Table):
             raise ValueError(f"min ({self.min}) is above max ({self.max})")
 
 
-class Terms(Table):
+class Layout(Table):
+    """What a file does not tell about itself."""
+
+    records: str | None = None
+    """The dotted name of the list of records in a JSON envelope, or "." for the object itself."""
+    delimiter: Annotated[str, Meta(pattern=r'^[^\r\n"]$')] | None = None
+    quote: Literal['"', "'", ""] = '"'
+    decimal: Literal[".", ","] = "."
+    header: Annotated[int, Meta(ge=1)] | Annotated[list[str], Meta(min_length=1)] | None = None
+    """The line that names the columns, or the names for a file without one."""
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{self.encoding} is not an encoding") from None
+
+
+class Terms(Layout):
     """What is asked of the records, wherever they come from."""
 
     suite: str | None = None
@@ -58,12 +84,23 @@ class Terms(Table):
     unique: list[str | Annotated[list[str], Meta(min_length=2)]] = []
     """Columns, or lists of columns that are unique together."""
     one_of: dict[str, Annotated[list[str | int | float | bool], Meta(min_length=1)]] = {}
+    matches: dict[str, str] = {}
+    types: dict[str, str] = {}
     count: Size | RecordCount | None = None
     mostly: Share | None = None
     """For every inline term that does not set its own."""
-    records: str | None = None
-    """The dotted name of the list of records in an envelope, or "." for the object itself."""
     allow_empty: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for column, pattern in self.matches.items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"matches.{column} is not a regular expression: {error}") from None
+        for column, name in self.types.items():
+            if name not in TYPES:
+                raise ValueError(f"types.{column} is {name}, not one of {', '.join(TYPES)}")
 
     @property
     def name(self) -> str:
@@ -71,7 +108,8 @@ class Terms(Table):
 
     @property
     def asks_nothing(self) -> bool:
-        return not (self.suite or self.not_null or self.between or self.unique or self.one_of) and self.count is None
+        by_column = self.not_null or self.between or self.unique or self.one_of or self.matches or self.types
+        return not (self.suite or by_column) and self.count is None
 
 
 class Contract(Terms):
@@ -79,12 +117,18 @@ class Contract(Terms):
     """Globs from the project root, or absolute."""
     xcom: str | None = None
     """The id of the task whose returned value is validated."""
+    table: str | None = None
+    database: str | None = None
+    """A stand-in's database, or a glob of database files. Needed where two have the table."""
     dag: str | None = None
     """The DAG that produces it. Without it, any DAG may."""
 
     def __post_init__(self) -> None:
-        if bool(self.files) == bool(self.xcom):
-            raise ValueError("a data contract needs either files or xcom")
+        super().__post_init__()
+        if sum(map(bool, (self.files, self.xcom, self.table))) != 1:
+            raise ValueError("a data contract needs one of files, table and xcom")
+        if self.database and not self.table:
+            raise ValueError("database goes with table")
 
     @property
     def globs(self) -> tuple[str, ...]:
@@ -92,25 +136,62 @@ class Contract(Terms):
 
     @property
     def name(self) -> str:
+        if self.table:
+            return table_label((self.database, self.table)) if self.database else f"table {self.table}"
         return f"the XCom of {self.xcom}" if self.xcom else ", ".join(self.globs)
 
     def covers(self, dag_id: str | None, path: str) -> bool:
         """Whether it applies to a file or an `xcom://DAG/TASK`. `dag_id` is None for a file that exists already."""
-        if self.dag and dag_id and self.dag != dag_id:
+        if not self._is_for(dag_id):
             return False
         if path.startswith(XCOM):
             return path.removeprefix(XCOM).partition("/")[2] == self.xcom
         return any(matches_glob(glob, path) for glob in self.globs)
+
+    def folder_of(self, path: str) -> str | None:
+        """The outermost folder above a file that a glob names as a whole."""
+        folders = (path[: slash + 1] for slash, mark in enumerate(path) if mark == "/" and slash)
+        return next((folder[:-1] for folder in folders if self.covers(None, folder)), None)
+
+    def tables_among(self, dag_id: str | None, tables: Iterable[TableKey]) -> list[TableKey]:
+        return find_tables(tables, self.table, self.database) if self.table and self._is_for(dag_id) else []
+
+    def _is_for(self, dag_id: str | None) -> bool:
+        return not (self.dag and dag_id) or self.dag == dag_id
+
+
+def find_tables(tables: Iterable[TableKey], name: str, database: str | None = None) -> list[TableKey]:
+    """Return the tables that a name may mean. As in SQL, it may leave out the schema and have any letter case."""
+    tables = [key for key in tables if database is None or _is_database(key[0], database)]
+    wanted = name.casefold()
+    return (
+        [key for key in tables if key[1] == name]
+        or [key for key in tables if key[1].casefold() in (wanted, _DEFAULT_SCHEMA.sub("", wanted))]
+        or [key for key in tables if f".{key[0]}.{key[1]}".casefold().endswith(f".{wanted}")]
+    )
+
+
+def _is_database(name: str, wanted: str) -> bool:
+    return wanted.casefold() in (name.casefold(), PurePosixPath(name).name.casefold()) or matches_glob(wanted, name)
+
+
+def table_label(key: TableKey) -> str:
+    return f"table {key[1]} of {key[0]}"
 
 
 def as_number(value: object) -> int | float | None:
     """A number, or a string in JSON number syntax as its number. A boolean is neither."""
     if type(value) is int or (type(value) is float and value == value):
         return value
-    if isinstance(value, str) and (match := _JSON_NUMBER.fullmatch(value)):
+    if isinstance(value, str) and (match := JSON_NUMBER.fullmatch(value)):
         with suppress(ValueError):  # More digits than Python converts.
             return float(value) if match.lastindex else int(value)
     return None
+
+
+def with_point(cell: Any, decimal: str | None) -> Any:
+    """A cell with its decimal comma as a point. Beside that mark `1.234` is no number, as `1,234` is none otherwise."""
+    return cell.translate(_SWAPPED_MARKS) if decimal == "," and type(cell) is str else cell
 
 
 def as_moment(value: object) -> datetime | None:

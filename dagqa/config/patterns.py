@@ -1,5 +1,6 @@
 """The patterns that settings give for files, which are those of .gitignore."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 
@@ -21,3 +22,8 @@ def matches_glob(glob: str, path: str) -> bool:
     """Unlike a pattern, a glob without a slash matches only at the root. An absolute one matches absolute paths."""
     anchored = "/" + glob.removeprefix("./").lstrip("/")
     return glob.startswith("/") == path.startswith("/") and matcher(anchored)(path)
+
+
+def as_glob(path: str) -> str:
+    """The glob that matches this path."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", path)

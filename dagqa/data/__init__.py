@@ -1,9 +1,7 @@
 """Validates records with Great Expectations. Importing this package loads neither that nor pandas."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from dagqa.config.contracts import XCOM
 from dagqa.data.production import DataError, validate
 from dagqa.facts.data import Dataset
 from dagqa.facts.runs import Proof
@@ -19,20 +17,24 @@ def validate_outputs(
 
     What a run left half done says nothing about the data, so only runs that completed count.
     """
-    outputs = [(proof.dag_id, output) for proof in proofs if proof.completed for output in proof.outputs]
-    if not outputs:
+    proofs = [proof for proof in proofs if proof.completed and proof.outputs]
+    if not proofs:
         return []
+    from dagqa.data.targets import Produced
     from dagqa.data.validation import Validator
 
-    contracts = [(contract, Validator(contract, project.root, progress)) for contract in project.contracts]
+    validators = [(contract, Validator(contract, project.root, progress)) for contract in project.contracts]
     uncovered = Validator(None, project.root, progress)
     datasets = []
-    for done, (dag_id, output) in enumerate(outputs):
+    for done, proof in enumerate(proofs):
         if progress:
-            progress("Validating data", done, len(outputs))
-        validators = [validator for contract, validator in contracts if contract.covers(dag_id, output.path)]
-        for validator in validators or ([] if output.path.startswith(XCOM) else [uncovered]):
-            dataset = validator.validate(output.path, Path(output.copy))
-            dataset.dag_id, dataset.task_id, dataset.trace = dag_id, output.task_id or None, output.trace
+            progress("Validating data", done, len(proofs))
+        produced = Produced.of(proof)
+        plan = [(validator, target) for contract, validator in validators for target in produced.under(contract)]
+        plan += [(uncovered, target) for target in produced.outside(project.contracts)]
+        outputs = {output.path: (position, output) for position, output in enumerate(proof.outputs)}
+        for validator, target in sorted(plan, key=lambda pair: outputs[pair[1].first][0]):
+            dataset, (_, output) = validator.validate(target.name, target.source), outputs[target.first]
+            dataset.dag_id, dataset.task_id, dataset.trace = proof.dag_id, output.task_id or None, output.trace
             datasets.append(dataset)
     return datasets

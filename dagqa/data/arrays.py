@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeAlias
@@ -12,7 +12,7 @@ import numpy
 from numpy.typing import NDArray
 
 from dagqa.config.contracts import Bounds, as_moment, as_number
-from dagqa.records import is_null
+from dagqa.records import TYPE_NAMES, is_null
 
 Array: TypeAlias = NDArray[Any]
 
@@ -60,6 +60,25 @@ def typed(values: list[Any], arithmetic: bool) -> Array:
     return as_objects(values)
 
 
+def filled(values: list[Any]) -> list[Any]:
+    """With a value in place of each null, since pandas would make floats of integers that stand beside one."""
+    present = [value for value in values if not is_null(value)]
+    if set(map(type, present)) not in ({int}, {bool}):
+        return values
+    return [present[0] if is_null(value) else value for value in values]
+
+
+def type_names(values: list[Any], wanted: str) -> Array:
+    """The type of each value, which is `wanted` wherever that is one of its names."""
+    names: dict[type, str | None] = {**TYPE_NAMES, int: "integer" if wanted == "integer" else "number", _NULL: None}
+    return as_objects(
+        [
+            None if value != value else wanted if wanted == "date" and as_moment(value) else names[type(value)]
+            for value in values
+        ]
+    )
+
+
 def as_floats(values: list[Any], of_moments: bool) -> Array:
     """As floats: NaN for a null, and infinity for what is not a number, or not a date."""
     if not of_moments and set(map(type, values)) <= {int, float, _NULL}:
@@ -75,17 +94,18 @@ def edges(bounds: Bounds) -> tuple[float | None, float | None]:
     return low, high
 
 
-def for_range(values: list[Any], scale: Array, bounds: Bounds) -> tuple[Array, dict[str, Any]]:
+def for_range(value_at: Callable[[int], Any], scale: Array, bounds: Bounds) -> tuple[Array, dict[str, Any]]:
     """Floats and float bounds that compare as the exact values and bounds do."""
     low, high = edges(bounds)
     outside = math.inf if low is None else -math.inf
-    floats = numpy.where(numpy.isinf(scale), outside, scale)
+    floats = scale.copy()
+    floats[numpy.isinf(scale)] = outside
     strict = {"strict_min": bounds.strict_low, "strict_max": bounds.strict_high}
     if any(edge is not None and abs(edge) >= _EXACT for edge in (low, high)):
         # Up here many integers round to one float. Rounding keeps their order, so only ties with a bound are in doubt.
         exact = _microseconds if bounds.of_moments else as_number
         for index in numpy.flatnonzero((floats == low) | (floats == high)):
-            if not _within(exact(values[index]), bounds):
+            if not _within(exact(value_at(int(index))), bounds):
                 floats[index] = outside
         strict = {"strict_min": False, "strict_max": False}
     return floats, {"min_value": low, "max_value": high, **strict}

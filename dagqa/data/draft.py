@@ -5,14 +5,17 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from dagqa.config.contracts import as_moment, as_number
+import msgspec
+
+from dagqa.config.contracts import Layout, as_moment, as_number
+from dagqa.config.patterns import as_glob
 from dagqa.data.arrays import scale_of
+from dagqa.data.columns import read_cells
 from dagqa.phrases import encodable
-from dagqa.records import Refused, flattened, is_null, opened, require_objects
-from dagqa.records.json import JsonReader
+from dagqa.records import Batch, Reader, Refused, flattened, is_null
+from dagqa.records.formats import Source, open_records
 
 _MOST_COLUMNS = 200
 _MOST_CHOICES = 10
@@ -64,19 +67,20 @@ class _ColumnSummary:
 
 
 class Draft:
-    def __init__(self, records: str | None = None) -> None:
-        self._list = records
+    def __init__(self, layout: Layout, table: str | None = None) -> None:
+        self._layout = layout
+        self._table = table
         self._names: list[str] = []
         self._records = self._largest_file = 0
         self._columns: dict[str, _ColumnSummary] = {}
 
-    def learn(self, name: str, path: Path) -> None:
+    def learn(self, name: str, source: Source) -> None:
         count = 0
-        with opened(path) as file:
-            for batch in JsonReader(file).batches(self._list):
-                require_objects(batch, count)
+        with open_records(name, source, self._layout) as reader:
+            for batch in reader.batches():
+                batch.require_objects(count)
                 count += len(batch)
-                self._add(batch)
+                self._add(batch, reader)
         if not count:
             raise Refused("empty", "has zero records")
         for seen in self._columns.values():
@@ -87,12 +91,15 @@ class Draft:
 
     def as_toml(self, table: str) -> str:
         columns = self._columns
-        globs = sorted({_DATE_IN_NAME.sub("*", re.sub(r"[][*?\\]", r"\\\g<0>", name)) for name in self._names})
+        globs = sorted({_DATE_IN_NAME.sub("*", as_glob(name)) for name in self._names})
         filled = [name for name, seen in columns.items() if seen.filled == self._records]
         keys = [name for name in filled if columns[name].is_key and self._largest_file > 1]
         lines = [f"# Drafted from {self._records:,} records. Review it: the ranges are guesses.", f"[[{table}]]"]
-        lines.append(f"files = {_string(globs[0]) if len(globs) == 1 else _strings(globs)}")
-        lines += [f"records = {_string(self._list)}"] if self._list else []
+        files = f"files = {_string(globs[0]) if len(globs) == 1 else _strings(globs)}"
+        lines.append(f"table = {_string(self._table)}" if self._table else files)
+        usual = msgspec.to_builtins(Layout())
+        for key, value in msgspec.to_builtins(self._layout).items():
+            lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}"] if value != usual[key] else []
         lines += [f"{term} = {_strings(names)}" for term, names in (("not-null", filled), ("unique", keys)) if names]
         for name, seen in columns.items():
             if (span := seen.range()) and not _KEY_NAME.search(name):
@@ -105,15 +112,16 @@ class Draft:
                 lines.append(f"one-of.{_key(name)} = {_strings(choices)}")
         return "\n".join(lines)
 
-    def _add(self, batch: list[dict[str, Any]]) -> None:
+    def _add(self, batch: Batch, reader: Reader) -> None:
         found: dict[str, list[Any]] = {}
-        for record in batch:
+        for record in batch.records():
             for name, value in dict(flattened(record)).items():
                 if name and not is_null(value):
                     found.setdefault(name, []).append(value)
         for name, values in found.items():
             if name in self._columns or len(self._columns) < _MOST_COLUMNS:
-                self._columns.setdefault(name, _ColumnSummary(bool(_KEY_NAME.search(name)))).add(values)
+                summary = self._columns.setdefault(name, _ColumnSummary(bool(_KEY_NAME.search(name))))
+                summary.add(read_cells(values, self._layout.decimal) if reader.is_text(name) else values)
 
 
 def _well_above(number: float) -> int:

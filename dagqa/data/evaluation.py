@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from dagqa.data import arrays, gx, suite
+from dagqa.data.columns import Values
 from dagqa.data.profile import Profile
 from dagqa.data.results import RunningResult
 from dagqa.data.suite import Expectation
-from dagqa.records import Refused, flattened, has_column, keys_of, values_of
+from dagqa.records import Batch, Reader, Refused, flattened, keys_of
 
 # Each call to Great Expectations costs about 10 ms an expectation, so chunks are as large as memory allows.
 CHUNK_RECORDS = 250_000
 _CHUNK_VALUES = 1_500_000
-_CHUNK_CHARACTERS = 150 * 1024 * 1024
+_CHUNK_BYTES = 150 * 1024 * 1024
+# Nulls and ranges need no Python object for a value that is in Arrow, so more of them fit.
+_ARROW_CHUNK_FACTOR = 4
+_ARROW_CHUNK_BYTES = 40 * 1024 * 1024
 
 _EACH_RECORD_ALONE = {
     suite.NOT_NULL,
@@ -21,7 +25,7 @@ _EACH_RECORD_ALONE = {
     suite.ONE_OF,
     suite.NULL,
     "expect_column_values_to_not_be_in_set",
-    "expect_column_values_to_match_regex",
+    suite.MATCHES,
     "expect_column_values_to_not_match_regex",
     "expect_column_values_to_match_regex_list",
     "expect_column_values_to_not_match_regex_list",
@@ -37,8 +41,14 @@ _ARITHMETIC = {
     "expect_column_value_z_scores_to_be_less_than",
     "expect_multicolumn_sum_to_equal",
 }
+_ON_TYPES = {suite.OF_TYPE, "expect_column_values_to_be_in_type_list"}
+_ON_TEXT = {"expect_column_value_lengths_to_be_between", "expect_column_value_lengths_to_equal"}
 
-Values = dict[str, list[Any]]
+Columns = dict[str, Values]
+
+
+def columns_of(expectations: Sequence[Expectation]) -> list[str]:
+    return list(dict.fromkeys(name for each in expectations for name in each.columns))
 
 
 def check_expectations(expectations: Sequence[Expectation]) -> None:
@@ -56,19 +66,25 @@ def check_expectations(expectations: Sequence[Expectation]) -> None:
 class Evaluator:
     """Takes batches of records, and has Great Expectations evaluate the expectations on them."""
 
-    def __init__(self, expectations: Sequence[Expectation], profile: Profile, chunk: int = CHUNK_RECORDS) -> None:
+    def __init__(
+        self, expectations: Sequence[Expectation], profile: Profile, decimal: str = ".", chunk: int = CHUNK_RECORDS
+    ) -> None:
+        self._decimal = decimal
         self.results = [RunningResult(expectation) for expectation in expectations]
         self._profile = profile
         self._streamed = [each for each in self.results if _streams(each.expectation)]
         self._layout = [each for each in self.results if each.expectation.is_about_layout]
         self._at_once = [t for t in self.results if not (_streams(t.expectation) or t.expectation.is_about_layout)]
-        self.columns = list(dict.fromkeys(name for each in expectations for name in each.columns))
-        """Those that the contract names."""
         # The values of all records, for what is judged at once, and of those since the last chunk.
-        self._whole: Values = {
-            name: [] for each in self._at_once for name in each.expectation.columns + each.expectation.condition_names
+        self._whole: Columns = {
+            name: Values(decimal)
+            for each in self._at_once
+            for name in each.expectation.columns + each.expectation.condition_names
         }
-        self._chunk: Values = {name: [] for name in [*self.columns, *self._whole]}
+        self._chunk: Columns = {name: Values(decimal) for name in [*columns_of(expectations), *self._whole]}
+        self._needs_objects = any(
+            each.expectation.type not in (suite.NOT_NULL, suite.BETWEEN) for each in self._streamed
+        )
         self._chunk_size = min(chunk, _CHUNK_VALUES // max(len(self._chunk), 1))
         self._unseen = set(self._chunk)
         # The names of all columns, in order, for expectations about the layout.
@@ -81,18 +97,24 @@ class Evaluator:
         """The top-level keys that it reads. None means all."""
         return None if self._layout else {key for name in self._chunk for key in keys_of(name)}
 
-    def add(self, records: list[dict[str, Any]], offset: int) -> None:
-        """Take a batch. `offset` is how many characters have been read, which bounds a chunk of long records."""
-        self._records += len(records)
+    def add(self, batch: Batch, reader: Reader) -> None:
+        self._records += len(batch)
+        in_arrow = True
         for name, values in self._chunk.items():
-            values += values_of(records, name)
-        self._unseen = {name for name in self._unseen if not has_column(records, name)}
-        for record in records if self._layout else ():
+            piece, is_text = batch.column(name), reader.is_text(name)
+            in_arrow &= not isinstance(piece, list)
+            values.add(piece, is_text)
+            if name in self._whole:
+                self._whole[name].add(piece, is_text)
+        self._unseen = {name for name in self._unseen if not batch.has(name)}
+        for record in batch.records() if self._layout else ():
             self._top_level.update(dict.fromkeys(record))
             self._dotted.update((name, None) for name, _ in flattened(record))
-        if self._records - self._chunk_start >= self._chunk_size or offset - self._chunk_offset > _CHUNK_CHARACTERS:
+        most = self._chunk_size * (_ARROW_CHUNK_FACTOR if in_arrow and not self._needs_objects else 1)
+        most_bytes = _ARROW_CHUNK_BYTES if in_arrow else _CHUNK_BYTES
+        if self._records - self._chunk_start >= most or reader.bytes_read - self._chunk_offset > most_bytes:
             self._evaluate_chunk()
-            self._chunk_offset = offset
+            self._chunk_offset = reader.bytes_read
             gc.collect(0)  # Great Expectations leaves the chunk in reference cycles.
 
     def finish(self) -> None:
@@ -122,14 +144,12 @@ class Evaluator:
         if self._records == self._chunk_start:
             return
         self._evaluate(self._streamed, self._chunk, self._chunk_start)
-        for name, values in self._whole.items():
-            values += self._chunk[name]
-        self._chunk = {name: [] for name in self._chunk}
+        self._chunk = {name: Values(self._decimal) for name in self._chunk}
         self._chunk_start = self._records
 
-    def _evaluate(self, results: list[RunningResult], values: Values, start: int) -> None:
+    def _evaluate(self, results: list[RunningResult], values: Columns, start: int) -> None:
         table: dict[str, arrays.Array] = {}
-        configurations = [(each.expectation.type, self._prepare(each.expectation, values, table)) for each in results]
+        configurations = [self._prepare(each.expectation, values, table) for each in results]
         for each, result in zip(results, self._run(results, table, start, configurations), strict=False):
             each.add(result, values, start)
 
@@ -155,36 +175,48 @@ class Evaluator:
                 each.exception = f"{type(error).__name__}: {error}"
             return []
 
-    def _prepare(self, expectation: Expectation, values: Values, table: dict[str, arrays.Array]) -> dict[str, Any]:
-        """Put what the expectation reads into the table, and return its arguments for that table."""
+    def _prepare(self, expectation: Expectation, values: Columns, table: dict[str, arrays.Array]) -> gx.Configuration:
+        """Put what the expectation reads into the table, and return what to ask of that table."""
         kwargs = dict(expectation.kwargs)
         for name in expectation.condition_names:
             if name not in self._unseen:
-                table[name] = arrays.typed(values[name], arithmetic=False)
+                table[name] = arrays.typed(values[name].as_numbers(), arithmetic=False)
         if "column" not in kwargs:
             table.update({name: _array(expectation, values[name]) for name in expectation.columns})
-            return kwargs
+            return expectation.type, kwargs
         # Under a name of its own: each expectation has its form of the column, and names match in any letter case.
         name = kwargs["column"]
         alias = kwargs["column"] = f"{name} ({len(table)})"
+        if wanted := expectation.wanted_type:
+            table[alias] = arrays.type_names(values[name].as_type(wanted), wanted)
+            return suite.ONE_OF, {"column": alias, "value_set": [wanted], "mostly": expectation.mostly}
         if expectation.type != suite.BETWEEN:
             table[alias] = _array(expectation, values[name])
-            return kwargs
-        scale = arrays.as_floats(values[name], expectation.bounds.of_moments)
+            return expectation.type, kwargs
+        scale = values[name].floats(expectation.bounds.of_moments)
         if _streams(expectation):
             self._profile.count_in_range(name, scale, expectation.bounds)
-        table[alias], limits = arrays.for_range(values[name], scale, expectation.bounds)
-        return kwargs | limits
+        value_at = values[name].__getitem__ if expectation.bounds.of_moments else values[name].number_at
+        table[alias], limits = arrays.for_range(value_at, scale, expectation.bounds)
+        return expectation.type, kwargs | limits
 
 
 def _streams(expectation: Expectation) -> bool:
-    return expectation.type in _EACH_RECORD_ALONE and not expectation.kwargs.get("row_condition")
+    stands_alone = expectation.type in _EACH_RECORD_ALONE or expectation.wanted_type is not None
+    return stands_alone and not expectation.kwargs.get("row_condition")
 
 
-def _array(expectation: Expectation, values: list[Any]) -> arrays.Array:
+def _array(expectation: Expectation, values: Values) -> arrays.Array:
+    kwargs, choices = expectation.kwargs, expectation.kwargs.get("value_set") or ()
+    if expectation.type in (suite.NOT_NULL, suite.NULL):
+        return values.nulls()
     if expectation.type in _EQUALITY:
-        choices = expectation.kwargs.get("value_set") or ()
-        return arrays.comparable(values, keep_booleans=any(type(choice) is bool for choice in choices))
-    if expectation.type in _EACH_RECORD_ALONE:
-        return arrays.as_objects(values)
-    return arrays.typed(values, arithmetic=expectation.type in _ARITHMETIC)
+        keep_booleans = any(type(choice) is bool for choice in choices)
+        return arrays.comparable(values.as_choices(choices), keep_booleans)
+    if expectation.type in _EACH_RECORD_ALONE or expectation.type in _ON_TEXT:
+        return arrays.as_objects(values.as_list())
+    if expectation.type in _ON_TYPES:
+        may_be_text = "str" in kwargs.get("type_list", [kwargs.get("type_")])
+        return arrays.typed(arrays.filled(values.as_list() if may_be_text else values.as_numbers()), arithmetic=False)
+    listed = values.as_choices(choices) if choices else values.as_numbers()
+    return arrays.typed(listed, arithmetic=expectation.type in _ARITHMETIC)

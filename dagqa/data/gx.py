@@ -90,7 +90,8 @@ def evaluate(columns: Mapping[str, Any], rows: int, configurations: Sequence[Con
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
     from great_expectations.validator.validator import Validator
 
-    with _quiet():
+    # With its strings in Arrow, pandas would match patterns by other rules than Python's.
+    with _quiet(), pandas.option_context("mode.string_storage", "python"):
         series = {name: pandas.Series(values, dtype=values.dtype, copy=False) for name, values in columns.items()}
         frame = pandas.DataFrame(series, index=pandas.RangeIndex(rows), copy=False)
         validator = Validator(PandasExecutionEngine(), batches=[Batch(data=frame)])

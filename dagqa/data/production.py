@@ -4,18 +4,17 @@ import io
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
-from datetime import date, time
-from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
-from dagqa.config.contracts import Terms
+from dagqa.config.contracts import Terms, find_tables, table_label
 from dagqa.data.wording import problems
 from dagqa.facts.data import Dataset
 from dagqa.phrases import suggestion
+from dagqa.records import Refused, plain
+from dagqa.records.tables import Content, tables_of
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
 
@@ -28,8 +27,10 @@ class DataError(AssertionError, ValueError):
         self.dataset = dataset
 
 
-def validate(source: Source, *, suite: str | os.PathLike[str] | None = None, **terms: Any) -> Dataset:
-    """Validate a JSON file, or records in memory, and raise `DataError` with the message that a finding would have.
+def validate(
+    source: Source, *, table: str | None = None, suite: str | os.PathLike[str] | None = None, **terms: Any
+) -> Dataset:
+    """Validate a file, a folder, a `table` of a database file or records in memory. Raises `DataError` if they fail.
 
     `terms` are the keys of a `[[tool.dagqa.data]]` contract, spelt with underscores:
 
@@ -39,9 +40,27 @@ def validate(source: Source, *, suite: str | os.PathLike[str] | None = None, **t
     from dagqa.data.validation import Validator
 
     validator = Validator(terms_from(suite=suite, **terms), Path())
-    if isinstance(source, str | os.PathLike):
-        return require_passed(validator.validate(os.fspath(source), Path(source)))
-    return require_passed(validator.validate("records", as_json_file(source)))
+    if not isinstance(source, str | os.PathLike):
+        return require_passed(validator.validate("records", as_json_file(source)))
+    name = os.fspath(source)
+    if table is None:
+        return require_passed(validator.validate(name, Path(name)))
+    try:
+        tables = tables_of(Path(name))
+        table = table_named(tables, table)
+    except Refused as refusal:
+        raise DataError(f"{name} {refusal}.") from None
+    return require_passed(validator.validate(table_label((name, table)), (tables or {})[table]))
+
+
+def table_named(tables: Content | None, name: str) -> str:
+    """Return the one table of a database file that a name means."""
+    if tables is None:
+        raise Refused("unreadable", "is not a SQLite or DuckDB file")
+    found = find_tables([("", each) for each in tables], name)
+    if len(found) != 1:
+        raise Refused("ambiguous", f"has {len(found) or 'no'} tables named {name}{suggestion(name, tables)}")
+    return found[0][1]
 
 
 def require_passed(dataset: Dataset) -> Dataset:
@@ -73,24 +92,4 @@ def _hyphenated(table: Any) -> Any:
 
 def as_json_file(records: Any) -> IO[bytes]:
     """Records are judged as the JSON that they would be written as. msgspec's encoder would write infinity as null."""
-    return io.BytesIO(json.dumps(records, skipkeys=True, default=_plain).encode())
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "columns") and hasattr(value, "to_dict"):
-        return value.to_dict("records")
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, Decimal) and not value.is_finite():
-        return float(value)
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, Iterable) and not isinstance(value, bytes):
-        return list(value)
-    return msgspec.to_builtins(value, enc_hook=str)
+    return io.BytesIO(json.dumps(records, skipkeys=True, default=plain).encode())

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -9,9 +10,10 @@ import numpy
 from dagqa.config.contracts import Bounds
 from dagqa.data import arrays
 from dagqa.data.arrays import MICROSECONDS, Array, scale_of
+from dagqa.data.columns import read_cells
 from dagqa.facts.data import Column, Histogram
 from dagqa.phrases import encodable
-from dagqa.records import TYPE_NAMES, flattened, is_null
+from dagqa.records import TYPE_NAMES, Batch, flattened, is_null
 
 SAMPLE_RECORDS = 5_000
 _SAMPLE_CHARACTERS = 4 * 1024 * 1024
@@ -24,7 +26,9 @@ _FINEST = 2.0**-40
 
 
 class Profile:
-    def __init__(self) -> None:
+    def __init__(self, is_text: Callable[[str], bool], decimal: str) -> None:
+        self._is_text = is_text
+        self._decimal = decimal
         self.wants_more = True
         self._sampled = 0
         self._sample: dict[str, list[Any]] = {}
@@ -35,8 +39,8 @@ class Profile:
     def names(self) -> list[str]:
         return list(self._sample)
 
-    def sample(self, records: list[Any], offset: int) -> None:
-        for record in records[: SAMPLE_RECORDS - self._sampled]:
+    def sample(self, batch: Batch, offset: int) -> None:
+        for record in batch.records(SAMPLE_RECORDS - self._sampled):
             self._sampled += 1
             for name, value in dict(flattened(record)).items() if type(record) is dict else [("(value)", record)]:
                 if name in self._sample or len(self._sample) < _MOST_NAMES:
@@ -64,6 +68,7 @@ class Profile:
 
     def _column(self, name: str) -> Column:
         values = [value for value in self._sample.get(name, ()) if not is_null(value)]
+        values = read_cells(values, self._decimal) if self._is_text(name) else values
         types = sorted({TYPE_NAMES[kind] for kind in set(map(type, values))})
         seen, nulls = self._counted.get(name, (self._sampled, self._sampled - len(values)))
         column = Column(encodable(name), seen, nulls, types)
@@ -99,7 +104,7 @@ class HistogramBuilder:
             for number, count in self._counts.items():
                 merged[number >> doublings] += count
             self._counts = merged
-        numbers = (values // self._width).astype(numpy.int64)
+        numbers = numpy.floor(values / self._width).astype(numpy.int64)
         first = int(numbers.min())
         self._counts.update(dict(enumerate(numpy.bincount(numbers - first).tolist(), first)))
 

@@ -8,6 +8,7 @@ import msgspec
 import numpy
 
 from dagqa.data import gx, suite
+from dagqa.data.columns import Values
 from dagqa.data.suite import Expectation
 from dagqa.data.wording import as_strict_json, brief, describe_expectation, shown, why_not_comparable
 from dagqa.facts.data import ExpectationResult, Kind, Offender
@@ -20,6 +21,7 @@ _KINDS: dict[str, Kind] = {
     suite.UNIQUE: "duplicate",
     suite.UNIQUE_TOGETHER: "duplicate",
     suite.ONE_OF: "choice",
+    suite.MATCHES: "pattern",
     suite.COUNT: "count",
     suite.COUNT_BETWEEN: "count",
 }
@@ -57,7 +59,7 @@ class RunningResult:
             return self.counts["element_count"] - self.counts["unexpected_count"]
         return self.counts["unexpected_count" if self.expectation.type == suite.NOT_NULL else "missing_count"]
 
-    def add(self, result: Any, values: dict[str, list[Any]], start: int) -> None:
+    def add(self, result: Any, values: dict[str, Values], start: int) -> None:
         """Take in Great Expectations' result for `values`, which begin at the record with index `start`."""
         self.chunks += 1
         self.exception = self.exception or gx.exception_in(result)
@@ -79,12 +81,12 @@ class RunningResult:
                 row = [values[column][index] for column in self.expectation.columns]
                 self.offenders[start + index] = row[0] if len(row) == 1 else row
 
-    def result(self, columns: Iterable[str]) -> ExpectationResult:
+    def result(self, columns: Iterable[str], decimal: str | None) -> ExpectationResult:
         """Return the final result. `columns` are the data's, for suggesting a name in place of an absent one."""
         expectation = self.expectation
         result = ExpectationResult(
             expectation=expectation.type,
-            kind=_KINDS.get(expectation.type, "other"),
+            kind="type" if expectation.wanted_type else _KINDS.get(expectation.type, "other"),
             success=self.passed,
             asks=describe_expectation(expectation),
             column=self.column,
@@ -92,7 +94,7 @@ class RunningResult:
             considered=self.considered if self.counts else None,
             mostly=expectation.kwargs.get("mostly"),
             offenders=[
-                Offender(index + 1, shown(value), why_not_comparable(expectation, value))
+                Offender(index + 1, shown(value), why_not_comparable(expectation, value, decimal))
                 for index, value in self.offenders.items()
             ],
             observed=shown(self.observed["observed_value"]) if "observed_value" in self.observed else None,

@@ -4,13 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dagqa.config.contracts import Bounds, RecordCount, Terms
-from dagqa.records import Refused
+from dagqa.records import Refused, plain
 
 NOT_NULL = "expect_column_values_to_not_be_null"
 NULL = "expect_column_values_to_be_null"
@@ -20,6 +19,8 @@ UNIQUE_TOGETHER = "expect_compound_columns_to_be_unique"
 ONE_OF = "expect_column_values_to_be_in_set"
 COUNT_BETWEEN = "expect_table_row_count_to_be_between"
 COUNT = "expect_table_row_count_to_equal"
+MATCHES = "expect_column_values_to_match_regex"
+OF_TYPE = "expect_column_values_to_be_of_type"
 EXISTS = "expect_column_to_exist"
 
 # Options of 0.18 that 1.x refuses, and options that only shape the result.
@@ -32,6 +33,7 @@ _IGNORED_OPTIONS = {
     "parse_strings_as_datetimes",
     "result_format",
 }
+_FLAGS = re.compile(r"^\(\?[a-zA-Z]+\)")
 _NAME_IN_CONDITION = re.compile(r"""col\(["'](.+?)["']\)|`(.+?)`|([^\W\d]\w*)""")
 
 
@@ -41,6 +43,12 @@ class Expectation:
     kwargs: dict[str, Any]
     severity: str = "critical"
     meta: dict[str, Any] = field(default_factory=dict)
+    is_inline: bool = False
+
+    @property
+    def wanted_type(self) -> str | None:
+        """That of a `types` term, which is one of dagqa's names and not of pandas'."""
+        return self.kwargs["type_"] if self.is_inline and self.type == OF_TYPE else None
 
     @property
     def columns(self) -> list[str]:
@@ -74,7 +82,8 @@ def expectations_of(terms: Terms, root: Path) -> list[Expectation]:
 def _inline(terms: Terms) -> Iterator[Expectation]:
     def expect(name: str, mostly: float | None = None, **kwargs: Any) -> Expectation:
         kwargs["mostly"] = mostly or terms.mostly
-        return Expectation(name, {key: _plain(value) for key, value in kwargs.items() if value is not None})
+        given = {key: plain(value) for key, value in kwargs.items() if value is not None}
+        return Expectation(name, given, is_inline=True)
 
     for column in terms.not_null:
         yield expect(
@@ -87,14 +96,22 @@ def _inline(terms: Terms) -> Iterator[Expectation]:
         yield expect(UNIQUE, column=key) if isinstance(key, str) else expect(UNIQUE_TOGETHER, column_list=key)
     for column, choices in terms.one_of.items():
         yield expect(ONE_OF, column=column, value_set=choices)
+    for column, pattern in terms.matches.items():
+        yield expect(MATCHES, column=column, regex=_anchored(pattern))
+    for column, name in terms.types.items():
+        yield expect(OF_TYPE, column=column, type_=name)
     if isinstance(terms.count, RecordCount):
         yield Expectation(COUNT_BETWEEN, {"min_value": terms.count.min, "max_value": terms.count.max})
     elif terms.count is not None:
         yield Expectation(COUNT, {"value": terms.count})
 
 
-def _plain(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, date) else value
+def _anchored(pattern: str) -> str:
+    """Great Expectations only searches, so that five digits would be found in six."""
+    bare = _FLAGS.sub("", pattern)
+    if bare.startswith(("^", r"\A")) or (bare.endswith(("$", r"\Z")) and not bare.endswith(r"\$")):
+        return pattern
+    return pattern.removesuffix(bare) + (f"^(?:{bare})$" if "|" in bare else f"^{bare}$")
 
 
 def _read_suite(path: Path) -> list[Expectation]:

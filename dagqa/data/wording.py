@@ -1,14 +1,15 @@
 """Puts expectations, values and what is wrong with a dataset into words, for findings and for `validate`."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dagqa.config.contracts import as_moment, as_number
+from dagqa.config.contracts import as_moment, as_number, with_point
 from dagqa.data import suite
 from dagqa.data.suite import Expectation
-from dagqa.facts.data import Dataset, ExpectationResult, Kind, Refusal
+from dagqa.facts.data import Dataset, ExpectationResult, Format, Kind, Refusal
 from dagqa.phrases import count, encodable
 from dagqa.records import kind_of
 
@@ -18,6 +19,9 @@ _FIXES: dict[Kind | Refusal, str] = {
     "range": "correct or drop these records before writing them, or widen the contract's range.",
     "duplicate": "remove the duplicates before writing; look for overlapping pages or a join that multiplies rows.",
     "choice": "correct these records, or add their values to the contract.",
+    "pattern": "correct these records, or the pattern. A code that was read as a number loses its leading zeros.",
+    "type": "write every value with that type, or change the contract if the source has changed.",
+    "nan": "write null in its place, as DataFrame.to_json does. json.dumps(..., allow_nan=False) shows where.",
     "count": "check the source and its paging, or change the contract's count.",
     "column": "correct the name in the contract, or write the column. A nested field is spelt `parent.child`.",
     "other": "correct the data, or relax the expectation.",
@@ -26,10 +30,19 @@ _FIXES: dict[Kind | Refusal, str] = {
     "empty": "find out why nothing was written, or set `allow-empty` if that is normal.",
     "ambiguous": 'name the list of objects with `records`, such as "data.items", or "." for the object itself.',
     "too-large": "write smaller, flatter records, as an array or as JSON Lines.",
-    "unreadable": "check the path and its permissions.",
+    "unreadable": "check the path, its permissions and its format.",
     "contract": "correct the suite. Nothing is validated with it until then.",
 }
+_FIXES_BY_FORMAT: dict[tuple[Format, Kind | Refusal], str] = {
+    ("csv", "malformed"): "write it in one piece with csv.writer or DataFrame.to_csv. If the file is as it should be, "
+    "set `delimiter`, `quote`, `header` or `encoding`.",
+    ("csv", "ambiguous"): "set `header` to the line that names the columns, or to a list of their names.",
+    ("csv", "too-large"): "write smaller rows.",
+    ("parquet", "malformed"): "close the writer before the task ends, and keep other files out of the dataset.",
+    ("table", "ambiguous"): "name the table with `table`, and where needed its schema or its `database`.",
+}
 
+_COMMA_NUMBER = re.compile(r"-?\d+,\d+")
 _NOT_WORDED = ("column", "column_A", "column_B", "mostly", "condition_parser", "row_condition")
 
 _LONGEST_SHOWN = 200
@@ -41,10 +54,11 @@ class Problem:
     message: str
     detail: tuple[str, ...] = ()
     warns: bool = False
+    format: Format = "json"
 
     @property
     def fix(self) -> str:
-        return _FIXES[self.kind]
+        return _FIXES_BY_FORMAT.get((self.format, self.kind), _FIXES[self.kind])
 
     def __str__(self) -> str:
         return "\n".join([self.message, *(f"  {line}" for line in self.detail), f"Fix: {self.fix}"])
@@ -52,7 +66,9 @@ class Problem:
 
 def problems(dataset: Dataset) -> Iterator[Problem]:
     if dataset.refusal:
-        yield Problem(dataset.refusal, f"{dataset.error}.", warns=dataset.passed)
+        yield Problem(dataset.refusal, f"{dataset.error}.", warns=dataset.passed, format=dataset.format)
+    if bare := dataset.non_finite:
+        yield Problem("nan", f"{dataset.path} has a bare {bare.token} at line {bare.line}, which is not valid JSON.")
     said = set()
     for result in dataset.verdicts:
         if not result.success and (sentence := _sentence(result)) not in said:
@@ -72,6 +88,7 @@ def _sentence(result: ExpectationResult) -> str:
         observed = f"; the observed value is {result.observed}" if result.observed else ""
         return f"{result.column or 'the table'} fails {result.asks}{observed}"
     faults = {"null": f"is {result.asks.removeprefix('not ')}", "other": f"fails {result.asks}"}
+    faults["pattern"] = f"does not match {result.asks.removeprefix('matching ')}"
     fault = faults.get(result.kind, f"is not {result.asks}")
     tolerated = 0 if result.mostly is None else 1 - result.mostly
     allowance = f" ({round(tolerated * 100, 6):g}% are tolerated)" if tolerated else ""
@@ -96,18 +113,23 @@ def describe_expectation(expectation: Expectation) -> str:
     return encodable(_describe_demand(expectation) + _describe_condition(expectation))
 
 
-def why_not_comparable(expectation: Expectation, value: Any) -> str | None:
-    """Say so if a value is not the number or the date that a range needs."""
-    if expectation.type != suite.BETWEEN:
-        return None
-    if expectation.bounds.of_moments:
+def why_not_comparable(expectation: Expectation, value: Any, decimal: str | None) -> str | None:
+    """Say so if a value is not the number or the date that is needed. `decimal` is the mark of a CSV file."""
+    is_range = expectation.type == suite.BETWEEN
+    if (is_range and expectation.bounds.of_moments) or expectation.wanted_type == "date":
         return None if as_moment(value) else "not an ISO date, such as 2025-03-01"
-    return "not a number" if as_number(value) is None else None
+    if (is_range or expectation.wanted_type == "number") and decimal == "." and _COMMA_NUMBER.fullmatch(str(value)):
+        return 'not a number; if its comma is a decimal mark, set `decimal = ","`'
+    return "not a number" if is_range and as_number(with_point(value, decimal)) is None else None
 
 
 def _describe_demand(expectation: Expectation) -> str:
     kwargs = expectation.kwargs
+    if wanted := expectation.wanted_type:
+        return f"{'an' if wanted[0] in 'io' else 'a'} {wanted}"
     match expectation.type:
+        case suite.MATCHES:
+            return f"matching {kwargs['regex']}"
         case suite.NOT_NULL:
             return "not null"
         case suite.UNIQUE | suite.UNIQUE_TOGETHER:

@@ -1,4 +1,4 @@
-"""What validating JSON showed.
+"""What validating data showed.
 
 Everything that comes from the data is held as `str` in lists, dicts and structs, so that masking reaches it.
 """
@@ -10,7 +10,8 @@ from msgspec import Struct
 from dagqa.findings import Trace
 
 Refusal = Literal["malformed", "empty", "ambiguous", "too-large", "unreadable", "contract"]
-Kind = Literal["null", "range", "duplicate", "choice", "count", "column", "other", "crash"]
+Format = Literal["json", "csv", "parquet", "table"]
+Kind = Literal["null", "range", "duplicate", "choice", "pattern", "type", "count", "column", "other", "crash", "nan"]
 
 
 class Offender(Struct):
@@ -63,6 +64,13 @@ class Column(Struct):
     histogram: Histogram | None = None
 
 
+class NonFinite(Struct):
+    """The first bare `NaN` or `Infinity` of a JSON file."""
+
+    token: str
+    line: int
+
+
 class Dataset(Struct):
     path: str
     records: int = 0
@@ -83,10 +91,16 @@ class Dataset(Struct):
     """The line that wrote it. Empty for a file that existed already."""
     great_expectations: dict[str, Any] | None = None
     """Great Expectations' own validation result."""
+    format: Format = "json"
+    title: list[str] = []
+    """The lines above a CSV file's header, which are no records."""
+    non_finite: NonFinite | None = None
+    file: str | None = None
+    """The database of a table that existed already."""
 
     @property
     def passed(self) -> bool:
         if self.error is not None:
             # Beyond dagqa's limits is no fault of a file that nobody asked to validate.
             return self.refusal == "too-large" and self.contract is None
-        return all(verdict.success or verdict.warns for verdict in self.verdicts)
+        return not self.non_finite and all(verdict.success or verdict.warns for verdict in self.verdicts)

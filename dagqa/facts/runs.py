@@ -176,7 +176,7 @@ class RunEvidence(Struct):
 
 
 class Output(Struct, frozen=True):
-    """JSON that the first run produced."""
+    """Data that the first run produced."""
 
     path: str
     """From the project root, or absolute outside it. `xcom://DAG/TASK` for a returned value."""
@@ -185,6 +185,8 @@ class Output(Struct, frozen=True):
     task_id: str
     trace: Trace
     """The line that wrote it."""
+    table: tuple[str, str] | None = None
+    """Its database and name, for a table. The copy is then JSON Lines."""
 
 
 class Difference(Struct, frozen=True):

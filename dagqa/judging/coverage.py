@@ -30,7 +30,7 @@ class Coverage:
         self.unchecked_by_ruff = unchecked_by_ruff(facts, rules)
         self._facts = facts
         self._crashed = {crash.check: crash.rule for crash in crashes}
-        self._validated = {dataset.path for dataset in facts.datasets}
+        self._validated = {dataset.dag_id for dataset in facts.datasets}
         self._proofs: dict[str, dict[str, Proof]] = defaultdict(dict)
         for proof in facts.proofs:
             self._proofs[proof.path][proof.dag_id] = proof
@@ -100,7 +100,7 @@ class Coverage:
             return unfinished if proof.verdict == "not-verified" else None
         if not proof.completed:
             return unfinished
-        if check == "data" and proof.outputs and not any(output.path in self._validated for output in proof.outputs):
+        if check == "data" and proof.outputs and dag_id not in self._validated:
             return f"No data contract covers {proof.outputs[0].path}. Add one under [[tool.dagqa.data]]."
         return None
 

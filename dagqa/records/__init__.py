@@ -1,15 +1,22 @@
 """Reads files and tables as records, with one reader for each format.
 
-This module has what the readers share: opening a file, refusing it, and looking up a column by its dotted name.
+This module has what the readers share: their interface, refusing a file, and looking up a column by its dotted name.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from datetime import date, time
+from decimal import Decimal
 from itertools import repeat
-from pathlib import Path
-from typing import IO, Any
+from json import detect_encoding
+from typing import IO, Any, TextIO
 
-from dagqa.facts.data import Refusal
+import msgspec
+
+from dagqa.facts.data import Format, Refusal
 
 TYPE_NAMES = {
     str: "string",
@@ -21,6 +28,7 @@ TYPE_NAMES = {
     type(None): "null",
 }
 
+_SCALARS = {str, int, float, bool, type(None)}
 _FLATTENED_DEPTH = 8
 _ABSENT = object()
 
@@ -28,10 +36,11 @@ _ABSENT = object()
 class Refused(Exception):
     """Why a dataset cannot be read or judged. The message continues a sentence that starts with its name."""
 
-    def __init__(self, kind: Refusal, message: str, line: int | None = None) -> None:
+    def __init__(self, kind: Refusal, message: str, line: int | None = None, format: Format | None = None) -> None:
         super().__init__(message)
         self.kind = kind
         self.line = line
+        self.format = format
 
 
 def kind_of(value: Any) -> str:
@@ -39,27 +48,117 @@ def kind_of(value: Any) -> str:
     return name if value is None else f"an {name}" if name == "object" else f"a {name}"
 
 
+class Batch:
+    """Some records in a row."""
+
+    def __init__(self, records: list[Any]) -> None:
+        self._records = records
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def records(self, most: int | None = None) -> list[Any]:
+        return self._records[:most]
+
+    def column(self, name: str) -> Any:
+        """A list of its values, or an Arrow array."""
+        return values_of(self._records, name)
+
+    def has(self, name: str) -> bool:
+        return has_column(self._records, name)
+
+    def require_objects(self, before: int) -> None:
+        if set(map(type, self._records)) - {dict}:
+            number, value = next(each for each in enumerate(self._records, before + 1) if type(each[1]) is not dict)
+            raise Refused("ambiguous", f"has {kind_of(value)} as record {number:,}, where an object should be")
+
+
+class Reader(ABC):
+    """Streams the records of one dataset in constant memory."""
+
+    format: Format
+    bytes_read = 0
+    """About how much of the records has been given so far."""
+    stored: IO[bytes] | None = None
+    """The file as it lies on the disk, whose position tells how far the reading is."""
+    _keys: Collection[str] | None = None
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]: ...
+
+    def keep_only(self, keys: Collection[str] | None) -> None:
+        """From the next batch on, records may lack every other key. None keeps them whole."""
+        self._keys = keys
+
+    def is_text(self, column: str) -> bool:
+        """Whether the format gives the column no type, so that `1` may be a number or a string."""
+        return False
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.batches():
+            yield from batch.records()
+
+
 @contextmanager
-def opened(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
-    """Open a file, and turn what goes wrong while its records are used into `Refused`.
+def refusing() -> Iterator[None]:
+    """Turn what goes wrong while a file's records are used into `Refused`.
 
     That includes deep nesting, since a value that only just parses overflows whatever looks at it next.
     """
     try:
-        if isinstance(source, Path) and source.exists() and not source.is_file():
-            raise Refused("unreadable", "is not a regular file")
-        with source.open("rb") if isinstance(source, Path) else source as file:
-            yield file
+        yield
     except RecursionError:
         raise Refused("too-large", "is nested more deeply than the limit of about 1,000 levels") from None
     except OSError as error:
         raise Refused("unreadable", f"cannot be read: {error.strerror or error}") from None
 
 
-def require_objects(batch: list[Any], before: int) -> None:
-    if set(map(type, batch)) != {dict}:
-        number, value = next((n, value) for n, value in enumerate(batch, before + 1) if type(value) is not dict)
-        raise Refused("ambiguous", f"has {kind_of(value)} as record {number:,}, where an object should be")
+@contextmanager
+def decoded(file: IO[bytes], encoding: str | None = None, **options: Any) -> Iterator[TextIO]:
+    """The file's text from its start, leaving the file open. Without an encoding it is UTF-8, UTF-16 or UTF-32."""
+    text = io.TextIOWrapper(file, encoding or detect_encoding(head_of(file, 4)), **options)
+    try:
+        text.seek(0)
+        yield text
+    except UnicodeError as error:
+        cause = f"byte 0x{error.object[error.start]:02x}" if isinstance(error, UnicodeDecodeError) else error
+        raise Refused("malformed", f"is not {encoding or 'UTF-8, UTF-16 or UTF-32'} text ({cause})") from None
+    finally:
+        if not file.closed:
+            text.detach()
+
+
+def head_of(file: IO[bytes], size: int = 512) -> bytes:
+    file.seek(0)
+    head = file.read(size)
+    file.seek(0)
+    return head
+
+
+def plain(value: Any) -> Any:
+    """Return a value of a database, of Arrow or of a task as JSON would have it. NaN and infinity stay floats."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {key if type(key) is str else str(plain(key)): plain(inner) for key, inner in value.items()}
+    if isinstance(value, Decimal):
+        exponent = value.as_tuple().exponent
+        return int(value) if isinstance(exponent, int) and exponent >= 0 else float(value)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return msgspec.to_builtins(bytes(value))
+    if hasattr(value, "columns") and hasattr(value, "to_dict"):
+        return plain(value.to_dict("records"))
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(map(plain, value))
+    return msgspec.to_builtins(value, enc_hook=lambda other: float(other) if isinstance(other, float) else str(other))
 
 
 def keys_of(column: str) -> list[str]:

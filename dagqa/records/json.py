@@ -1,61 +1,62 @@
 """Finds the records in a JSON file: an array, JSON Lines, the list in an envelope, or a single object."""
 
-import gzip
-import io
-import json
-import zlib
 from collections.abc import Collection, Iterator
 from typing import IO, Any
 
+from dagqa.config.contracts import Layout
+from dagqa.facts.data import NonFinite
 from dagqa.phrases import suggestion
-from dagqa.records import Refused, has_column, json_scanner, kind_of
+from dagqa.records import Batch, Reader, Refused, decoded, has_column, json_scanner, kind_of
 from dagqa.records.json_scanner import TOO_LONG, WINDOW, Scanner
 
 ITSELF = "."
-_GZIP = b"\x1f\x8b"
 _PEEKED = 20
 _ENVELOPE_DEPTH = 8
 
 Batches = Iterator[list[Any]]
 
 
-class JsonReader:
-    """Streams the records of a JSON or JSON Lines file, gzipped or not, in constant memory."""
+class JsonReader(Reader):
+    """Reads JSON or JSON Lines.
 
-    def __init__(self, file: IO[bytes], window: int = WINDOW) -> None:
+    `columns` tell a single record from an envelope. With `lenient`, any well-formed JSON is accepted.
+    `longest` replaces the limit on the size of a record.
+    """
+
+    format = "json"
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        layout: Layout | None = None,
+        columns: Collection[str] = (),
+        *,
+        lenient: bool = False,
+        window: int = WINDOW,
+        longest: int | None = None,
+    ) -> None:
         self._file = file
+        self._layout = layout or Layout()
+        self._columns = columns
+        self._lenient = lenient
         self._window = window
-        self._keys: Collection[str] | None = None
+        self._longest = longest
         self.is_blank = False
+        self.non_finite: NonFinite | None = None
+        """Known once all has been read."""
 
     def keep_only(self, keys: Collection[str] | None) -> None:
-        """From the next batch on, records may lack every other key."""
         self._keys = keys
         self._scanner.keep_only(keys)
 
-    @property
-    def characters_read(self) -> int:
-        return self._scanner.offset
-
-    def batches(self, records: str | None = None, columns: Collection[str] = (), *, lenient: bool = False) -> Batches:
-        """Yield the records, a few at a time.
-
-        `records` names the list in an envelope, and `columns` tell a single record from an envelope.
-        With `lenient`, any well-formed JSON is accepted.
-        """
-        try:
-            self._scanner = Scanner(self._text(), self._window)
+    def batches(self) -> Iterator[Batch]:
+        with decoded(self._file, self._layout.encoding, newline="\n") as text:
+            self._scanner = Scanner(text, self._window, self._longest)
             self.is_blank = not self._scanner.peek()
-            if not self.is_blank:
-                yield from self._find(records, columns, lenient)
-        except UnicodeError as error:
-            raise Refused("malformed", f"is not UTF-8, UTF-16 or UTF-32 text ({_excerpt(error)})") from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise Refused("malformed", f"is a truncated or damaged gzip file ({error})") from None
-
-    def _text(self) -> io.TextIOWrapper:
-        stream: Any = gzip.GzipFile(fileobj=self._file) if _head(self._file).startswith(_GZIP) else self._file
-        return io.TextIOWrapper(stream, json.detect_encoding(_head(stream)), newline="\n")
+            for records in () if self.is_blank else self._find(self._layout.records, self._columns, self._lenient):
+                self.bytes_read = self._scanner.offset
+                yield Batch(records)
+            self.non_finite = self._scanner.non_finite()
 
     def _find(self, records: str | None, columns: Collection[str], lenient: bool) -> Batches:
         source = self._scanner
@@ -130,18 +131,6 @@ class JsonReader:
                 self._outline()
         if not found:
             raise Refused("ambiguous", f"has no list named {name}{suggestion(name, keys)}")
-
-
-def _head(stream: IO[bytes]) -> bytes:
-    head = stream.read(4)
-    stream.seek(0)
-    return head
-
-
-def _excerpt(error: UnicodeError) -> str:
-    if isinstance(error, UnicodeDecodeError):
-        return f"byte 0x{error.object[error.start]:02x}: {error.reason}"
-    return str(error)
 
 
 def _list_of_records(value: Any, columns: Collection[str], lenient: bool) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TextIO, TypedDict
 
 import msgspec
 
+from dagqa.facts.data import NonFinite
 from dagqa.records import Refused
 
 WINDOW = 256 * 1024
@@ -18,7 +19,7 @@ TOO_LONG: Any = object()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _RECORD_START = re.compile(r'\{[ \t\r\n]*"[^"]{0,100}"')
 _LONGEST_TOKEN = len("-Infinity")
-_decode_one = json.JSONDecoder().raw_decode
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
 _FOREIGN = {
     "/": "JSON has no comments",
     "#": "JSON has no comments",
@@ -32,9 +33,13 @@ _DECLINED = (msgspec.MsgspecError, UnicodeError)
 class Scanner:
     """`json` decides what is well-formed and where a fault is. The faster msgspec takes runs of plain records."""
 
-    def __init__(self, stream: TextIO, window: int = WINDOW) -> None:
+    def __init__(self, stream: TextIO, window: int = WINDOW, longest: int | None = None) -> None:
+        self._longest = longest or MAX_RECORD
         self._stream = stream
         self._window = window
+        self._decode_one = json.JSONDecoder(parse_constant=self._constant).raw_decode
+        self._met_constant = False
+        self._first_constant: tuple[str, int] | None = None
         self.rewind()
         self.keep_only(None)
 
@@ -73,8 +78,10 @@ class Scanner:
             # What stops at the window's edge may go on beyond it.
             edge = len(self._text) + 1 if self._exhausted else len(self._text) - _LONGEST_TOKEN
             try:
-                value, end = _decode_one(self._text, self._at)
+                value, end = self._decode_one(self._text, self._at)
                 if end < edge:
+                    if self._met_constant and not self._first_constant:
+                        self._find_constant(end)
                     self._at = end
                     return value
             except json.JSONDecodeError as error:
@@ -87,9 +94,9 @@ class Scanner:
             held = len(self._text) - self._at
             if within is not None and held >= within:
                 return TOO_LONG
-            if held > MAX_RECORD:
+            if held > self._longest:
                 self._refuse_size(f"a record of more than {MAX_RECORD >> 20} MB")
-            self._read(min(held, MAX_RECORD - held))
+            self._read(min(held, self._longest - held))
 
     def members(self) -> Iterator[str]:
         """The keys of the object that starts here. The caller takes each one's value."""
@@ -138,9 +145,26 @@ class Scanner:
                     more = self.at_next_line()
             yield batch
 
+    def non_finite(self) -> NonFinite | None:
+        """The first NaN or Infinity, which JSON forbids. Nothing more can be read after this call."""
+        if not self._first_constant:
+            return None
+        token, offset = self._first_constant
+        return NonFinite(token, self._place(offset)[0])
+
+    def _constant(self, token: str) -> float:
+        self._met_constant = True
+        return float(token)
+
+    def _find_constant(self, end: int) -> None:
+        """There is none if the one that was met lay beyond this value."""
+        found = next((each for each in _STRING_OR_CONSTANT.finditer(self._text, self._at, end) if each[1]), None)
+        self._first_constant = (found[1], self._dropped + found.start()) if found else None
+        self._met_constant = False
+
     def fail(self, cause: str) -> NoReturn:
         found = self.peek()
-        line, column = self._place()
+        line, column = self._place(self.offset)
         if found in _FOREIGN:
             cause += f" ({_FOREIGN[found]})"
         if not found:
@@ -216,13 +240,13 @@ class Scanner:
         self._at = 0
 
     def _refuse_size(self, what: str) -> NoReturn:
-        line, _ = self._place()
+        line, _ = self._place(self.offset)
         raise Refused("too-large", f"has {what} at line {line}", line)
 
-    def _place(self) -> tuple[int, int]:
+    def _place(self, offset: int) -> tuple[int, int]:
         """Reads the text again, so that sound files do not pay for counting lines."""
         self._stream.seek(0)
-        line, column, left = 1, 1, self.offset
+        line, column, left = 1, 1, offset
         while left and (text := self._stream.read(min(left, WINDOW))):
             left -= len(text)
             line += text.count("\n")

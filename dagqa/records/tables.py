@@ -1,12 +1,15 @@
-"""Reads files that hold tables. DuckDB and pyarrow are used only when a task has written with them."""
+"""Reads the tables of SQLite and DuckDB files. DuckDB is imported only for a file of its own."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from dagqa.records import Batch, Reader, Refused, plain
 
 _BATCH = 4096
 # A full-text table keeps its index in further tables, whose layout depends on the order of earlier writes.
@@ -19,11 +22,11 @@ _SQLITE_TABLES = """
 """
 _SQLITE_KEY = "SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk"
 _DUCKDB_TABLES = """
-    SELECT table_schema, table_name, list(column_name) FILTER (WHERE column_default LIKE 'nextval%')
+    SELECT table_schema, table_name, list(column_name) FILTER (WHERE column_default LIKE 'nextval%'),
+        list(column_name) FILTER (WHERE regexp_matches(data_type, 'TIME ZONE|TIMESTAMP_NS|INTERVAL'))
     FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_schema, table_name)
     WHERE table_type = 'BASE TABLE' GROUP BY ALL
 """
-_AS_TEXT = "CAST(COLUMNS(*) AS VARCHAR)"  # Some of DuckDB's types need further packages to become Python values.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,38 @@ Content = Mapping[str, Rows]
 """By the name of the part: a table, an archive's member, a key of a JSON object, or "" for the whole."""
 
 
+class TableReader(Reader):
+    """Gives a table's rows with their values as JSON would have them."""
+
+    format = "table"
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def batches(self) -> Iterator[Batch]:
+        rows = iter(self._rows.read())
+        while records := list(map(plain, islice(rows, _BATCH))):
+            self.bytes_read += len(records) * len(str(records[0]))
+            yield Batch(records)
+
+
+def database_reader(head: bytes) -> Callable[[Path], Content] | None:
+    """Return what reads a file that starts so, if it is a database."""
+    return read_sqlite if head.startswith(b"SQLite format 3\0") else read_duckdb if head[8:12] == b"DUCK" else None
+
+
+def tables_of(file: Path) -> Content | None:
+    """Return a database's tables, or None for any other file."""
+    if not file.is_file():
+        return None
+    try:
+        with file.open("rb") as stream:
+            read = database_reader(stream.read(16))
+        return read(file.absolute()) if read else None
+    except Exception as error:  # Each library has its own errors for a damaged or locked file.
+        raise Refused("unreadable", f"cannot be read: {str(error).partition(chr(10))[0]}") from None
+
+
 def read_sqlite(file: Path) -> Content:
     # Without a journal beside it, nothing needs writing, and the file may be a read-only original.
     has_journal = any(Path(f"{file}{suffix}").exists() for suffix in ("-journal", "-wal"))
@@ -61,25 +96,18 @@ def read_sqlite(file: Path) -> Content:
 def read_duckdb(file: Path) -> Content:
     import duckdb
 
-    connect = partial(duckdb.connect, str(file), read_only=True)
+    connect = partial(duckdb.connect, str(file), read_only=True, config={"enable_external_access": False})
     content = {}
     with closing(connect()) as connection:
-        for schema, table, numbered in connection.execute(_DUCKDB_TABLES).fetchall():
-            rows = partial(_table_rows, connect, f"{quoted(schema)}.{quoted(table)}", _AS_TEXT)
+        for schema, table, numbered, times in connection.execute(_DUCKDB_TABLES).fetchall():
+            # Python's types would round these, or need a further package.
+            as_text = ", ".join(f"CAST({name} AS VARCHAR) AS {name}" for name in map(quoted, times or ()))
+            rows = partial(
+                _table_rows, connect, f"{quoted(schema)}.{quoted(table)}", f"* REPLACE ({as_text})" if times else "*"
+            )
             name = table if schema == "main" else f"{schema}.{table}"
             content[name] = Rows("row", rows, generated=tuple(numbered or ()), is_table=True)
     return content
-
-
-def read_parquet(file: Path) -> Content:
-    import pyarrow.parquet
-
-    def rows() -> Iterator[dict[str, Any]]:
-        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(_BATCH):
-            yield from batch.to_pylist()
-
-    pyarrow.parquet.read_metadata(file)  # Raises now if the file is damaged.
-    return {"": Rows("row", rows)}
 
 
 def _table_rows(connect: Callable[[], Any], table: str, columns: str = "*") -> Iterator[dict[str, Any]]:

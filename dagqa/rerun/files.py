@@ -202,7 +202,8 @@ class Files(StateBackend):
             return None
         parts = {"": entry} | {suffix: found for suffix in _JOURNALS if (found := captured.get(path + suffix))}
         digest = " ".join(part.content for part in parts.values())
-        return Version(digest, partial(self._read, path, parts), self._copy_of(path, entry))
+        journals = {suffix: self._copy_of(path + suffix, part) for suffix, part in parts.items() if suffix}
+        return Version(digest, partial(self._read, path, parts), self._copy_of(path, entry), journals)
 
     def _read(self, path: str, parts: dict[str, Entry]) -> Content:
         file = self._store / parts[""].content

@@ -22,6 +22,8 @@ class Version:
     read: Callable[[], Content] = field(compare=False)
     file: Path | None = field(default=None, compare=False)
     """A copy of the bytes of a file or an object."""
+    journals: Mapping[str, Path] = field(default_factory=dict, compare=False)
+    """By suffix, copies of the files that hold the rest of a database."""
 
 
 Versions = Mapping[Item, Version | None]

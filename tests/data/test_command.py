@@ -1,8 +1,10 @@
 import gc
 import json
+import sqlite3
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 
 import pytest
 
@@ -133,3 +135,22 @@ def test_a_long_file_reports_its_progress(tmp_path, monkeypatch):
     seen = []
     validation.Validator(Terms(), tmp_path, lambda _, done, total: seen.append((done, total))).validate("a", file)
     assert sorted(set(seen)) == [(0, 3), (1, 3), (2, 3), (3, 3)]
+
+
+def test_a_draft_of_csv_keeps_its_settings_and_its_codes(dagqa):
+    rows = "".join(f"{n};0{n % 2};{n},5\n" for n in range(30))
+    _, draft = dagqa({"dagqa.toml": "", "a.csv": f"id;zip;price\n{rows}"}, "a.csv", "--draft", "--decimal", ",")
+    (contract,) = tomllib.loads(draft)["data"]
+    assert (contract["decimal"], [*contract["between"]], contract["one-of"]) == (",", ["price"], {"zip": ["00", "01"]})
+    assert dagqa({"dagqa.toml": draft}, "a.csv")[0] == 0
+
+
+def test_a_database_stands_for_its_tables(dagqa, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        database.executescript("CREATE TABLE a AS SELECT 1 n; CREATE TABLE b AS SELECT NULL id")
+    _, draft = dagqa({"dagqa.toml": "", "suite.json": SUITE}, "a.db", "--draft")
+    assert [contract["table"] for contract in tomllib.loads(draft)["data"]] == ["a", "b"]
+    assert dagqa({"dagqa.toml": '[[data]]\ntable = "a"\nnot-null = ["n"]'}, "a.db")[0] == 0
+    status, printed = dagqa({}, "a.db", "--table", "b", "--suite", "suite.json")
+    assert (status, "a.db:1" in printed, "table b of a.db: id is null" in printed) == (1, True, True)
+    assert dagqa({}, "a.db", "--table", "c", "--profile")[0] == 2

@@ -53,7 +53,7 @@ def test_a_range(span, inside, outside):
 def test_null_is_a_missing_key_null_or_nan(tmp_path):
     (file := tmp_path / "a.json").write_text('[{"v": ""}, {"v": 0}, {"v": []}, {}, {"v": null}, {"v": NaN}]')
     error = broken(file, not_null=["v"])
-    assert str(error).splitlines()[:2] == [f"{file}: v is null in 3 of 6 records.", "  records 4, 5, 6"]
+    assert f"{file}: v is null in 3 of 6 records.\n  records 4, 5, 6" in str(error)
 
 
 def test_unique_compares_exact_values():
@@ -146,11 +146,15 @@ def test_bad_terms_are_the_callers_fault(terms, cause):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ({}, "either files or xcom"),
+        ({}, "one of files, table and xcom"),
         ({"files": "a", "between": {"v": {}}}, "give min, max or both"),
         ({"files": "a", "between": {"v": {"min": 2, "max": 1}}}, "is above max"),
         ({"files": "a", "between": {"v": {"min": 2, "max": "2025-01-01"}}}, "all numbers or all ISO dates"),
         ({"files": "a", "mostly": 0}, "mostly"),
+        ({"files": "a", "table": "t"}, "one of files, table and xcom"),
+        ({"table": "t", "matches": {"v": "("}}, "matches.v is not a regular expression"),
+        ({"table": "t", "types": {"v": "int"}}, "types.v is int, not one of string, integer"),
+        ({"files": "a", "encoding": "ansi-x"}, "not an encoding"),
     ],
 )
 def test_a_bad_contract_is_refused_when_it_is_read(table, cause):
@@ -173,3 +177,20 @@ def test_the_profile(tmp_path):
     assert (v.seen, sum(v.histogram.counts), v.histogram.most, v.histogram.allowed) == (6000, 6000, 5999, (0, None))
     assert day.histogram.of_moments
     assert (note.name, note.nulls, note.seen, note.types) == ("meta.note", 1250, 5000, ["string"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "outside"),
+    [(r"\d{5}", [1234, "123456", "AB"]), (r"(?i)ab|\d{4,5}", ["123456"]), ("^[0A]", [1234, "123456"])],
+)
+def test_a_pattern_is_for_the_whole_value_unless_it_has_an_anchor(pattern, outside):
+    assert offending(["01234", 1234, "123456", "AB", None], matches={"v": pattern}) == outside
+
+
+@pytest.mark.parametrize(
+    ("name", "inside"),
+    [("string", ["1", "2025-03-01"]), ("integer", [2]), ("number", [2, 3.0]), ("date", ["2025-03-01"]), ("list", [[]])],
+)
+def test_types(name, inside):
+    values = ["1", "2025-03-01", 2, 3.0, True, [], {}]
+    assert offending([*values, None, math.nan], types={"v": name}) == [each for each in values if each not in inside]

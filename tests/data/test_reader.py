@@ -1,12 +1,16 @@
 import gzip
 import io
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dagqa.records import Refused, json_scanner, opened, values_of
+from dagqa.config.contracts import Layout
+from dagqa.records import Refused, json_scanner, values_of
+from dagqa.records.formats import open_records
 from dagqa.records.json import JsonReader
 
 RECORDS = [{"id": n, "name": f'é}}, {{"id": {n}', "parts": [{"id": 0}, {"id": 1}]} for n in range(40)]
@@ -15,9 +19,12 @@ ARRAY = json.dumps(RECORDS, ensure_ascii=False)
 WINDOWS = [7, 300, json_scanner.WINDOW]
 
 
-def read(content, window=json_scanner.WINDOW, **options):
-    with opened(io.BytesIO(content if isinstance(content, bytes) else content.encode())) as file:
-        return [record for batch in JsonReader(file, window).batches(**options) for record in batch]
+def read(content, window=json_scanner.WINDOW, records=None, columns=(), lenient=False):
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(content if isinstance(content, bytes) else content.encode())
+        layout = Layout(records=records)
+        with open_records("a.json", Path(file.name), layout, columns, any_json=lenient, window=window) as reader:
+            return list(reader)
 
 
 def refusal(content, **options):
@@ -80,7 +87,7 @@ def test_a_damaged_array_is_refused_exactly_when_json_refuses_it(records, window
 def test_a_fault_in_a_field_that_is_not_kept_is_still_found(fault):
     rows = ['{"id": 1, "other": 0}'] * 50
     rows[30] = f'{{"id": 1, "other": {fault}}}'
-    reader = JsonReader(io.BytesIO(("[" + ",\n".join(rows) + "]").encode()), 200)
+    reader = JsonReader(io.BytesIO(("[" + ",\n".join(rows) + "]").encode()), window=200)
     with pytest.raises(Refused, match="line 31,"):
         for _ in reader.batches():
             reader.keep_only(["id"])

@@ -1,1 +1,1 @@
-"""Is the JSON that a run produced, or that exists already, what its contract asks for?"""
+"""Is the data that a run produced, or that exists already, what its contract asks for?"""

@@ -149,9 +149,14 @@ def _unmatched(facts: Facts) -> Iterator[tuple[Contract, str, list[DagFacts], li
         proofs = [tried[key] for dag in producers if (key := (dag.path, dag.dag_id)) in tried]
         if len(proofs) < len(producers) or (not (contract.dag and producers) and _some_dags_are_unknown(facts)):
             continue
-        outputs = ((proof.dag_id, output.path) for proof in proofs if proof.completed for output in proof.outputs)
-        if not any(contract.covers(*output) for output in outputs):
-            yield contract, original.xcom or original.globs[0], producers, proofs
+        if not any(_covers_some(contract, proof) for proof in proofs if proof.completed):
+            yield contract, original.xcom or original.table or original.globs[0], producers, proofs
+
+
+def _covers_some(contract: Contract, proof: Proof) -> bool:
+    if contract.table:
+        return bool(contract.tables_among(proof.dag_id, [each.table for each in proof.outputs if each.table]))
+    return any(contract.covers(proof.dag_id, each.path) for each in proof.outputs if not each.table)
 
 
 def _may_produce(dag: DagFacts, contract: Contract) -> bool:
@@ -184,6 +189,12 @@ def _no_output(
     if contract.xcom:
         message = f"The task {contract.xcom} returned no value, so its data contract validated nothing."
         fix = "return the records from the task, or remove the contract."
+    elif contract.table:
+        message = f"The run wrote no {contract.name}, so its data contract validated nothing."
+        fix = "correct `table` or `database`, or remove the contract."
+        tasks = (task for proof in proofs if proof.evidence.first for task in proof.evidence.first.tasks)
+        tables = {each.item for task in tasks for each in task.accesses if each.item.table and each.kind != "read"}
+        detail = [*(f"written: {item}" for item in sorted(tables)[:_OUTPUTS_SHOWN]), *detail]
     else:
         from difflib import get_close_matches
 

@@ -1,12 +1,15 @@
 """Reports data that cannot be read or that breaks its contract, on the line that wrote it."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from dagqa.data.wording import problems
 from dagqa.facts import Facts
-from dagqa.facts.data import Dataset, Kind, Refusal
+from dagqa.facts.data import Dataset, Format, Kind, Refusal
 from dagqa.findings import Fault, Place
 from dagqa.rules import rule
+
+_UNREADABLE: tuple[Refusal, ...] = ("malformed", "too-large", "unreadable")
 
 
 @rule("data")
@@ -43,12 +46,97 @@ def malformed_json(facts: Facts) -> Iterator[Fault]:
         save()
     ```
     """
-    return faults(facts, "malformed", "too-large", "unreadable")
+    return faults(facts, *_UNREADABLE, formats=("json",))
+
+
+@rule("data")
+def nan_in_json(facts: Facts) -> Iterator[Fault]:
+    """A JSON file holds a bare `NaN` or `Infinity`.
+
+    Python writes and reads them, but they are not JSON, and warehouses refuse the whole file. This is checked for all
+    JSON that a run produced, with or without a contract.
+
+    Bad:
+    ```python
+    from pathlib import Path
+    from airflow import DAG
+    from airflow.decorators import task
+
+    with DAG("videos", schedule=None, catchup=False):
+        @task
+        def save():
+            Path("videos.json").write_text('[{"share": NaN}]')
+
+        save()
+    ```
+
+    Good:
+    ```python
+    from pathlib import Path
+    from airflow import DAG
+    from airflow.decorators import task
+
+    with DAG("videos", schedule=None, catchup=False):
+        @task
+        def save():
+            Path("videos.json").write_text('[{"share": null}]')
+
+        save()
+    ```
+    """
+    return faults(facts, "nan")
+
+
+@rule("data")
+def malformed_data(facts: Facts) -> Iterator[Fault]:
+    """A CSV or Parquet file under contract is ragged, truncated or unreadable.
+
+    A reader that goes on puts values in the wrong columns, or drops rows.
+
+    Bad:
+    ```python
+    from pathlib import Path
+    from airflow import DAG
+    from airflow.decorators import task
+
+    with DAG("videos", schedule=None, catchup=False):
+        @task
+        def save():
+            Path("videos.csv").write_text("id,title\\n1,Hello, world\\n")
+
+        save()
+    ```
+    ```toml
+    [[data]]
+    files = "videos.csv"
+    not-null = ["id"]
+    ```
+
+    Good:
+    ```python
+    from pathlib import Path
+    from airflow import DAG
+    from airflow.decorators import task
+
+    with DAG("videos", schedule=None, catchup=False):
+        @task
+        def save():
+            Path("videos.csv").write_text('id,title\\n1,"Hello, world"\\n')
+
+        save()
+    ```
+    ```toml
+    [[data]]
+    files = "videos.csv"
+    not-null = ["id"]
+    ```
+    """
+    return faults(facts, *_UNREADABLE, formats=("csv", "parquet", "table"))
 
 
 @rule("data")
 def no_records(facts: Facts) -> Iterator[Fault]:
-    """A file under contract has no records, or it is unclear which list holds them.
+    """Data under contract has no records, or it is unclear which list, header or table is meant.
 
     Every expectation holds for zero records, so an empty answer from an API would otherwise pass.
 
@@ -283,7 +371,7 @@ def duplicate_values(facts: Facts) -> Iterator[Fault]:
 
 @rule("data")
 def expectation_not_met(facts: Facts) -> Iterator[Fault]:
-    """The data fails `one-of`, `count` or another expectation of its suite.
+    """The data fails `one-of`, `matches`, `types`, `count` or another expectation of its suite.
 
     The contract says what readers of the data rely on.
 
@@ -325,14 +413,14 @@ def expectation_not_met(facts: Facts) -> Iterator[Fault]:
     one-of = { state = ["public", "private"] }
     ```
     """
-    return faults(facts, "choice", "count", "other")
+    return faults(facts, "choice", "pattern", "type", "count", "other")
 
 
-def faults(facts: Facts, *kinds: Kind | Refusal) -> Iterator[Fault]:
-    for dataset in facts.datasets:
+def faults(facts: Facts, *kinds: Kind | Refusal, formats: tuple[Format, ...] = get_args(Format)) -> Iterator[Fault]:
+    for dataset in (each for each in facts.datasets if each.format in formats):
         for problem in problems(dataset):
             if problem.kind in kinds:
-                writer = _writer(facts, dataset)
+                writer = _writer(facts, dataset, problem.kind)
                 yield Fault(
                     Place(dataset.suite, dataset.error_line or 1) if dataset.suite else writer,
                     problem.message,
@@ -345,11 +433,12 @@ def faults(facts: Facts, *kinds: Kind | Refusal) -> Iterator[Fault]:
                 )
 
 
-def _writer(facts: Facts, dataset: Dataset) -> tuple[Place, ...]:
+def _writer(facts: Facts, dataset: Dataset, kind: Kind | Refusal) -> tuple[Place, ...]:
     """Return the trace from the DAG file to the line that wrote the data, or else the data file's own line."""
     dag = next((dag for dag in facts.dags if dag.dag_id == dataset.dag_id), None)
     if dag is None:
-        return dataset.trace or (Place(dataset.path, dataset.error_line or 1),)
+        bare_line = dataset.non_finite.line if dataset.non_finite and kind == "nan" else 1
+        return dataset.trace or (Place(dataset.file or dataset.path, dataset.error_line or bare_line),)
     if dataset.trace and dataset.trace[0].path == dag.path:
         return dataset.trace
     made_at = next((task.trace for task in dag.tasks if task.task_id == dataset.task_id), dag.trace)

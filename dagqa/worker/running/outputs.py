@@ -2,23 +2,31 @@
 
 import json
 import os
-import re
-import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import IO
 
-from dagqa.config.contracts import XCOM
-from dagqa.facts.runs import Output
+from dagqa.config.contracts import XCOM, TableKey, table_label
+from dagqa.facts.runs import Item, Output
+from dagqa.findings import Trace
+from dagqa.records import head_of, plain
+from dagqa.records.formats import format_by_name
+from dagqa.records.tables import Rows, database_reader
+from dagqa.rerun.comparison import count_new_rows
 from dagqa.rerun.runs import Run
+from dagqa.rerun.sql import table_name
+from dagqa.rerun.state import Changed, State
 from dagqa.sandbox.paths import outbox_of
+from dagqa.services.registry import tables_in
 from dagqa.worker.running.runner import DagRunner
 
-_LOOKS_LIKE_JSON = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.I)
+Writer = tuple[str, Trace]
+"""A task and its line."""
 
 
 def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
+    """All JSON files, and whatever else a contract covers."""
     contracts = runner.project.contracts
 
     def covered(name: str) -> bool:
@@ -32,7 +40,7 @@ def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
         for item in change.items
     }
     for name, copy in run.end.state.written().items():
-        if _LOOKS_LIKE_JSON.search(name) or covered(name):
+        if format_by_name(name) == "json" or covered(name):
             with copy.open("rb") as content:
                 yield Output(name, export(runner, content), *writers.get(name, ("", ())))
     for task_id, value in _returned_values(run).items():
@@ -40,6 +48,49 @@ def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
             if isinstance(value, list) and all(isinstance(page, list) for page in value):
                 value = [record for page in value for record in page]  # Mapped instances that each give a page.
             yield Output(name, export(runner, BytesIO(json.dumps(value).encode())), task_id, ())
+    if on_tables := [each for each in contracts if each.table and each.dag in (None, runner.dag_id)]:
+        tables = tables_in(run.end.state) | _tables_in_files(run.end.state)
+        named = (key for key in tables if any(each.tables_among(None, [key]) for each in on_tables))
+        written = {key: writer for key in named if (writer := _writer_of(key, run))}
+        for key in dict.fromkeys(key for each in on_tables for key in each.tables_among(None, written)):
+            yield Output(table_label(key), export_table(runner, tables[key]), *written[key], table=key)
+
+
+def _tables_in_files(state: State) -> dict[TableKey, Rows]:
+    tables: dict[TableKey, Rows] = {}
+    for item, version in state.versions.items():
+        if version and version.file:
+            with version.file.open("rb") as file:
+                content = version.read() if database_reader(head_of(file)) else {}
+            tables |= {(item.name, name): rows for name, rows in content.items() if rows.is_table}
+    return tables
+
+
+def _writer_of(key: TableKey, run: Run) -> Writer | None:
+    """The last task that wrote to a table, by its SQL or else by the rows. A table that is only seeded has none."""
+    for record in reversed(run.tries):
+        if not (record.traced and record.before and record.after):
+            continue
+        task_id = record.instance.task_id
+        writes = [each for each in record.traced.accesses if each.kind != "read" and _is_table(each.item, key)]
+        if writes:
+            return task_id, writes[-1].trace
+        for change in record.before.changes_to(record.after):
+            if _changes_table(change, key):
+                return task_id, next((each.trace for each in record.traced.changes if change.item in each.items), ())
+    return None
+
+
+def _is_table(item: Item, key: TableKey) -> bool:
+    """A stand-in's item may have the service's name before that of the database."""
+    return table_name(item.table) == table_name(key[1]) and f" {item.name}".endswith(f" {key[0]}")
+
+
+def _changes_table(change: Changed, key: TableKey) -> bool:
+    if not (change.new and _is_table(Item(change.item.name, table=key[1]), key)):
+        return False
+    old, new = (version.read().get(key[1]) if version else None for version in (change.old, change.new))
+    return bool(new and (not old or count_new_rows(old, new, 1) or count_new_rows(new, old, 1)))
 
 
 def _returned_values(run: Run) -> dict[str, object]:
@@ -54,9 +105,29 @@ def _returned_values(run: Run) -> dict[str, object]:
     return values | lists
 
 
-def export(runner: DagRunner, content: IO[bytes]) -> str:
+def export_journalled(runner: DagRunner, state: State) -> Iterator[tuple[str, str]]:
+    """Export each database that was left with a journal, which must lie beside its copy."""
+    for item, version in state.versions.items():
+        if version and version.file and version.journals:
+            name = uuid.uuid4().hex
+            for suffix, file in {**version.journals, "": version.file}.items():
+                with file.open("rb") as content:
+                    copy = export(runner, content, name + suffix)
+            yield item.name, copy
+
+
+def export_table(runner: DagRunner, rows: Rows) -> str:
+    """As JSON Lines."""
+    return _export(runner, (json.dumps(plain(row)).encode() + b"\n" for row in rows.read()))
+
+
+def export(runner: DagRunner, content: IO[bytes], name: str = "") -> str:
     """Returns where the engine will find the copy."""
-    name = uuid.uuid4().hex
+    return _export(runner, iter(lambda: content.read(2**20), b""), name)
+
+
+def _export(runner: DagRunner, blocks: Iterable[bytes], name: str = "") -> str:
+    name = name or uuid.uuid4().hex
     with open(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=runner.job.outbox), "wb") as copy:
-        shutil.copyfileobj(content, copy)
+        copy.writelines(blocks)
     return str(outbox_of(runner.job.workspace.scratch) / name)

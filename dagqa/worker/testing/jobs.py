@@ -1,9 +1,7 @@
 """The jobs behind `run_dag` and `assert_idempotent`, which run in the sandbox."""
 
-import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -23,7 +21,7 @@ from dagqa.services.registry import tables_in
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
-from dagqa.worker.running.outputs import export
+from dagqa.worker.running.outputs import export, export_journalled, export_table
 from dagqa.worker.running.proving import prove_in
 from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.testing.request import RunReport, RunRequest
@@ -92,12 +90,8 @@ def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
         report.logs.setdefault(key, []).extend(record.log)
         if record.state == "failed" and (error := record.error):
             report.errors[key] = f"{error} ({error.trace[-1]})" if error.trace else str(error)
-    report.files = dict(_written(runner, run, given))
-    for table, rows in tables_in(run.end.state).items():
-        with tempfile.TemporaryFile(dir=runner.job.workspace.private) as lines:
-            lines.writelines(json.dumps(row).encode() + b"\n" for row in rows.read())
-            lines.seek(0)
-            report.tables[table] = export(runner, lines)
+    report.files = dict(_written(runner, run, given)) | dict(export_journalled(runner, run.end.state))
+    report.tables = {key: export_table(runner, rows) for key, rows in tables_in(run.end.state).items()}
     return report
 
 
