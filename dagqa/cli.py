@@ -17,7 +17,7 @@ COMMANDS = {
     "lint": "report what the source alone shows, without importing Airflow or the DAGs",
     "run": "run one DAG once in the sandbox, and show its logs and what it wrote",
     "diff": "show what this checkout changes in the DAGs, and in their data, against a git ref",
-    "data": "validate JSON files that already exist",
+    "data": "validate files and tables that already exist",
     "init": "write the settings and the pre-commit hook, and print a CI job",
     "baseline": "accept today's findings, so that only new ones fail",
     "doctor": "show what dagqa finds here and which sandbox works",

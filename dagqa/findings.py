@@ -37,7 +37,7 @@ CHECKS = {
     "templates": Check("Does every template render to what was meant?", "no", at_load=True),
     "run": Check("Would each task work in production?", "no", needs_tasks=True, shows_again=True),
     "rerun": Check("Does running it again leave the same result?", "no", needs_tasks=True, shows_again=True),
-    "data": Check("Is the JSON that it produced free of nulls and in range?", "no", needs_tasks=True),
+    "data": Check("Are the files and tables that it wrote free of nulls and in range?", "no", needs_tasks=True),
     "practices": Check("Does it keep to Airflow's good practice and to the team's policy?", uses_runs=True),
 }
 

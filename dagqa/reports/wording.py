@@ -74,7 +74,11 @@ def totals(results: Results) -> list[str]:
         lines.append(f"Not idempotent, but baselined or ignored: {some(names)}.")
     if results.data:
         records = sum(dataset.records for dataset in results.data)
-        lines.append(f"Data: {count(records, 'record')} in {count(len(results.data), 'file')}.")
+        tables = sum(dataset.format == "table" for dataset in results.data)
+        places = [count(n, noun) for n, noun in ((len(results.data) - tables, "file"), (tables, "table")) if n]
+        lines.append(f"Data: {count(records, 'record')} in {' and '.join(places)}.")
+        if titled := [one_line(dataset.path) for dataset in results.data if dataset.title]:
+            lines.append(f"What stands above the header was taken for a title in {some(titled)}.")
     if results.mended:
         names = [f"{one_line(entry.path)} ({entry.rule})" for entry in results.mended]
         lines.append(f"Mended since the baseline: {some(names)}. `dagqa baseline --prune` takes them out of it.")

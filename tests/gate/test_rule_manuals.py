@@ -79,7 +79,7 @@ def results(tmp_path_factory):
     projects = together.values()
     whole = Project(
         root,
-        Settings(),
+        Settings(data=[each for project in projects for each in project.settings.data]),
         None,
         tuple(each for project in projects for each in project.deployments),
         {path: owner for project in projects for path, owner in project.files.items()},

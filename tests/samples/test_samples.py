@@ -33,7 +33,10 @@ def test_the_good_samples_pass_every_check(tmp_path):
     gaps = {outcome["reason"] for file in report["files"] for outcome in file["checks"].values()}
     assert gaps == {None}
     assert [dag["rerun"] for dag in report["dags"]] == ["idempotent"] * 7
-    assert [(data["path"], data["records"]) for data in report["data"]] == [("data/videos_2025-01-02.json", 8)]
+    assert [(data["path"], data["records"]) for data in report["data"]] == [
+        ("table orders of data/orders.db", 2),
+        ("data/videos_2025-01-02.json", 8),
+    ]
 
 
 @on_airflow_3
