@@ -1,7 +1,5 @@
 """Tells a file's format and picks its reader: strictly for a contract, and leniently for a comparison."""
 
-import bz2
-import gzip
 import hashlib
 import io
 import json
@@ -17,8 +15,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from pathlib import Path, PurePath
+from types import ModuleType
 from typing import IO, Any, Literal
 
 from dagqa.config.contracts import Layout
@@ -27,11 +27,6 @@ from dagqa.records.csv import CsvReader
 from dagqa.records.json import ITSELF, JsonReader
 from dagqa.records.json_scanner import WINDOW
 from dagqa.records.tables import Content, Rows, TableReader, database_reader
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 Source = Path | IO[bytes] | Mapping[str, Path] | Rows
 """A file or folder, a stream of JSON, the Parquet files of a folder by name, or a table."""
@@ -43,13 +38,13 @@ _SUFFIXES: dict[str, FileFormat] = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
 }
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|zip)$", re.I)
-_COMPRESSORS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
-    "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
-    "xz": (rb"\xfd7zXZ", lzma.open),
-    "Zstandard": (rb"\x28\xb5\x2f\xfd", zstd.open),
+_COMPRESSORS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
+    rb"\xfd7zXZ": "lzma",
+    rb"\x28\xb5\x2f\xfd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
 }
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _ZIP = b"PK\x03\x04"
 _JSON_RECORDS = re.compile(r'\s*(\[\s*[]{]|\{\s*["}])')
 _DEEPEST_ARCHIVE = 4
@@ -134,20 +129,21 @@ def _unpacked(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
     """Open a file, or what it holds if it is compressed."""
     with source.open("rb") if isinstance(source, Path) else source as file:
         head = head_of(file)
-        kind, decompress = _compressor(head) or (
-            ("zip", _only_member) if head.startswith(_ZIP) else (None, nullcontext)
-        )
+        module = _compressor(head)
+        if not (module or head.startswith(_ZIP)):
+            yield file
+            return
+        damage: tuple[type[Exception], ...] = (*_DAMAGE, getattr(module, "ZstdError", EOFError))
         try:
-            with decompress(file) as stream:
+            with module.open(file) if module else _only_member(file) as stream:
                 yield stream
-        except _DAMAGE as error:
-            if kind is None or getattr(error, "errno", None):
-                raise
+        except damage as error:
+            kind = module.__name__.rpartition(".")[2] if module else "zip"
             raise Refused("malformed", f"is a truncated or damaged {kind} file ({error})") from None
 
 
-def _compressor(head: bytes) -> tuple[str, Callable[[Any], Any]] | None:
-    return next(((kind, opener) for kind, (magic, opener) in _COMPRESSORS.items() if re.match(magic, head)), None)
+def _compressor(head: bytes) -> ModuleType | None:
+    return next((import_module(name) for magic, name in _COMPRESSORS.items() if re.match(magic, head)), None)
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
@@ -254,7 +250,7 @@ def _read_container(name: str, file: Path, head: bytes, scratch: Path, depth: in
         return read_file(member, Path(copy.name), scratch, depth + 1)
 
     if compressor := _compressor(head):
-        return unpacked(_COMPRESSED.sub("", name), compressor[1](file))
+        return unpacked(_COMPRESSED.sub("", name), compressor.open(file))
     if head.startswith(_ZIP):
         with zipfile.ZipFile(file) as archive:
             entries = [entry for entry in archive.infolist() if entry.filename != _SAVE_TIME_MEMBER]

@@ -25,7 +25,7 @@ from dagqa.data.columns import Values
 from dagqa.records import Refused
 from dagqa.records import csv as csv_records
 from dagqa.records.csv import CsvReader
-from dagqa.records.formats import open_records, zstd
+from dagqa.records.formats import open_records
 
 SCHEMA = pyarrow.schema({"id": "int64", "share": "float64", "zip": "string", "day": "date32", "paid": "bool"})
 TERMS = {
@@ -224,13 +224,17 @@ def test_what_stays_ambiguous_names_its_cause_and_its_setting(tmp_path):
     assert validate(file, count=1).title == ["Sales"]
 
 
+def zstd(content):
+    return pyarrow.compress(content, "zstd", asbytes=True)
+
+
 def zipped(content):
     with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as out:
         out.writestr("a.csv", content)
     return archive.getvalue()
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd.compress, zipped])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd, zipped])
 def test_compressed_files_are_read_and_truncated_ones_refused(tmp_path, compress):
     (file := tmp_path / "export").write_bytes(whole := compress(PLAIN.encode()))
     with open_records("export", file) as reader:
