@@ -8,14 +8,13 @@ from io import BytesIO
 from typing import IO
 
 from dagqa.config.contracts import XCOM, TableKey, table_label
-from dagqa.facts.runs import Item, Output
+from dagqa.facts.runs import Item, Output, table_name
 from dagqa.findings import Trace
 from dagqa.records import head_of, plain
 from dagqa.records.formats import format_by_name
 from dagqa.records.tables import Rows, database_reader
 from dagqa.rerun.comparison import count_new_rows
 from dagqa.rerun.runs import Run
-from dagqa.rerun.sql import table_name
 from dagqa.rerun.state import Changed, State
 from dagqa.sandbox.paths import outbox_of
 from dagqa.services.registry import tables_in
