@@ -46,7 +46,9 @@ def lint(project: Project, options: Options) -> Results:
 def check(project: Project, options: Options, progress: Progress | None = None) -> Results:
     with Engine(project, options, progress) as engine:
         facts = engine.inspect()
-        facts.proofs = engine.prove([dag for dag in facts.dags if options.files is None or dag.path in options.files])
+        facts.proofs = engine.prove(
+            [dag for dag in facts.dags if options.files is None or dag.path in options.files], facts.dags
+        )
         facts.datasets = engine.validate(facts.proofs)
         return judge(facts, options, notes=engine.notes)
 
@@ -98,20 +100,22 @@ class Engine:
         sources = {path: load.source for path, load in sorted(loads.items()) if load.source}
         return Facts(self.project, files, sources, VERSION)
 
-    def prove(self, dags: Sequence[DagFacts]) -> list[Proof]:
-        """Run the DAGs, as far as the selected rules need them run."""
+    def prove(self, dags: Sequence[DagFacts], among: Sequence[DagFacts]) -> list[Proof]:
+        """Run the DAGs, as far as the selected rules need them run. Those that feed them are found `among` all."""
         if not dags or not any(CHECKS[name].needs_tasks for name in self._checks):
             return []
         from dagqa.pool import in_background
         from dagqa.pool.proving import prove, why_tasks_cannot_run
+        from dagqa.pool.upstream import Links
         from dagqa.worker.job import ProofRequest
 
         if note := why_tasks_cannot_run(self.pool):
             self.notes += [] if note in self.notes else [note]
             return [Proof(dag.dag_id, dag.path, "not-verified", "No sandbox works here.") for dag in dags]
         excused = {path: may_be_excused(self.project, self.options, path) for path in {dag.path for dag in dags}}
+        links, repeat = Links(self.project, among), "rerun" in self._checks
         requests = [
-            ProofRequest(dag.path, dag.dag_id, "rerun" in self._checks, self.options.explore, excused[dag.path])
+            ProofRequest(dag.path, dag.dag_id, repeat, self.options.explore, excused[dag.path], links.leading_to(dag))
             for dag in dags
         ]
         proving = in_background(prove, self.pool, requests, self._counter("running", len(dags)))

@@ -25,10 +25,10 @@ def patched(patches: Iterable[Patch]) -> Iterator[None]:
         yield
     finally:
         for owner, name, original in reversed(originals):
-            if original is _INHERITED:
-                delattr(owner, name)
-            else:
+            if original is not _INHERITED:
                 setattr(owner, name, original)
+            elif name in vars(owner):  # A class of the project's is put back after each try.
+                delattr(owner, name)
 
 
 Interceptor = Callable[..., Any]

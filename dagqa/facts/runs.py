@@ -288,6 +288,8 @@ class Evidence(Struct, kw_only=True):
     stubbed: set[str] = set()
     unrun: dict[str, Obstacle] = {}
     """Those among the stubbed that the user did not name, and why each could not run."""
+    upstream_gaps: list[str] = []
+    """Why the DAGs that feed it may have left less than they do in production."""
     repeated: set[str] = set()
     """The tasks that ran in a repeated run."""
     divergences: list[Divergence] = []

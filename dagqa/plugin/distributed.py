@@ -155,7 +155,7 @@ class Worker(CollectionHooks):
         facts = Facts(self.arguments.project, **self._worker_input.facts)
         if path not in facts.files or not facts.files[path].dags:
             return self.before_tasks
-        facts.proofs = self._engine.prove(facts.files[path].dags)
+        facts.proofs = self._engine.prove(facts.files[path].dags, facts.dags)
         facts.datasets = self._engine.validate(facts.proofs)
         self._unsent = FileRuns(path, facts.proofs, facts.datasets, self._engine.notes)
         # Rules of other checks have had their say, and other files' tasks are for their own workers to judge.

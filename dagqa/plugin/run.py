@@ -90,7 +90,9 @@ class LocalRun(CollectionHooks):
         paths = {path for path, check in items if CHECKS[check].needs_tasks}
         with self.resources:
             if paths:
-                self.facts.proofs = self.engine.prove([dag for dag in self.facts.dags if dag.path in paths])
+                self.facts.proofs = self.engine.prove(
+                    [dag for dag in self.facts.dags if dag.path in paths], self.facts.dags
+                )
                 self.facts.datasets = self.engine.validate(self.facts.proofs)
                 self.progress.clear()
         unchanged = not paths and items == self.before_tasks.outcomes.keys()

@@ -8,9 +8,10 @@ from dagqa.facts.parsing import DagFacts, Failure, FileFacts
 from dagqa.findings import Place
 from dagqa.phrases import did_you_mean
 from dagqa.pool import JobRequest, Lost, Pool, in_background
+from dagqa.pool.upstream import Links
 from dagqa.source import read_project
 from dagqa.worker import jobs
-from dagqa.worker.job import Call, Step
+from dagqa.worker.job import Call, Link, Step
 
 
 def import_airflow(pool: Pool) -> None:
@@ -58,6 +59,10 @@ class Catalogue:
             raise UsageError(failure)
         known = [dag.dag_id for file in self.files.values() for dag in file.dags]
         raise UnknownDag(f"There is no DAG {dag_id}.{did_you_mean(dag_id, known)} {self._failure(self.files)}".strip())
+
+    def links_to(self, dag_id: str) -> tuple[Link, ...]:
+        """Return how other DAGs feed one. That takes loading every file."""
+        return Links(self._pool.project, self._load(self._pool.project.files)).leading_to(self.find(dag_id))
 
     def ids(self) -> list[str]:
         """A file that does not load is an error, since a loop over the others would pass without it."""

@@ -17,6 +17,26 @@ class CannotRun(Exception):
     """The DAG cannot be verified. The message says why, and what would change that."""
 
 
+class AssetEvent(NamedTuple):
+    uri: str
+    name: str
+    extra: dict[str, Any]
+    timestamp: datetime
+    source: "tuple[str, str, Instance] | None" = None
+    """The DAG, the run and the task that made it."""
+    alias: str | None = None
+
+
+class TriggerRequest(NamedTuple):
+    """A task's request for a run of another DAG."""
+
+    dag_id: str
+    run_id: str
+    logical_date: datetime | None
+    conf: dict[str, Any]
+    made: datetime
+
+
 @dataclass(frozen=True)
 class RunSpec:
     run_id: str
@@ -27,11 +47,18 @@ class RunSpec:
     interval: tuple[datetime, datetime] | None
     conf: dict[str, Any] = field(default_factory=dict)
     partition_key: str | None = None
+    asset_events: tuple[AssetEvent, ...] = ()
+    """Those that started it."""
+    upstream: tuple[Any, ...] | None = None
+    """What Airflow's database holds of the runs of other DAGs that fed it. None until they have run."""
+
+    @property
+    def moment(self) -> datetime:
+        return self.logical_date or self.run_after
 
     @property
     def label(self) -> str:
-        moment = self.logical_date or self.run_after
-        return moment.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
+        return self.moment.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
 
 
 class Instance(NamedTuple):
@@ -62,6 +89,7 @@ class TryRecord:
     posts: Posts = field(default_factory=dict)
     memory: list[Memory] = field(default_factory=list)
     """What it changed in its process."""
+    lacked_program: bool = False
     traced: TryTrace | None = None
     """This and the states around the try are kept only for a traced run."""
     before: State | None = None

@@ -11,7 +11,7 @@ from dagqa.phrases import listed, some, toml_key
 def decide(dag_id: str, evidence: Evidence) -> tuple[Verdict, str | None]:
     """Return the verdict, and the reason if that is not verified."""
     if reason := why_incomplete(dag_id, evidence):
-        return "not-verified", _with_unrun(dag_id, evidence, reason)
+        return "not-verified", _with_unrun(dag_id, evidence, " ".join([reason, *evidence.upstream_gaps[:1]]))
     if any(not divergence.is_wall_clock for divergence in evidence.divergences):
         return "not-idempotent", None
     if reason := evidence.interruption or _why_vacuous(dag_id, evidence):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from dagqa.project import Project
 from dagqa.sandbox.workspace import Workspace
@@ -26,6 +26,18 @@ class Step(NamedTuple):
     seconds: float
 
 
+class Link(NamedTuple):
+    """How a DAG depends on the one that `path` and `dag_id` name."""
+
+    downstream: str
+    kind: Literal["trigger", "asset", "sensor", "started-before"]
+    """The last is a DAG that the same one triggers earlier."""
+    path: str
+    dag_id: str
+    task_id: str = ""
+    """The trigger or the sensor."""
+
+
 class ProofRequest(NamedTuple):
     path: str
     dag_id: str
@@ -34,6 +46,7 @@ class ProofRequest(NamedTuple):
     explore: int = 0
     past_faults: bool = False
     """Go on after a fault, which a baseline or an ignore may excuse."""
+    links: tuple[Link, ...] = ()
 
 
 class Done(NamedTuple):

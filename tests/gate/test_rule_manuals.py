@@ -88,9 +88,9 @@ def results(tmp_path_factory):
     with engine.Engine(whole, Options(cache=False)) as running:
         facts = running.inspect()
         to_run = [dag for dag in facts.dags if RULES[dag.path.partition("/")[0]].check in RUNS_TASKS]
-        proofs = running.prove([dag for dag in to_run if not dag.path.startswith(EXPLORED)])
+        proofs = running.prove([dag for dag in to_run if not dag.path.startswith(EXPLORED)], to_run)
         running.options = options_for(EXPLORED)
-        proofs += running.prove([dag for dag in to_run if dag.path.startswith(EXPLORED)])
+        proofs += running.prove([dag for dag in to_run if dag.path.startswith(EXPLORED)], to_run)
         for example, project in together.items():
             own = [path for path in facts.files if path.startswith(f"{example}/")]
             part = Facts(

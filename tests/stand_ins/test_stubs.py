@@ -61,7 +61,7 @@ DAGS = {
         @task.branch
         def choose():
             raise RuntimeError("really ran")
-        choose() >> [save.override(task_id="left")("{{ ds }}.txt"), save.override(task_id="right")("wrong")]
+        choose() >> [save.override(task_id="left")("{{ ds }}.txt"), Pod(task_id="right")]
     """,
     "all_stubbed": 'Pod(task_id="only")',
     "misspelt": 'save("{{ ds }}")',
@@ -78,6 +78,7 @@ DAGS = {
             return Path(path).read_text()
         [submit(), read(configure()), Container(task_id="train")] >> save("{{ ds }}.txt")
     """,
+    "program_then_append": 'task.bash(lambda: "no-such-cli submit", task_id="submit")() >> task(announce)({})',
     "mapped_over_remote": 'save.expand(name=Container(task_id="list").output)',
     "outside_sensors": """
         partner = HttpSensor(task_id="partner", http_conn_id="partner", endpoint="ready")
@@ -111,9 +112,10 @@ def test_stubs_give_no_false_green(results, dag_id, why):
     assert why in outcome(results, dag_id).reason
 
 
-def test_a_fault_beside_an_unrun_task_is_reported(results):
-    dag = outcome(results, "remote_then_append")
-    assert (dag.rerun, dag.stubbed) == ("not-idempotent", ["train"])
+@pytest.mark.parametrize(("dag_id", "unrun"), [("remote_then_append", "train"), ("program_then_append", "submit")])
+def test_a_fault_beside_an_unrun_task_is_reported(results, dag_id, unrun):
+    dag = outcome(results, dag_id)
+    assert (dag.rerun, dag.stubbed) == ("not-idempotent", [unrun])
 
 
 def test_all_obstacles_are_named_with_what_was_proved_and_the_settings(results):

@@ -146,12 +146,23 @@ def covers_intervals(timetable: Any) -> bool | None:
 
 def scheduling_assets(dag: Any) -> tuple[tuple[str, ...], ...]:
     """Return each set of assets that is enough to start a run."""
+    condition = _asset_condition(dag)
+    return tuple(_alternatives(condition)) if condition else ()
+
+
+def names_of_scheduling_assets(dag: Any) -> list[tuple[str, ...]]:
+    """Return the `asset_names` of each asset in a DAG's schedule."""
+    found = [condition] if (condition := _asset_condition(dag)) else []
+    for each in found:
+        found += getattr(each, "objects", ())
+    return list(filter(None, map(asset_names, found)))
+
+
+def _asset_condition(dag: Any) -> Any:
     name = "asset_condition" if AIRFLOW_3 else "dataset_condition"
     if VERSION < (2, 10):
-        condition = dag.dataset_triggers
-    else:
-        condition = getattr(dag.timetable, name) if _is_airflows(dag.timetable) else getattr(dag.timetable, name, None)
-    return tuple(_alternatives(condition)) if condition else ()
+        return dag.dataset_triggers
+    return getattr(dag.timetable, name) if _is_airflows(dag.timetable) else getattr(dag.timetable, name, None)
 
 
 def _is_airflows(thing: Any) -> bool:

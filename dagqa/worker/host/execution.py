@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from dagqa.rerun.obstacles import Blocked
-from dagqa.rerun.runs import Instance, RunSpec, Try
+from dagqa.rerun.runs import AssetEvent, Instance, RunSpec, TriggerRequest, Try
 
 FAILED = frozenset({"failed", "upstream_failed"})
 ANOTHER_DAG = "waits for another DAG"
@@ -39,6 +39,7 @@ class StoredRun:
 
     spec: RunSpec
     started: datetime
+    dag_id: str = ""
     clears: int = 0
     state: str = "running"
     ended: datetime | None = None
@@ -47,6 +48,11 @@ class StoredRun:
     """By task, map index and key, as stored."""
     triggered: dict[tuple[str, object], Instance] = field(default_factory=dict)
     """Runs of other DAGs that it asked for, by DAG and run id or logical date."""
+    requests: list[TriggerRequest] = field(default_factory=list)
+    """The same in full and in order, since it was last cleared."""
+    asset_events: dict[Instance, list[AssetEvent]] = field(default_factory=dict)
+    states: dict[Instance, str | None] = field(default_factory=dict)
+    """Filled in when it ends."""
     task_state: MutableMapping[str, str] = field(default_factory=dict)
     asset_state: MutableMapping[str, str] = field(default_factory=dict)
     """Airflow's state stores, as JSON texts. They must outlive a killed try, and the second outlives the run."""
@@ -70,8 +76,10 @@ def was_triggered(history: History, dag_id: str, identity: object) -> bool:
     return any((dag_id, identity) in run.triggered for run in history.values())
 
 
-def note_trigger(history: History, stored: StoredRun, by: Instance, dag_id: str, *identities: object) -> bool:
+def note_trigger(history: History, stored: StoredRun, by: Instance, request: TriggerRequest) -> bool:
     """Note a triggered run by its id and its logical date, and return whether it is a new one."""
+    dag_id, identities = request.dag_id, (request.run_id, request.logical_date)
+    stored.requests.append(request)
     is_new = not any(was_triggered(history, dag_id, identity) for identity in identities if identity)
     stored.triggered.update({(dag_id, identity): by for identity in identities if identity})
     return is_new
@@ -91,6 +99,7 @@ class DagRun(ABC):
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         self.dag = dag
         self.stored = stored
+        stored.dag_id = dag.dag_id
         self.history = history
         self.call_back: Callable[[str, Callback, Any], None] = _ignoring_errors
         """Makes the call of a callback. As in Airflow, nothing that happens there changes the task or the run."""

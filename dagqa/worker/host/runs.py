@@ -8,7 +8,9 @@ from typing import Any
 import pendulum
 from airflow.timetables.base import TimeRestriction
 
+from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import RunSpec
+from dagqa.worker.host.context import template_context
 from dagqa.worker.host.version import AIRFLOW_3
 
 _WITHOUT_START_DATE = pendulum.datetime(2025, 3, 1)
@@ -44,6 +46,14 @@ def neighbours(dag: Any, run: RunSpec) -> list[RunSpec]:
         if earlier:
             return [later, earlier[-1]]
     return [later]
+
+
+def awaited_dates(sensor: Any, run: RunSpec) -> list[datetime]:
+    """Return the logical dates of the runs that an `ExternalTaskSensor` waits for."""
+    try:
+        return [_utc(date) for date in sensor._get_dttm_filter(template_context(sensor, run))]
+    except (Exception, Blocked):  # It is mapped, or its `execution_date_fn` asks Airflow for the latest run.
+        return []
 
 
 def first_date(dag: Any) -> datetime:

@@ -3,7 +3,8 @@
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from io import BytesIO
 from typing import IO
 
@@ -24,8 +25,8 @@ Writer = tuple[str, Trace]
 """A task and its line."""
 
 
-def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
-    """All JSON files, and whatever else a contract covers."""
+def export_outputs(runner: DagRunner, run: Run, given: Mapping[str, Path]) -> Iterator[Output]:
+    """All JSON files, and whatever else a contract covers, but for what a DAG upstream had `given`."""
     contracts = runner.project.contracts
 
     def covered(name: str) -> bool:
@@ -39,7 +40,7 @@ def export_outputs(runner: DagRunner, run: Run) -> Iterator[Output]:
         for item in change.items
     }
     for name, copy in run.end.state.written().items():
-        if format_by_name(name) == "json" or covered(name):
+        if given.get(name) != copy and (format_by_name(name) == "json" or covered(name)):
             with copy.open("rb") as content:
                 yield Output(name, export(runner, content), *writers.get(name, ("", ())))
     for task_id, value in _returned_values(run).items():

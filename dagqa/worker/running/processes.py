@@ -35,6 +35,7 @@ __dagqa_seen=0
 trap '__dagqa_step "$_"' DEBUG
 """
 _VISITS = 8
+_SHELLS_NOT_FOUND = 127
 
 
 def let_forks_end() -> None:
@@ -64,7 +65,7 @@ class ChildProcesses:
         self._commands = folder / "commands"
         self._commands.touch()
         self._stepping: dict[str, str] = {}
-        self.started = False
+        self.started = self._not_found = False
         self.processes: list[subprocess.Popen[Any]] = []
         """Those that the current try has started."""
 
@@ -73,7 +74,11 @@ class ChildProcesses:
 
         def start_with_environment(process: Any, *arguments: Any, env: Any = None, **options: Any) -> None:
             self.started = True
-            start(process, *arguments, env=self._environment(env), **options)
+            try:
+                start(process, *arguments, env=self._environment(env), **options)
+            except FileNotFoundError:
+                self._not_found = True
+                raise
             self.processes.append(process)
 
         yield subprocess.Popen, "__init__", start_with_environment
@@ -82,6 +87,11 @@ class ChildProcesses:
         """Return the ids of the current try's child processes that have not ended."""
         self.processes = [process for process in self.processes if process.poll() is None]
         return [child.pid for child in self.processes] + [child.pid or 0 for child in multiprocessing.active_children()]
+
+    def lacked_program(self) -> bool:
+        """Tell whether a program that the current try asked for is not installed."""
+        not_found, self._not_found = self._not_found, False
+        return not_found or any(process.returncode == _SHELLS_NOT_FOUND for process in self.processes)
 
     def note_commands(self) -> None:
         self._stepping = {"BASH_ENV": str(self._script), "DAGQA_COMMANDS": str(self._commands)}

@@ -21,6 +21,7 @@ from dagqa.worker.running.handoffs import find_handoffs
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.paths import DagSource, variants
 from dagqa.worker.running.runner import DagRunner
+from dagqa.worker.running.upstream import Upstream
 
 _MOST_FAULTS = 8
 
@@ -61,11 +62,15 @@ def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
 
 
 def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
-    evidence, untouched = proof.evidence, runner.checkpoint()
+    evidence = proof.evidence
     with runner.dag() as dag:
         spec, neighbours = runner.runs_to_check(dag)
     source = DagSource(runner.project, request.path, dag)
     evidence.working = set(source.writes)
+    upstream = Upstream(runner, request.links)
+    spec, neighbours = upstream.aligned(spec, neighbours)
+    spec, evidence.upstream_gaps = upstream.feed(spec), list(upstream.gaps)
+    untouched = runner.checkpoint()
     scenarios = runner.past_obstacles(lambda: Scenarios(runner, spec, untouched, neighbours))
     first = scenarios.first
     evidence.first, evidence.stubbed = first.evidence, runner.stubbed
@@ -78,7 +83,7 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     if did_work(evidence, first.evidence):
         proof.completed = not runner.unrun.met
         proof.skipped = sorted(evidence.working - first.evidence.succeeded)
-        proof.outputs = list(export_outputs(runner, first))
+        proof.outputs = list(export_outputs(runner, first, untouched.state.written()))
     if not request.repeat:
         raise CannotRun("It ran once: the rerun check is not selected.")
     proof.explored = request.explore

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import structs
 
 from dagqa.clock import Clock
+from dagqa.config.settings import Stub
 from dagqa.errors import UsageError
 from dagqa.facts.runs import CallbackFailure, Obstacle, TaskError
 from dagqa.frames import project_trace
@@ -113,6 +114,10 @@ class DagRunner:
         """These let `dagqa run` show each try as it goes."""
         self.shares_parses = False
         """For a file with many DAGs that are all proved here."""
+        self.feed: Callable[[RunSpec], RunSpec] = lambda spec: spec
+        """Runs the DAGs that come before a run."""
+        self.note_input: Callable[[], object] = lambda: None
+        """Called at each parse, to note what all tasks lack."""
         self.spared: Collection[str] = ()
         """The Connections that a test has given, for which nothing stands in."""
         self.used_server = False
@@ -139,6 +144,21 @@ class DagRunner:
         """Of all runs so far, since a failure callback may run only in one that is then made again."""
         self._runs = 0
         self.clock.reset()
+
+    @contextmanager
+    def visiting(self, path: str, dag_id: str) -> Iterator[None]:
+        """Turn to another DAG for the length of the block. The state that its runs leave stays."""
+        own = dict(vars(self))
+        try:
+            self.path, self.shares_parses = path, False
+            self.turn_to(dag_id)
+            with _stubs_and_recording(self):
+                yield
+        finally:
+            vars(self).update(own, used_server=self.used_server)
+
+    def stubs_of(self, dag: Any) -> dict[str, Stub]:
+        return choose_stubs(dag, self.settings.stubs, self.project.settings.stubs)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["DagRunner"]:
@@ -173,6 +193,7 @@ class DagRunner:
             with self.listener.listening(), self._attribution.parsing(shared=self.shares_parses):
                 result = stack.enter_context(self._parse(lateness))
                 self._load_macros()
+                self.note_input()
             dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
             if obstacle := self.obstacles.take(failed=dag is None):
                 raise CannotRun(
@@ -203,6 +224,8 @@ class DagRunner:
         keep_xcoms: bool = False,
     ) -> Run:
         """Run `spec`, or clear it and run it again, with the clock set to `at`."""
+        if spec.upstream is None and (fed := self.feed(spec)) is not spec:
+            spec, at = fed, max(at, fed.run_after)
         self.clock.set(at)
         self._reseed()
         set_order = SetOrder(backwards=spec.run_id in self.history)
@@ -222,7 +245,7 @@ class DagRunner:
                 tries, obstacle = self._run_tasks(tracer, intervene)
             except Blocked as unknown:
                 raise CannotRun(f"The DAG {unknown}.") from None
-            states = dag_run.states()
+            stored.states = states = dag_run.states()
             xcoms = {instance: dag_run.xcoms(instance) for instance in states} if traced or keep_xcoms else {}
         self.periods.append((at.timestamp(), time.time()))
         self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
@@ -255,11 +278,13 @@ class DagRunner:
             self._task_id = task_id
             ending = self._poke_until_ended(dag_run, attempt)
             self._task_id = None
+        lacked_program = self.children.lacked_program()
         self.children.processes.clear()
         memory = self.memory.put_back()
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
         record.posts, record.memory = self.listener.take_posts(), memory
+        record.lacked_program = lacked_program
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
@@ -366,15 +391,14 @@ class DagRunner:
         A blocked task ends the run, unless it is then left unrun.
         """
         tries: list[TryRecord] = []
-        with self.unrun.applied(self._dag_run.dag), ExitStack() as learnt:
-            for instance in self._dag_run.ready():
-                own = self._run_instance(instance, tracer, intervene)
-                if passing := self.unrun.learn(self._dag_run.dag.task_dict[instance.task_id], own):
-                    learnt.enter_context(passing)
+        for instance in self._dag_run.ready():
+            own = self._run_instance(instance, tracer, intervene)
+            if passing := self.unrun.learn(self._dag_run.dag.task_dict[instance.task_id], own):
+                with passing:
                     own = self._run_instance(instance, None, None)
-                tries += own
-                if any(record.obstacle for record in own):
-                    return tries, None
+            tries += own
+            if any(record.obstacle for record in own):
+                return tries, None
         with self.listener.listening():
             self._dag_run.finish()
         return tries, self.obstacles.take()
@@ -484,17 +508,20 @@ def shared_parse(project: Project, path: str, occasion: Hashable) -> Iterator[Pa
 
 @contextmanager
 def stand_ins(runner: DagRunner) -> Iterator[None]:
-    runner.preparations.append(
-        lambda dag: stubbing(
-            dag, choose_stubs(dag, runner.settings.stubs, runner.project.settings.stubs), runner.stubbed.add
-        )
-    )
+    with _stubs_and_recording(runner), ExitStack() as stack:
+        if not runner.shares_parses:  # A shared parse may hold a client, so the file's DAGs share the servers.
+            stack.callback(runner.stand_ins.close)
+        environment = runner.project.deployment_of(runner.path).env
+        with runner.stand_ins.serving(os.environ, environment, spared=runner.spared):
+            yield
+
+
+@contextmanager
+def _stubs_and_recording(runner: DagRunner) -> Iterator[None]:
+    runner.preparations.append(lambda dag: stubbing(dag, runner.stubs_of(dag), runner.stubbed.add))
+    runner.preparations.append(runner.unrun.applied)
     try:
         with ExitStack() as stack:
-            if not runner.shares_parses:  # A shared parse may hold a client, so the file's DAGs share the servers.
-                stack.callback(runner.stand_ins.close)
-            environment = runner.project.deployment_of(runner.path).env
-            stack.enter_context(runner.stand_ins.serving(os.environ, environment, spared=runner.spared))
             if runner.settings.http:
                 _replay(runner, runner.settings.http, stack)
             yield

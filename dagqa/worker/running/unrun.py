@@ -54,7 +54,7 @@ class UnrunTasks:
 
     def learn(self, task: Any, tries: list[TryRecord]) -> AbstractContextManager[None] | None:
         """If these tries show that the task cannot run here, return what lets a further one succeed."""
-        if not self.learning or task.task_id in self.met:
+        if not self.learning or is_stubbed(task):
             return None
         obstacle = next((record.obstacle for record in tries if record.obstacle), None)
         if obstacle and _is_sensor(task) and self._waits_on_the_world(task, obstacle):
@@ -82,6 +82,8 @@ class UnrunTasks:
             return None
         source = next((each for each in sorted(task.get_flat_relative_ids(upstream=True)) if each in self.met), None)
         error = shortened(str(last.error), _LONGEST_ERROR)
+        if last.lacked_program:
+            return Obstacle(f"needs a program that is not installed here ({last.error})", trace=last.error.trace)
         return Obstacle(f"failed without {source} ({error})", trace=last.error.trace) if source else None
 
     def _note_use(self, task_id: str) -> None:

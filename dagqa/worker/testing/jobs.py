@@ -24,6 +24,7 @@ from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.outputs import export, export_journalled, export_table
 from dagqa.worker.running.proving import prove_in
 from dagqa.worker.running.runner import DagRunner
+from dagqa.worker.running.upstream import Upstream, given_events
 from dagqa.worker.testing.request import RunReport, RunRequest
 
 
@@ -37,10 +38,15 @@ def run_once(
         with runner.opened(), watching(runner):
             with runner.dag() as dag:
                 spec = chosen_run(dag, runner.settings)
+                spec = replace(spec, asset_events=given_events(dag, spec, request.asset_events))
+            upstream = Upstream(runner, request.links)
+            spec = upstream.feed(upstream.aligned(spec, [])[0])
             given = dict(runner.files.written(runner.files.capture()))
             runner.unrun.sensors_only = True
             run = runner.past_obstacles(lambda: runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True))
             report = _report(runner, run, given)
+            if report.errors and upstream.gaps:
+                report.stopped = report.stopped or upstream.gaps[0]
     except CannotRun as cannot:
         report = RunReport(str(cannot))
     report.imported = list(islice(reversed(sys.modules), max(len(sys.modules) - loaded, 0)))
@@ -48,7 +54,8 @@ def run_once(
 
 
 def prove(job: Job, request: RunRequest) -> Proof:
-    return prove_in(_runner_for(job, request), ProofRequest(request.path, request.dag_id, explore=request.explore))
+    proof = ProofRequest(request.path, request.dag_id, explore=request.explore, links=request.links)
+    return prove_in(_runner_for(job, request), proof)
 
 
 def _runner_for(job: Job, request: RunRequest) -> DagRunner:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagqa.config.settings import DagSettings, Settings, Stub
+from dagqa.worker.job import Link
 
 TaskKey = tuple[str, int]
 """A task's id and its map index, which is -1 when it is not mapped."""
@@ -26,6 +27,10 @@ class RunRequest:
     files: Mapping[str, bytes] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     explore: int = 0
+    links: tuple[Link, ...] = ()
+    """To the DAGs that are run before it."""
+    asset_events: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """The extra of an event, by the name or the URI of its Asset."""
     allow: tuple[str, ...] = ()
     """Connection ids, hosts and paths that a call in the test's process may use."""
 

@@ -27,6 +27,7 @@ from dagqa.worker.host.airflow2 import shortcuts
 from dagqa.worker.host.airflow2.context import run_arguments
 from dagqa.worker.host.airflow2.database import forget_runs, open_session, save
 from dagqa.worker.host.airflow2.triggering import triggering
+from dagqa.worker.host.airflow2.upstream import add_upstream, events_of
 from dagqa.worker.host.execution import (
     ANOTHER_DAG,
     DagRun,
@@ -51,6 +52,7 @@ class DatabaseRun(DagRun):
         with patched([(dag, "params", ParamsDict())]):  # Params that lack a value fail the first task, as on Airflow 3.
             run_row = dag.create_dagrun(start_date=stored.started, session=session, **run_arguments(stored.spec))
         run_row.clear_number = stored.clears
+        add_upstream(session, run_row, stored.spec)
         session.commit()
         self._run_key = run_row.id
         self._pulled = False
@@ -124,6 +126,8 @@ class DatabaseRun(DagRun):
             run_row.update_state(session=self._session)
         self._session.commit()
         self.stored.state, self.stored.ended = str(run_row.state), datetime.now(UTC)
+        if any(task.outlets for task in self.dag.tasks):
+            self.stored.asset_events = events_of(self._session, self.stored)
 
     def _patches(self) -> Iterator[Patch]:
         pull = TaskInstance.xcom_pull

@@ -1,5 +1,6 @@
 """Lets a task trigger another DAG, which is not in the database. Its run is noted, and counts as a success."""
 
+import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -14,14 +15,16 @@ from airflow.utils.state import DagRunState
 from airflow.utils.types import DagRunType
 
 from dagqa.patching import Patch
-from dagqa.rerun.runs import Instance
+from dagqa.rerun.runs import Instance, TriggerRequest
 from dagqa.worker.host.execution import DagRun, note_trigger
 
 
 def triggering(run: DagRun, instance: Instance, session: Any) -> Iterator[Patch]:
     get_current = DagModel.get_current
 
-    def trigger(dag_id: str, run_id: str | None = None, execution_date: datetime | None = None, **_: Any) -> list[Any]:
+    def trigger(
+        dag_id: str, run_id: str | None = None, execution_date: datetime | None = None, conf: Any = None, **_: Any
+    ) -> list[Any]:
         date = execution_date or datetime.now(UTC)
         run_id = run_id or RunRow.generate_run_id(DagRunType.MANUAL, date)
         row = stored = RunRow.find_duplicate(dag_id=dag_id, run_id=run_id, execution_date=date)
@@ -29,7 +32,9 @@ def triggering(run: DagRun, instance: Instance, session: Any) -> Iterator[Patch]
             row = RunRow(dag_id, run_id, execution_date=date, state=DagRunState.SUCCESS, run_type=DagRunType.MANUAL)
             session.add(row)
             session.commit()
-        if not note_trigger(run.history, run.stored, instance, dag_id, run_id, date) or stored:
+        given = json.loads(conf if isinstance(conf, str) else json.dumps(conf or {}))
+        request = TriggerRequest(dag_id, run_id, date, given, datetime.now(UTC))
+        if not note_trigger(run.history, run.stored, instance, request) or stored:
             raise DagRunAlreadyExists(row, date, run_id)
         return [row]
 

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
@@ -15,8 +16,9 @@ from airflow.sdk.execution_time import comms, task_runner
 
 from dagqa.facts.runs import FaultKind
 from dagqa.rerun.obstacles import Blocked
-from dagqa.rerun.runs import Instance, RunSpec, Try
+from dagqa.rerun.runs import Instance, RunSpec, TriggerRequest, Try
 from dagqa.source.versions import traits_of
+from dagqa.worker.host.airflow3 import assets
 from dagqa.worker.host.errors import Refusal
 from dagqa.worker.host.execution import ANOTHER_DAG, History, StoredRun, note_trigger, was_triggered
 from dagqa.worker.host.version import VERSION
@@ -24,7 +26,6 @@ from dagqa.worker.host.version import VERSION
 _FRAMES_ARE_MSGPACK = hasattr(comms, "_RequestFrame")
 _ONLY_NOTED = frozenset(
     {
-        "SucceedTask",
         "TaskState",
         "RetryTask",
         "DeferTask",
@@ -37,9 +38,6 @@ _ONLY_NOTED = frozenset(
     }
 )
 _UNKNOWN = {
-    "GetAssetEventByAsset": "reads the events of an Asset, which other DAGs make",
-    "GetAssetEventByAssetAlias": "reads the events of an Asset, which other DAGs make",
-    "GetTaskStates": ANOTHER_DAG,
     "CreateHITLDetailPayload": "waits for a person's answer",
     "AwaitInputTask": "waits for a person's answer",
 }
@@ -54,7 +52,7 @@ def describe_run(dag: Any, stored: StoredRun) -> Any:
     spec = stored.spec
     start, end = spec.interval or (None, None)
     fields = {
-        "dag_id": dag.dag_id,
+        "dag_id": stored.dag_id or dag.dag_id,
         "run_id": spec.run_id,
         "logical_date": spec.logical_date,
         "data_interval_start": start,
@@ -66,7 +64,7 @@ def describe_run(dag: Any, stored: StoredRun) -> Any:
         "run_type": models.DagRunType(spec.kind),
         "state": models.DagRunState(stored.state),
         "conf": spec.conf,
-        "consumed_asset_events": [],
+        "consumed_asset_events": [assets.as_consumed(event) for event in spec.asset_events],
         "partition_key": spec.partition_key,
     }
     plain = {name: _plain(value) for name, value in fields.items() if name in models.DagRun.model_fields}
@@ -158,10 +156,47 @@ class Supervisor:
     def SkipDownstreamTasks(self, msg: Any) -> None:
         self.skipped += [(task, None) if isinstance(task, str) else tuple(task) for task in msg.tasks]
 
+    def SucceedTask(self, msg: Any) -> None:
+        self.stored.asset_events[self.current] = list(assets.emitted(msg, self.stored, self.current))
+
+    def GetAssetEventByAsset(self, msg: Any) -> Any:
+        runs = [self.stored, *self.history.values(), *(self.stored.spec.upstream or ())]
+        every = (
+            event for run in runs for events in (run.spec.asset_events, *run.asset_events.values()) for event in events
+        )
+        wanted = {getattr(msg, key, None) for key in ("name", "uri", "alias_name")} - {None}
+        found = {id(event): event for event in every if wanted & {event.name, event.uri, event.alias}}
+        if not found:
+            raise self._unknown("reads the events of an Asset that no DAG before it has updated")
+        return assets.as_found(found.values(), msg)
+
+    GetAssetEventByAssetAlias = GetAssetEventByAsset
+
     def GetTICount(self, msg: Any) -> Any:
-        if msg.dag_id != self.dag.dag_id or msg.run_ids != [self.stored.spec.run_id] or msg.states or not msg.task_ids:
+        states = [state or "null" for _, _, state in self._instances(msg)]
+        return comms.TICount(count=sum(not msg.states or state in msg.states for state in states))
+
+    def GetTaskStates(self, msg: Any) -> Any:
+        states: dict[str, dict[str, str | None]] = {}
+        for run, (task_id, index), state in self._instances(msg):
+            states.setdefault(run.spec.run_id, {})[task_id if index < 0 else f"{task_id}_{index}"] = state
+        return comms.TaskStatesResult(task_states=states)
+
+    def GetPreviousTI(self, msg: Any) -> Any:
+        instance = Instance(msg.task_id, msg.map_index)
+        for run in self._earlier(msg.logical_date, self._runs_of(msg.dag_id)):
+            if instance in run.states and msg.state in (None, run.states[instance]):
+                of_run = {"dag_id": msg.dag_id, "run_id": run.spec.run_id, "logical_date": run.spec.logical_date}
+                of_try = {"state": run.states[instance], "try_number": run.tries.get(instance, 0)}
+                times = {"start_date": run.started, "end_date": run.ended}
+                return comms.PreviousTIResult(task_instance=of_run | of_try | times | instance._asdict())
+        return comms.PreviousTIResult()
+
+    def GetDagRun(self, msg: Any) -> Any:
+        run = next((run for run in self._runs_of(msg.dag_id) if run.spec.run_id == msg.run_id), None)
+        if run is None:
             raise self._unknown(ANOTHER_DAG)
-        return comms.TICount(count=sum(len(self.states.get(task_id, ())) for task_id in msg.task_ids))
+        return comms.DagRunResult(**describe_run(self.dag, run).model_dump())
 
     def GetTaskRescheduleStartDate(self, msg: Any) -> Any:
         return comms.TaskRescheduleStartDate(start_date=self.poked_since)
@@ -183,7 +218,9 @@ class Supervisor:
         return comms.AssetsByAliasResult(assets=[])
 
     def GetDRCount(self, msg: Any) -> Any:
-        """Known only for runs that this DAG triggers, which count as successes."""
+        """Runs that this DAG triggers count as successes."""
+        if self._knows(msg.dag_id) and not any(msg.dag_id == dag_id for dag_id, _ in self.stored.triggered):
+            return comms.DRCount(count=sum(not msg.states or run.state in msg.states for run in self._chosen(msg)))
         identities = msg.run_ids or msg.logical_dates or ()
         count = sum(was_triggered(self.history, msg.dag_id, identity) for identity in identities)
         if not identities or (msg.states and not count):
@@ -192,11 +229,18 @@ class Supervisor:
 
     def GetDagRunState(self, msg: Any) -> Any:
         if not was_triggered(self.history, msg.dag_id, msg.run_id):
-            raise self._unknown(ANOTHER_DAG)
+            return comms.DagRunStateResult(state=self.GetDagRun(msg).state)
         return comms.DagRunStateResult(state=models.DagRunState.SUCCESS)
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
-        run = next((run for run in self._earlier(self.stored.spec.logical_date) if run.state == "success"), None)
+        run = next(
+            (
+                run
+                for run in self._earlier(self.stored.spec.logical_date, self.history.values())
+                if run.state == "success"
+            ),
+            None,
+        )
         if run is None or run.spec.interval is None:
             return comms.PrevSuccessfulDagRunResult()
         start, end = run.spec.interval
@@ -205,11 +249,13 @@ class Supervisor:
         )
 
     def GetPreviousDagRun(self, msg: Any) -> Any:
-        run = next((run for run in self._earlier(msg.logical_date) if msg.state in (None, run.state)), None)
+        earlier = self._earlier(msg.logical_date, self._runs_of(msg.dag_id))
+        run = next((run for run in earlier if msg.state in (None, run.state)), None)
         return comms.PreviousDagRunResult(dag_run=run and describe_run(self.dag, run))
 
     def TriggerDagRun(self, msg: Any) -> Any:
-        is_new = note_trigger(self.history, self.stored, self.current, msg.dag_id, msg.run_id, msg.logical_date)
+        request = TriggerRequest(msg.dag_id, msg.run_id, msg.logical_date, _plain(msg.conf or {}), datetime.now(UTC))
+        is_new = note_trigger(self.history, self.stored, self.current, request)
         if is_new or msg.reset_dag_run:
             return comms.OKResponse(ok=True)
         self.refusal = DagRunAlreadyExists(f"A run of {msg.dag_id} with this id or logical date already exists.")
@@ -238,19 +284,51 @@ class Supervisor:
         self.unknown = Blocked(what)
         return self.unknown
 
-    def _earlier(self, moment: Any) -> list[StoredRun]:
+    def _knows(self, dag_id: str) -> bool:
+        return dag_id in (self.dag.dag_id, *(run.dag_id for run in self.stored.spec.upstream or ()))
+
+    def _runs_of(self, dag_id: str) -> list[StoredRun]:
+        if not self._knows(dag_id):
+            raise self._unknown(ANOTHER_DAG)
+        if dag_id == self.dag.dag_id:
+            return list((self.history | {self.stored.spec.run_id: self.stored}).values())
+        return [run for run in self.stored.spec.upstream or () if run.dag_id == dag_id]
+
+    def _chosen(self, msg: Any) -> list[StoredRun]:
+        runs = (run for run in self._runs_of(msg.dag_id) if not msg.run_ids or run.spec.run_id in msg.run_ids)
+        return [run for run in runs if not msg.logical_dates or run.spec.logical_date in msg.logical_dates]
+
+    def _instances(self, msg: Any) -> Iterator[tuple[StoredRun, Instance, str | None]]:
+        group, index = getattr(msg, "task_group_id", None), getattr(msg, "map_index", None)
+        for run in self._chosen(msg):
+            states = run.states
+            if run is self.stored:
+                own = self.states.items()
+                states = {Instance(task_id, at): state for task_id, each in own for at, state in each.items()}
+                states[self.current] = "running"
+            for instance, state in states.items():
+                is_in_group = not group or instance.task_id.startswith(f"{group}.")
+                if (
+                    is_in_group
+                    and instance.task_id in (msg.task_ids or instance)
+                    and index in (None, instance.map_index)
+                ):
+                    yield run, instance, state
+
+    def _earlier(self, moment: Any, among: Iterable[StoredRun]) -> list[StoredRun]:
         """The latest first."""
-        runs = [run for run in self.history.values() if moment and (run.spec.logical_date or moment) < moment]
+        runs = [run for run in among if moment and (run.spec.logical_date or moment) < moment]
         return sorted(runs, key=lambda run: run.spec.run_after, reverse=True)
 
     def _runs_meant(self, msg: Any) -> list[StoredRun]:
         self.pulled = True
-        if msg.dag_id != self.dag.dag_id:
+        if not self._knows(msg.dag_id):
             raise self._unknown(f"reads an XCom of the DAG {msg.dag_id}")
-        run = self.stored if msg.run_id == self.stored.spec.run_id else self.history.get(msg.run_id)
-        if run is None:
-            return []
-        return [run, *self._earlier(run.spec.logical_date)] if getattr(msg, "include_prior_dates", False) else [run]
+        runs = self._runs_of(msg.dag_id)
+        named = [run for run in runs if run.spec.run_id == msg.run_id]
+        if not getattr(msg, "include_prior_dates", False):
+            return named
+        return [*named, *self._earlier((named[0] if named else self.stored).spec.logical_date, runs)]
 
     def _sequence(self, msg: Any) -> list[str]:
         return [
