@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dagqa.worker.host.version import AIRFLOW_3
-from tests.support.projects import check, run_module
+from tests.support.projects import check, run_module, write_project
 from tests.support.services import HEADER, needs_postgres, outcome
 
 pytestmark = pytest.mark.airflow
@@ -130,19 +130,28 @@ def test_an_upstream_that_gives_nothing_is_named(results, dag_id, why):
     assert why in outcome(results, dag_id).reason
 
 
+USERS_TESTS = """
+def test_the_check_sees_what_was_extracted_and_loaded(run_dag):
+    run = run_dag("check_orders", upstream=True)
+    assert run.json("data/check_2025-03-02.json") == {"announced": 2, "found": 2}
+
+
+def test_the_check_takes_its_day_from_the_event(run_dag):
+    run = run_dag("check_orders", upstream=True, asset_events={"orders": {"day": "2025-02-01", "rows": 5}})
+    assert run.json("data/check_2025-02-01.json") == {"announced": 5, "found": 0}
+"""
+
+
 @needs_postgres
 @pytest.mark.skipif(not AIRFLOW_3, reason="the sample is written for Airflow 3")
 def test_the_chained_sample_its_twin_and_its_tests(tmp_path):
     root = shutil.copytree(Path(__file__).parents[2] / "sample_dags/chain", tmp_path / "chain")
-    done = run_module(
-        root, "pytest", "--dagqa", "--dagqa-report=report.json", "dags", "check_chain.py", "-rp"
-    )
+    write_project(root, {"tests/test_chain.py": USERS_TESTS})
+    done = run_module(root, "pytest", "--dagqa", "--dagqa-report=report.json", "dags", "tests", "-rp")
     report = json.loads((root / "report.json").read_text())
     assert {dag["dag_id"]: dag["reason"] or dag["rerun"] for dag in report["dags"]} == {
         **dict.fromkeys(("extract_orders", "load_orders", "check_orders"), "idempotent"),
         "load_orders_twice": "not-idempotent",
     }
-    assert [(finding["path"], finding["line"]) for finding in report["findings"]] == [
-        ("dags/load_orders_twice.py", 18)
-    ]
-    assert done.stdout.count("PASSED check_chain.py") == 2, done.stdout
+    assert [(finding["path"], finding["line"]) for finding in report["findings"]] == [("dags/load_orders_twice.py", 18)]
+    assert done.stdout.count("PASSED tests/test_chain.py") == 2, done.stdout

@@ -4,8 +4,8 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from io import BytesIO
+from pathlib import Path
 from typing import IO
 
 from dagqa.config.contracts import XCOM, TableKey, table_label

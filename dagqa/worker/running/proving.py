@@ -115,7 +115,8 @@ def _steps(
     """Yield the scenarios of the usual run, then those of runs that take other paths."""
 
     def idle_now() -> list[IdleWrite]:
-        expected = {task_id: writes for task_id, writes in source.writes.items() if task_id not in runner.stubbed}
+        stubbed = runner.stubbed | runner.stubs_of(dag).keys()
+        expected = {task_id: writes for task_id, writes in source.writes.items() if task_id not in stubbed}
         found = idle_writes(runner.project.root, expected, scenarios.traced)
         return [write for write in found if not (write.item and scenarios.exclusions.covers(write.item))]
 
