@@ -2,11 +2,12 @@
 
 import json
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
+from functools import cache
+from itertools import combinations, islice, starmap
 from typing import Any
 
 from msgspec.structs import replace
@@ -50,7 +51,7 @@ class Comparison:
                 continue
             if name not in first or name not in second:
                 yield Difference(inner, part, "added" if name in second else "removed")
-            elif difference := self._rows.difference(inner, part, first[name], second[name]):
+            elif difference := self._rows.difference(inner, part, first[name], second[name], (old.digest, new.digest)):
                 yield difference
 
     def _renamed(self, changes: list[Changed]) -> Iterator[Item]:
@@ -70,78 +71,102 @@ _SHOWN_ROWS = 3
 _REVIEWED_ROWS = 10
 _SHOWN_WIDTH = 140
 _MOST_ROWS_EXPLAINED = 200_000
+_TEXTUAL = frozenset({str, type(None)})
+_UNCHANGED = _TEXTUAL | {int, bool}
+"""The types of the values that flattening leaves as they are."""
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:?\d\d)?")
 
 Row = dict[str, Any]
 """Flat, with dotted names. A line of text or a bare value has the one name ""."""
 
 
-@dataclass(frozen=True)
-class RowComparison:
-    volatile: Sequence[str]
-    is_wall_clock: Callable[[Any], bool]
-    for_review: bool = False
+Column = Counter[str]
+"""How often each value occurs, as JSON."""
 
-    def difference(self, item: Item, part: str, old: Rows, new: Rows) -> Difference | None:
+
+class RowComparison:
+    def __init__(self, volatile: Sequence[str], is_wall_clock: Callable[[Any], bool], for_review: bool) -> None:
+        self._volatile = set(volatile)
+        self._is_volatile = cache(self._has_volatile_part)
+        self._is_wall_clock = is_wall_clock
+        self._for_review = for_review
+        self._keys: dict[tuple[Item, str, str], Sequence[int]] = {}
+
+    def difference(self, item: Item, part: str, old: Rows, new: Rows, digests: tuple[str, str]) -> Difference | None:
+        """`digests` are those of the two versions. Finding a fault's cause compares the same ones again and again."""
         if old.digest and old.digest == new.digest:
             return None
-        # Only hashes are held, so memory does not grow with the width of the rows.
-        old_keys, new_keys = ([_key(row) for row in self._read(rows)] for rows in (old, new))
-        old_bag, new_bag = Counter(old_keys), Counter(new_keys)
+        old_keys, new_keys = (
+            self._keys_of(rows, (item, part, digest)) for rows, digest in zip((old, new), digests, strict=True)
+        )
         counts = (len(old_keys), len(new_keys))
-        if old_bag == new_bag:
+        surplus = Counter(new_keys)
+        surplus.subtract(old_keys)
+        gone, come = -surplus, +surplus
+        if not (gone or come):
             reordered = new.ordered and old_keys != new_keys
             return Difference(item, part, "reordered", new.unit, counts) if reordered else None
-        removed, added = self._picked(old, old_bag - new_bag), self._picked(new, new_bag - old_bag)
-        kind: DifferenceKind = "changed" if removed and added else "grew" if added else "shrank"
-        fields = _fields_that_explain(removed, added, new.generated) if counts[0] == counts[1] else None
-        if fields == []:
+        kind: DifferenceKind = "changed" if gone and come else "grew" if come else "shrank"
+        totals, most = (gone.total(), come.total()), _REVIEWED_ROWS if self._for_review else _SHOWN_ROWS
+        may_be_explained = totals[0] == totals[1] < _MOST_ROWS_EXPLAINED
+        removed = list(islice(self._picked(old, gone), totals[0] if may_be_explained else min(most, totals[0])))
+        added = list(islice(self._picked(new, come), totals[1] if may_be_explained else min(most, totals[1])))
+        fields = _fields_that_explain(removed, added, new.generated) if may_be_explained else None
+        if fields == {}:
             return None
-        if fields and all(self._follows_wall_clock(field, removed, added) for field in fields):
+        if fields and all(starmap(self._follows_wall_clock, fields.values())):
             kind = "wall-clock"
-        shown = [*dict.fromkeys([*islice(added[0], 1), *fields])] if fields and self.for_review else fields or []
-        diff = _diff(removed, added, shown, _REVIEWED_ROWS if self.for_review else _SHOWN_ROWS)
+        shown = [*dict.fromkeys([*islice(added[0], self._for_review), *fields])] if fields else []
+        diff = (*_shown("-", removed[:most], totals[0], shown), *_shown("+", added[:most], totals[1], shown))
         return Difference(item, part, kind, new.unit, counts, tuple(fields or ()), diff)
 
+    def _keys_of(self, rows: Rows, identity: tuple[Item, str, str]) -> Sequence[int]:
+        """Only hashes are held, so memory does not grow with the width of the rows."""
+        if identity not in self._keys:
+            self._keys[identity] = array("q", map(_key, self._read(rows)))
+        return self._keys[identity]
+
     def _read(self, rows: Rows) -> Iterator[Row]:
-        for row in rows.read():
-            yield {
-                name: value
-                for name, value in _flattened(row, "")
-                if not any(f".{key}." in f".{name}." for key in self.volatile)
-            }
+        for found in rows.read():
+            is_flat = type(found) is dict and found and _UNCHANGED.issuperset(map(type, found.values()))
+            row = found if is_flat else dict(_flattened(found, ""))
+            yield {name: row[name] for name in row if not self._is_volatile(name)} if self._volatile else row
 
-    def _picked(self, rows: Rows, wanted: Counter[int]) -> list[Row]:
-        def pick() -> Iterator[Row]:
-            for row in self._read(rows):
-                if wanted[key := _key(row)] > 0:
-                    wanted[key] -= 1
-                    yield row
+    def _has_volatile_part(self, name: str) -> bool:
+        parts = name.split(".")
+        spans = combinations(range(len(parts) + 1), 2)
+        return any(".".join(parts[start:end]) in self._volatile for start, end in spans)
 
-        return list(islice(pick(), _MOST_ROWS_EXPLAINED)) if wanted else []
+    def _picked(self, rows: Rows, wanted: Counter[int]) -> Iterator[Row]:
+        for row in self._read(rows):
+            if wanted[key := _key(row)] > 0:
+                wanted[key] -= 1
+                yield row
 
-    def _follows_wall_clock(self, field: str, removed: list[Row], added: list[Row]) -> bool:
+    def _follows_wall_clock(self, old: Column, new: Column) -> bool:
         """Each new value is the time of a run, or a text that differs only by one: "Generated at ..."."""
-        old, new = _column(removed, field), _column(added, field)
-        if all(self.is_wall_clock(json.loads(value)) for value in new - old):
+        if all(self._is_wall_clock(json.loads(value)) for value in new - old):
             return True
-        return Counter(map(self._timeless, old.elements())) == Counter(map(self._timeless, new.elements()))
+        return self._timeless(old) == self._timeless(new)
 
-    def _timeless(self, text: str) -> str:
-        return _TIMESTAMP.sub(lambda found: "" if self.is_wall_clock(found[0]) else found[0], text)
+    def _timeless(self, column: Column) -> Column:
+        timeless: Column = Counter()
+        for text, times in column.items():
+            timeless[_TIMESTAMP.sub(lambda found: "" if self._is_wall_clock(found[0]) else found[0], text)] += times
+        return timeless
 
 
-def _fields_that_explain(removed: list[Row], added: list[Row], generated: Sequence[str]) -> list[str] | None:
+def _fields_that_explain(
+    removed: list[Row], added: list[Row], generated: Sequence[str]
+) -> dict[str, tuple[Column, Column]] | None:
     """The fields apart from which the rows are the same: none if they were only renumbered, None if no fields do."""
-    if len(added) == _MOST_ROWS_EXPLAINED:
-        return None
     names = dict.fromkeys(name for row in (*added, *removed) for name in row)
-    fields = [
-        name
+    old, new = _columns(removed, names), _columns(added, names)
+    fields = {
+        name: (old[name], new[name])
         for name in names
-        if _column(removed, name) != _column(added, name)
-        and not (name in generated and _is_renumbered(name, removed, added))
-    ]
+        if old[name] != new[name] and not (name in generated and _is_renumbered(name, removed, added))
+    }
     if _bag(removed, {*fields, *generated}) != _bag(added, {*fields, *generated}):
         return None
     # In a table of nothing but numbers, the numbers are the content.
@@ -171,29 +196,35 @@ _text = json.JSONEncoder(sort_keys=True, default=str, ensure_ascii=False).encode
 
 
 def _key(row: Row) -> int:
-    return hash(_text(row))
+    """Equal for equal rows, in which 1 is not true. Rows of text, as those of CSV, take the short way."""
+    return hash(frozenset(row.items()) if _TEXTUAL.issuperset(map(type, row.values())) else _text(row))
 
 
-def _column(rows: Iterable[Row], field: str) -> Counter[str]:
-    return Counter(_text(row.get(field)) for row in rows)
+def _columns(rows: list[Row], names: Iterable[str]) -> dict[str, Column]:
+    """In one pass, since each row may have fields of its own. A row that lacks a field has null there."""
+    columns: dict[str, Column] = {name: Counter() for name in names}
+    for row in rows:
+        for name, value in row.items():
+            columns[name][_text(value)] += 1
+    for column in columns.values():
+        column["null"] += len(rows) - column.total()
+    return columns
 
 
-def _bag(rows: Iterable[Row], without: set[str]) -> Counter[str]:
-    return Counter(_text({name: value for name, value in row.items() if name not in without}) for row in rows)
+def _bag(rows: Iterable[Row], without: set[str]) -> Counter[int]:
+    return Counter(_key({name: value for name, value in row.items() if name not in without}) for row in rows)
 
 
-def _diff(removed: list[Row], added: list[Row], fields: Sequence[str], most: int) -> tuple[str, ...]:
-    def shown(row: Row) -> str:
+def _shown(sign: str, rows: list[Row], total: int, fields: Sequence[str]) -> Iterator[str]:
+    for row in rows:
         chosen = {name: row.get(name) for name in fields} if fields and len(fields) < len(row) else row
         if chosen.keys() == {""} and isinstance(chosen[""], str):
-            return chosen[""].rstrip("\r\n")
-        return json.dumps(chosen.get("", chosen), default=str, ensure_ascii=False)
-
-    lines = []
-    for sign, rows in (("-", removed), ("+", added)):
-        lines += [f"{sign} {shortened(shown(row), _SHOWN_WIDTH)}" for row in rows[:most]]
-        lines += [f"{sign} … and {len(rows) - most} more"] if len(rows) > most else []
-    return tuple(lines)
+            text = chosen[""].rstrip("\r\n")
+        else:
+            text = json.dumps(chosen.get("", chosen), default=str, ensure_ascii=False)
+        yield f"{sign} {shortened(text, _SHOWN_WIDTH)}"
+    if total > len(rows):
+        yield f"{sign} … and {total - len(rows)} more"
 
 
 _ZONE_STEP = 15 * 60

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from dagqa.facts.runs import Item
 from dagqa.records.formats import read_file
 from dagqa.records.tables import Rows
+from dagqa.rerun import comparison
 from dagqa.rerun.comparison import Comparison, holds_wall_clock
 from dagqa.rerun.exclusions import Exclusions
 from dagqa.rerun.state import Version
@@ -76,3 +77,25 @@ def test_files_compare_by_content(tmp_path, name, old, new, expected):
 def test_only_the_time_of_a_run_is_the_wall_clock(value, expected):
     start = datetime(2025, 1, 2, 0, 1, 23, tzinfo=UTC).timestamp()
     assert holds_wall_clock(value, [(start, start + 1)]) == expected
+
+
+def test_the_work_grows_in_step_with_rows_that_each_have_their_own_key(monkeypatch):
+    encoded = []
+    monkeypatch.setattr(comparison, "_text", lambda value: encoded.append(value) or repr(value).replace("'", '"'))
+    old, new = ([{f"key{n}": {"at": moment}} for n in range(500)] for moment in ("then", "now"))
+    (found,) = Comparison(None, "now".__eq__).between(Item("t"), table("1", old), table("2", new))
+    assert (found.kind, len(found.fields)) == ("wall-clock", 500)
+    assert len(encoded) < 5 * 500
+
+
+def test_an_append_is_explained_from_one_reading_and_its_first_rows():
+    read = Counter()
+
+    def counted(size):
+        rows = Rows("row", lambda: (read.update([size]) or {"id": str(n % 1000)} for n in range(size)))
+        return Version(str(size), lambda: {"": rows})
+
+    twice = Comparison()
+    for _ in range(2):
+        (found,) = twice.between(Item("t"), counted(1000), counted(2000))
+    assert (found.kind, found.diff[-1], read) == ("grew", "+ … and 997 more", {1000: 1000, 2000: 2006})
