@@ -95,6 +95,8 @@ class Coverage:
         proof = self._proofs[path].get(dag_id)
         if proof is None:
             return self._not_run()
+        if any(failure.dag_id == dag_id for failure in self._facts.files[path].failures):
+            return f"{dag_id} does not load."
         unfinished = proof.reason or "Its run did not finish."
         if check == "rerun":
             return unfinished if proof.verdict == "not-verified" else None

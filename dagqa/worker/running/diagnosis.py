@@ -186,7 +186,7 @@ def _could_break_sql(project: Project, error: BaseException) -> Grade | None:
 
 
 def _bash_complaint(frames: list[FrameType]) -> str | None:
-    names = frames[-1].f_locals
+    names = frames[-1].f_locals if package_of(frames[-1]) == "airflow" else {}  # Others' objects may raise at a look.
     script = getattr(names.get("self"), "bash_command", None)
     if not isinstance(script, str) or getattr(names.get("result"), "exit_code", None) != 2:
         return None
