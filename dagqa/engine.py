@@ -115,7 +115,15 @@ class Engine:
         excused = {path: may_be_excused(self.project, self.options, path) for path in {dag.path for dag in dags}}
         links, repeat = Links(self.project, among), "rerun" in self._checks
         requests = [
-            ProofRequest(dag.path, dag.dag_id, repeat, self.options.explore, excused[dag.path], links.leading_to(dag))
+            ProofRequest(
+                dag.path,
+                dag.dag_id,
+                repeat,
+                self.options.explore,
+                excused[dag.path],
+                links.leading_to(dag),
+                "run" in self._checks,
+            )
             for dag in dags
         ]
         proving = in_background(prove, self.pool, requests, self._counter("running", len(dags)))

@@ -1,9 +1,10 @@
 """Runs rules and turns their faults into findings."""
 
+import dataclasses
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
 from importlib.util import decode_source
 from pathlib import Path
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from dagqa.facts import Facts
 from dagqa.findings import CHECKS, Fault, Finding, Place, file_holding
 from dagqa.judging.ignores import Ignores
+from dagqa.phrases import some
 from dagqa.project import Project
 from dagqa.rules import Rule
 from dagqa.source.files import read_bytes
@@ -37,12 +39,20 @@ class Collector:
 
     def run(self, rules: Iterable[Rule], facts: Facts) -> None:
         for rule in sorted(rules, key=lambda rule: bool(rule.unless)):
-            try:
-                for fault in rule.find(facts):
-                    if not any(_subjects(fault) & self._explained[name] for name in rule.unless):
-                        self.add(rule, fault, facts)
-            except (Exception, SystemExit) as error:
-                self.crashes.append(_crash(rule, error, facts))
+            error = _try(rule, facts, partial(self._add_unless_explained, rule, facts))
+            if error:
+                self._contain(rule, error, facts)
+
+    def _contain(self, rule: Rule, error: BaseException, facts: Facts) -> None:
+        """Find the files that make a rule crash, and run it again without them."""
+        culprits = [path for path in facts.files if _try(rule, _only(facts, [path]), id)]
+        rest = _only(facts, facts.files.keys() - {*culprits})
+        is_contained = bool(rest.files) and not _try(rule, rest, partial(self._add_unless_explained, rule, rest))
+        self.crashes.append(_crash(rule, error, facts, culprits if is_contained else []))
+
+    def _add_unless_explained(self, rule: Rule, facts: Facts, fault: Fault) -> None:
+        if not any(_subjects(fault) & self._explained[name] for name in rule.unless):
+            self.add(rule, fault, facts)
 
     @property
     def findings(self) -> list[Finding]:
@@ -96,6 +106,28 @@ class Collector:
         return lines[place.line - 1].rstrip()[:_LONGEST_LINE] if 0 < place.line <= len(lines) else ""
 
 
+def _try(rule: Rule, facts: Facts, take: Callable[[Fault], object]) -> BaseException | None:
+    """Run a rule, and return what it raised."""
+    try:
+        for fault in rule.find(facts):
+            take(fault)
+    except (Exception, SystemExit) as error:
+        return error
+    return None
+
+
+def _only(facts: Facts, paths: Collection[str]) -> Facts:
+    proofs = [proof for proof in facts.proofs if proof.path in paths]
+    dag_ids = {None, *(proof.dag_id for proof in proofs)}
+    return dataclasses.replace(
+        facts,
+        files={path: facts.files[path] for path in sorted(paths)},
+        source={path: facts.source[path] for path in sorted(paths) if path in facts.source},
+        proofs=proofs,
+        datasets=[dataset for dataset in facts.datasets if dataset.dag_id in dag_ids],
+    )
+
+
 def _subjects(fault: Fault) -> set[object]:
     return {fault.trace[-1], *([(fault.dag_id, fault.task_id)] if fault.task_id else [])}
 
@@ -129,7 +161,8 @@ def _debug(rule: Rule, fault: Fault, facts: Facts) -> str | None:
     return shlex.join(["dagqa", "run", fault.dag_id, *project])
 
 
-def _crash(rule: Rule, error: BaseException, facts: Facts) -> Finding:
+def _crash(rule: Rule, error: BaseException, facts: Facts, culprits: list[str]) -> Finding:
+    """Without `culprits`, the rule's findings are missing for every file."""
     import traceback
 
     project = facts.project
@@ -140,12 +173,14 @@ def _crash(rule: Rule, error: BaseException, facts: Facts) -> Finding:
         lines = [frame.lineno for frame in frames if frame.filename == code.co_filename and frame.lineno]
         place = Place(project.name_of(home), lines[-1] if lines else code.co_firstlineno)
     else:
-        place = Place(project.settings_file or next(iter(project.files), "."), 1)
+        place = Place(next(iter(culprits), None) or project.settings_file or next(iter(project.files), "."), 1)
+    on = f" on {some(culprits)}" if culprits else ""
     return Finding(
         check=rule.check,
         rule=rule.name,
         severity="error",
-        message=f"The rule {rule.name} crashed, so its findings are missing: {type(error).__name__}: {error}",
+        via=tuple(Place(path, 1) for path in culprits),
+        message=f"The rule {rule.name} crashed{on}, so its findings are missing: {type(error).__name__}: {error}",
         fix=f"mend the rule or report this to its author. `--ignore {rule.name}` runs the others meanwhile.",
         path=place.path,
         line=place.line,

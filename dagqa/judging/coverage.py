@@ -29,8 +29,9 @@ class Coverage:
     def __init__(self, facts: Facts, rules: list[Rule], crashes: list[Finding]) -> None:
         self.unchecked_by_ruff = unchecked_by_ruff(facts, rules)
         self._facts = facts
-        self._crashed = {crash.check: crash.rule for crash in crashes}
         self._validated = {dataset.dag_id for dataset in facts.datasets}
+        # A crash that names no file concerns them all.
+        self._crashed = {(each.check, at and at.path): each.rule for each in crashes for at in each.via or [None]}
         self._proofs: dict[str, dict[str, Proof]] = defaultdict(dict)
         for proof in facts.proofs:
             self._proofs[proof.path][proof.dag_id] = proof
@@ -41,8 +42,8 @@ class Coverage:
 
     def _gap(self, path: str, check: str) -> str | None:
         file = self._facts.files.get(path)
-        if check in self._crashed:
-            return f"The rule {self._crashed[check]} crashed."
+        if crashed := self._crashed.get((check, path)) or self._crashed.get((check, None)):
+            return f"The rule {crashed} crashed."
         if file is None:
             return "The file was not read."
         if check == "variables" and (unread := self._unread_tasks(path)):
@@ -100,11 +101,26 @@ class Coverage:
         unfinished = proof.reason or "Its run did not finish."
         if check == "rerun":
             return unfinished if proof.verdict == "not-verified" else None
+        if check == "run" and (proof.completed or proof.verdict == "idempotent"):
+            return _never_worked(proof.evidence)
         if not proof.completed:
             return unfinished
         if check == "data" and proof.outputs and dag_id not in self._validated:
             return f"No data contract covers {proof.outputs[0].path}. Add one under [[tool.dagqa.data]]."
         return None
+
+
+def _never_worked(evidence: Evidence) -> str | None:
+    """Name a task that only another date or other Params reach, if it failed there."""
+    runs = [*filter(None, [evidence.first]), *evidence.others]
+    worked = {task_id for run in runs for task_id in run.succeeded}
+    failures = (
+        f"In the run for {run.label}, {task} {task.obstacle.what if task.obstacle else f'failed: {task.error}'}"
+        for run in runs
+        for task in run.tasks
+        if task.state == "failed" and task.task_id not in worked
+    )
+    return next(failures, None)
 
 
 def _grounds(evidence: Evidence) -> Grounds:

@@ -54,7 +54,12 @@ class Pool:
     def run(self, order: JobRequest[T]) -> T | Lost:
         """The job's result, or `Lost` when its worker exited, crashed or passed a limit."""
         kind = WITHOUT_COPY.get(self.sandbox, self.sandbox) if order.reads_only else self.sandbox
-        worker = self._take(kind, order.deployment)
+        try:
+            worker = self._take(kind, order.deployment)
+        except SandboxRefused as refusal:
+            if len(self.project.deployments) == 1 and order.reads_only:
+                raise
+            return Lost("crash", f"got no sandbox ({refusal})", order.first_step.label, ())
         result = worker.call(order.call, order.first_step)
         with self._lock:
             if worker.reusable:

@@ -31,7 +31,7 @@ def why_tasks_cannot_run(pool: Pool) -> str | None:
 
 
 def shareable(modules: Iterable[str]) -> list[str]:
-    return [name for name in modules if _SHAREABLE.match(name)]
+    return [name for name in modules if _SHAREABLE.match(name) and "__main__" not in name]
 
 
 def prepare_to_run(pool: Pool, modules: Sequence[str] = ()) -> None:
@@ -104,4 +104,4 @@ def unverified(request: ProofRequest, lost: Lost) -> Proof:
     place = f" ({lost.trace[-1]})" if lost.trace else ""
     remedy = " Stub it, or raise limits.task-seconds." if lost.kind == "timeout" else ""
     reason = f"{lost.step[0].upper()}{lost.step[1:]}{place} {lost.what}.{remedy}"
-    return Proof(request.dag_id, request.path, "not-verified", reason)
+    return Proof(request.dag_id, request.path, "not-verified", reason, crash=lost.traceback)

@@ -4,6 +4,7 @@ import contextlib
 import re
 import signal
 import socket
+import traceback
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
@@ -31,6 +32,13 @@ class Lost(NamedTuple):
     """The end of a sentence: "exited with status 3"."""
     step: str
     trace: Trace
+    traceback: str | None = None
+    """Of an error in dagqa's own code."""
+
+
+def failed(step: Step, error: str) -> Lost:
+    """Checked code shares its worker with dagqa's own and can break that, which must cost only its own job."""
+    return Lost("crash", f"made dagqa fail ({error.splitlines()[-1]})", step.label, (), error)
 
 
 class Worker:
@@ -60,10 +68,12 @@ class Worker:
                     self.reusable = message.reusable
                     return cast(Result, message.result)
                 if isinstance(message, Broken):
-                    raise InternalError(f"dagqa failed during {step.label}:\n{message.traceback}")
+                    return failed(step, message.traceback)
                 step = message
         except (EOFError, OSError):
             return self._lost(step, timed_out=False)
+        except Exception:  # An answer that this process cannot read.
+            return failed(step, traceback.format_exc())
         return self._lost(step, timed_out=True)
 
     def stop(self) -> None:

@@ -120,6 +120,19 @@ def test_a_crashed_rule_fails_and_cannot_be_ignored(tmp_path):
     assert statuses(results, "practices") == {"dags/a.py": "not-verified"}
 
 
+def test_a_rule_that_crashes_on_one_file_still_judges_the_others(tmp_path):
+    crashing = RULES.replace("if word in line:", 'if word in line and (word != "IFFY" or 1 / ("ZERO" not in line)):')
+    files = {"dags/a.py": dag("a", "IFFY = ZERO = 1"), "dags/b.py": dag("b", "IFFY = 1"), "dags/c.py": dag("c")}
+    results = lint(team_project(tmp_path, {**files, "team.py": crashing}), select=TEAM)
+    crash, other = results.findings
+    assert "crashed on dags/a.py" in crash.message
+    assert (other.path, other.rule, results.exit_status) == ("dags/b.py", "says-iffy", 3)
+    assert (statuses(results, "practices")["dags/a.py"], statuses(results, "practices")["dags/c.py"]) == (
+        "failed",
+        "passed",
+    )
+
+
 def test_what_was_not_checked_is_not_passed(tmp_path):
     team_project(tmp_path, {f"dags/{name}.py": dag(name) for name in ("good", "blocked", "unrun", "broken", "free")})
     output = Output("x.json", "", "t", ())

@@ -66,6 +66,7 @@ FAULTS = {
         "TypeError",
         '@task\ndef work(ds=None):\n    ds + 1  # here\ntask(task_id="first")(lambda: Variable.get("a"))() >> work()',
     ),
+    "on_the_first_only": python("ValueError", "day = date.fromisoformat(ds)\nday.replace(day=day.day - 1)  # here"),
     "not_written": python("NotImplementedError", "raise NotImplementedError  # here"),
     "lazy_syntax": python("SyntaxError", "import unfinished  # here"),
     "lazy_name": python("ImportError", "from tools import third  # here"),
@@ -148,6 +149,13 @@ EXCUSED = {
     "quality_gate": passing("too few", "return []", 'if not given:\n    raise ValueError("too few")'),
     "gate_of_a_key": passing(
         "no id", "return {}", 'try:\n    given["id"]\nexcept KeyError:\n    raise ValueError("no id")'
+    ),
+    "blocked_on_another_day": Case(
+        "needs the Variable",
+        """
+        daily, monthly = task(task_id="daily")(lambda: 1)(), task(task_id="monthly")(lambda: Variable.get("a"))()
+        task.branch(task_id="route")(lambda ds: "monthly" if ds.endswith("01") else "daily")() >> [daily, monthly]
+        """,
     ),
     "asserts": passing("AssertionError", "return []", "assert given"),
     "missing_module": python("ModuleNotFoundError", "import no_such_driver"),

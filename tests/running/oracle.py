@@ -48,7 +48,8 @@ def by_airflow(job, request):
     from airflow.models import xcom
 
     path, dag_id = request
-    with patched(Sleeps(Clock()).patches()), parsed(job.project, path) as result:
+    sleeps = [] if dag_id == "strict" else Sleeps(Clock()).patches()  # That one compares skipped time with real time.
+    with patched(sleeps), parsed(job.project, path) as result:
         [dag] = [dag for dag in result.dags if dag.dag_id == dag_id]
         os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = settings.DAGS_FOLDER = dag.fileloc  # It parses all that is there.
         if "example_dags.plugins" in Path(dag.fileloc).read_text():

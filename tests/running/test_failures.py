@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from dagqa.worker.host.version import VERSION
 from tests.running.cases import Case
 from tests.running.failure_cases import CALLBACKS, EXCUSED, FAULTS, FILES, HANDOFFS, ONE_CAUSE, SOUND, with_callback
 from tests.running.test_verdicts import dag_files, verdict
@@ -84,3 +85,20 @@ def test_a_failure_callback_that_posts_hides_no_failed_rerun(tmp_path, listener)
         ["rerun-fails"],
     )
     assert not select.select([listener], [], [], 0)[0]
+
+
+@pytest.mark.skipif(VERSION < (3, 3), reason="there is no task state store")
+def test_a_rerun_must_hold_with_the_task_state_kept_and_discarded(tmp_path):
+    def using_state(code):
+        return Case(
+            "", f"@task\ndef work(ds=None, task_state_store=None):\n    store = task_state_store\n    {code}\nwork()"
+        )
+
+    cases = {
+        "counts": using_state('store.set("n", (store.get("n") or 0) + 1); Path(ds).write_text(str(store.get("n")))'),
+        "guards": using_state('store.get("done") or print(ds, file=open("all", "a")); store.set("done", True)'),
+        "holds": using_state('store.get("done") or Path(ds).write_text(ds); store.set("done", True)'),
+    }
+    results = check(tmp_path, dag_files(cases), select=("rerun",))
+    assert [verdict(results, name).rerun for name in cases] == ["not-idempotent", "not-idempotent", "idempotent"]
+    assert "task state kept" in findings_in(results, "dags/counts.py")[0].message

@@ -13,7 +13,6 @@ import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 
 from dagqa.discovery import discover
-from dagqa.errors import InternalError
 from dagqa.pool import JobRequest, Lost, Pool
 from dagqa.pool.loading import observe
 from dagqa.pool.proving import prepare_to_run
@@ -40,6 +39,52 @@ NOT_COMPARABLE = {
     "example_task_state_store_async": "it fails under dag.test()",
     "example_trigger_controller_dag": "the DAG that it triggers is not in the oracle's database",
 }
+STRICT = """
+import time
+from datetime import datetime, timedelta
+
+try:
+    from airflow.sdk import DAG, Variable, task
+except ImportError:
+    from airflow import DAG
+    from airflow.decorators import task
+    from airflow.models import Variable
+
+SDK = DAG.__module__.startswith("airflow.sdk")
+with DAG("strict", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False):
+    again = {"retries": 1, "retry_delay": timedelta(0)}
+
+    @task
+    def dates(dag_run=None, logical_date=None):
+        return [type(date).__name__ for date in (dag_run.logical_date, dag_run.data_interval_end, logical_date)]
+
+    @task(execution_timeout=timedelta(seconds=0.5))
+    def sleeps():
+        try:
+            time.sleep(5)
+        except BaseException as timeout:  # It would end `dag.test()` on Airflow 2.
+            raise RuntimeError from timeout
+
+    @task(**again)
+    def changes_conf(dag_run=None, ti=None):
+        seen = dict(dag_run.conf)
+        dag_run.conf["try"] = ti.try_number
+        assert ti.try_number > 1
+        return seen if SDK else None  # On Airflow 2 `dag.test()` keeps one row for all tries.
+
+    @task(**again)
+    def keeps_state(ti=None, task_state_store=None):
+        if task_state_store:
+            seen = task_state_store.get("try")
+            task_state_store.set("try", ti.try_number)
+            assert ti.try_number > 1
+            return seen
+
+    dates(), sleeps(), changes_conf(), keeps_state()
+    task(task_id="nan")(lambda: float("nan") if SDK else 0)()
+    task(task_id="number")(lambda: Variable.set("strict", 42))()
+    task(task_id="each")(lambda n: n).expand(n=task(task_id="many")(lambda: [0] * 1025)())
+"""
 numbers = itertools.count()
 
 
@@ -51,6 +96,7 @@ def pool(tmp_path_factory):
         standard = Path(find_spec("airflow").origin).parent / "providers" / "standard" / "example_dags"
         shutil.copytree(standard, root / "dags" / "standard", dirs_exist_ok=True)
         shutil.rmtree(root / "dags" / "core" / "standard", ignore_errors=True)
+    (root / "dags" / "strict.py").write_text(STRICT)
     for number in range(GRAPHS * 5):
         (root / "dags" / f"graph_{number}.py").write_text("# airflow dag")
     with closing(Pool(discover(root))) as pool:
@@ -95,8 +141,18 @@ def test_generated_graphs(pool, oracle):
     agrees()
 
 
+def test_the_runner_is_as_strict_as_airflow(pool, oracle):
+    states, xcoms = outcome(oracle, "by_airflow", "dags/strict.py", "strict")
+    assert outcome(pool, "by_dagqa", "dags/strict.py", "strict") == (states, xcoms, set())
+    assert (states["sleeps", -1], states["many", -1], xcoms["dates", -1, "return_value"][0]) == (
+        "failed",
+        "failed",
+        "datetime",
+    )
+
+
 def test_example_dags(pool, oracle):
-    paths = [path for path in pool.project.files if "graph_" not in path]
+    paths = [path for path in pool.project.files if path.startswith(("dags/core", "dags/standard"))]
     dags = [dag for file in observe(pool, paths, lambda: None) for dag in file.dags]
     compared, different = [], {}
     for dag in dags if THOROUGH else [dag for dag in dags if dag.dag_id in USUAL_EXAMPLES]:
@@ -107,7 +163,7 @@ def test_example_dags(pool, oracle):
             states, xcoms, varying = ours
             try:
                 their_states, their_xcoms = outcome(oracle, "by_airflow", dag.path, dag.dag_id)
-            except (InternalError, AssertionError) as error:
+            except AssertionError as error:
                 different[dag.dag_id] = str(error).splitlines()[-1]
                 continue
             for mine, theirs in ((states, their_states), (xcoms | dict.fromkeys(varying, ANY), their_xcoms)):

@@ -178,7 +178,9 @@ def run_crashed(facts: Facts) -> Iterator[Fault]:
             *frames, error = proof.crash.splitlines()
             fix = "stub the task that causes it, or report this to dagqa."
             message = f"dagqa failed while running this DAG: {error}"
-            yield Fault(defined_at(facts, proof, None), message, fix, detail=tuple(frames[1:]), dag_id=proof.dag_id)
+            yield Fault(
+                defined_at(facts, proof, None), message, fix, detail=tuple(frames[1:][-12:]), dag_id=proof.dag_id
+            )
 
 
 def _failed_in(scenario: str) -> Callable[[Divergence], bool]:

@@ -56,17 +56,20 @@ class StoredRun:
     task_state: MutableMapping[str, str] = field(default_factory=dict)
     asset_state: MutableMapping[str, str] = field(default_factory=dict)
     """Airflow's state stores, as JSON texts. They must outlive a killed try, and the second outlives the run."""
+    task_state_since: int = 0
+    """The last clear that discarded what tasks had stored."""
 
 
 History = dict[str, StoredRun]
 Callback = Callable[[Any], object]
 
 
-def begin(history: History, spec: RunSpec, now: datetime) -> StoredRun:
+def begin(history: History, spec: RunSpec, now: datetime, *, keeps_task_state: bool = False) -> StoredRun:
     """Start a run, or clear it when it has run before. Earlier copies of the history stay as they were."""
     stored = StoredRun(spec, now)
     if before := history.get(spec.run_id):
         stored = replace(stored, clears=before.clears + 1, tries=dict(before.tries), triggered=dict(before.triggered))
+        stored.task_state_since = before.task_state_since if keeps_task_state else stored.clears
     history[spec.run_id] = stored
     return stored
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dagqa.worker.host.version import AIRFLOW_3
@@ -65,6 +66,20 @@ class Log(logging.Handler):
 def _is_bookkeeping(event: Any) -> bool:
     """Airflow 2 logs each try's environment and change of state."""
     return isinstance(event, logging.LogRecord) and (event.module, event.levelno) == ("taskinstance", logging.INFO)
+
+
+@contextmanager
+def without_logs() -> Iterator[None]:
+    """Drop what is logged within the block, and leave the logging of the process as it was."""
+    level = logging.root.manager.disable
+    with ExitStack() as stack:
+        if AIRFLOW_3:
+            from structlog.testing import capture_logs
+
+            stack.enter_context(capture_logs())
+        stack.callback(logging.disable, level)
+        logging.disable()
+        yield
 
 
 def _message(event: Any) -> str:

@@ -97,6 +97,8 @@ class Attribution:
         code = self._code() + "".join(str(getattr(task, name, "")) for name in getattr(task, "template_fields", ()))
         if run.stored.spec.kind != "scheduled" and _FROM_A_TRIGGER.search(code):
             yield Lack(Grade.ABSENT, "nothing from whatever triggers it")
+        if run.stored.spec.conf != self._project.settings.of_dag(run.dag.dag_id).params:
+            yield Lack(Grade.ABSENT, "Params that dagqa chose")
         if _FROM_EARLIER.search(code):
             yield Lack(Grade.ABSENT, "no earlier runs")
 

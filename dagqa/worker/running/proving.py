@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from dagqa.facts.runs import Divergence, Evidence, Exclusion, IdleWrite, Proof
+from dagqa.patching import patched
 from dagqa.rerun.retry import retry
 from dagqa.rerun.runs import CannotRun
 from dagqa.rerun.scenarios import SOON, Scenarios, Step
@@ -85,6 +86,9 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
         proof.skipped = sorted(evidence.working - first.evidence.succeeded)
         proof.outputs = list(export_outputs(runner, first, untouched.state.written()))
     if not request.repeat:
+        if request.vary:
+            varied = (scenarios.varied(each).first for each in variants(dag, spec, source.lines, thorough=True))
+            evidence.others += [run.evidence for run in (*scenarios.neighbour_runs(), *varied)]
         raise CannotRun("It ran once: the rerun check is not selected.")
     proof.explored = request.explore
     try:
@@ -109,6 +113,14 @@ def _faults(scenarios: Scenarios, steps: Iterable[Step]) -> Iterator[Divergence]
             scenarios.set_aside(fault)
 
 
+def _rerun_keeping_task_state(runner: DagRunner, scenarios: Scenarios) -> Divergence | None:
+    """`airflow tasks clear` keeps the task state store. The API discards it, as the other scenarios do."""
+    with patched([(runner, "clear_keeps_task_state", True)]):
+        if found := scenarios.rerun():
+            found.run += ", cleared with its task state kept,"
+    return found
+
+
 def _steps(
     runner: DagRunner, scenarios: Scenarios, dag: Any, source: DagSource, evidence: Evidence, stories: int
 ) -> Iterator[Step]:
@@ -120,7 +132,10 @@ def _steps(
         found = idle_writes(runner.project.root, expected, scenarios.traced)
         return [write for write in found if not (write.item and scenarios.exclusions.covers(write.item))]
 
-    yield from (scenarios.rerun, scenarios.later, partial(retry, scenarios, source.probed), scenarios.backfill)
+    yield scenarios.rerun
+    if runner.has_task_state(scenarios.first.end):
+        yield partial(_rerun_keeping_task_state, runner, scenarios)
+    yield from (scenarios.later, partial(retry, scenarios, source.probed), scenarios.backfill)
     evidence.others += [run.evidence for run in scenarios.neighbour_runs()]
     if idle_now():  # Some lines run only the second time.
         scenarios.trace(scenarios.spec, scenarios.first.end, scenarios.start + SOON)

@@ -120,6 +120,7 @@ class DagRunner:
         """Called at each parse, to note what all tasks lack."""
         self.spared: Collection[str] = ()
         """The Connections that a test has given, for which nothing stands in."""
+        self.clear_keeps_task_state = False
         self.used_server = False
         self._looked_for_macros = False
         self._process = os.getpid()
@@ -180,6 +181,9 @@ class DagRunner:
         self.job.step("comparing state", self.project.settings.limits.task_seconds * 10)
         return Checkpoint(State.of(self.backends), dict(self.history))
 
+    def has_task_state(self, checkpoint: Checkpoint) -> bool:
+        return any(captured for backend, captured in checkpoint.state.captures if backend is self._task_state)
+
     def restore(self, checkpoint: Checkpoint) -> None:
         gc.collect()  # A database connection of an earlier run must not close, and write, in the middle of the next.
         checkpoint.state.restore()
@@ -236,7 +240,7 @@ class DagRunner:
             for prepare in self.preparations:
                 stack.enter_context(prepare(dag))
             stack.enter_context(self.memory.after_parsing(dag))
-            stored = begin(self.history, spec, at)
+            stored = begin(self.history, spec, at, keeps_task_state=self.clear_keeps_task_state)
             stored.task_state, stored.asset_state = self._task_state, self._asset_state
             try:
                 self._dag_run = dag_run = start_run(dag, stored, self.history)

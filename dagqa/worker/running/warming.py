@@ -11,6 +11,7 @@ from dagqa.rerun.runs import Try
 from dagqa.services.registry import service_kinds
 from dagqa.worker.host.definitions import DAG, BaseOperator
 from dagqa.worker.host.execution import History, begin
+from dagqa.worker.host.logs import without_logs
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.runs import neighbours, scheduled_run
 from dagqa.worker.store import Store, serving
@@ -32,6 +33,16 @@ def warm_up(libraries: Collection[str]) -> None:
     importlib.import_module("dagqa.worker.running.proving")
     service_kinds()
     importlib.import_module("wrapt")
+    # A project's settings or a broken library can make these fail. The DAG that they concern will say what is wrong.
+    with contextlib.suppress(Exception), without_logs():
+        _rehearse()
+    for name in libraries:
+        if name not in sys.modules:
+            with contextlib.suppress(Exception, SystemExit):
+                importlib.import_module(name)
+
+
+def _rehearse() -> None:
     dag = DAG("rehearsal", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
     first = _Rehearsal(given=["{{ ds }}"], task_id="first", dag=dag)
     _Rehearsal(given=first.output, task_id="second", dag=dag)
@@ -44,7 +55,3 @@ def warm_up(libraries: Collection[str]) -> None:
             run.execute(Try(instance, 1, 0))
             run.xcoms(instance)
         run.finish()
-    for name in libraries:
-        if name not in sys.modules:
-            with contextlib.suppress(Exception):  # The DAG that needs it will say what is wrong.
-                importlib.import_module(name)

@@ -262,8 +262,11 @@ class Supervisor:
         return comms.ErrorResponse(error=ErrorType.DAGRUN_ALREADY_EXISTS)
 
     def _state_store(self, name: str, msg: Any) -> Any:
-        if "Task" in name:  # Clearing a run discards what its tasks stored.
-            store, owner = self.stored.task_state, f"{self.stored.spec.run_id} {self.stored.clears} {self.current} "
+        if "Task" in name:
+            store, owner = (
+                self.stored.task_state,
+                f"{self.stored.spec.run_id} {self.stored.task_state_since} {self.current} ",
+            )
             found, missing = comms.TaskStateStoreResult, ErrorType.TASK_STORE_NOT_FOUND
         else:
             store, owner = self.stored.asset_state, f"{getattr(msg, 'name', None) or msg.uri} "
