@@ -50,6 +50,7 @@ class Scenarios:
         self._between: dict[str, Run] = {}
         self._begin(spec)
         self._usual = self.first
+        self._may_stage = bool(consumed_in(self.first))
 
     def _begin(self, spec: RunSpec) -> None:
         self.spec, self.start = spec, spec.run_after + START_DELAY
@@ -67,7 +68,7 @@ class Scenarios:
         return self.traced[-1]
 
     def takes_new_path(self, run: Run) -> bool:
-        """Tell whether a traced run does something that no run which was asked about before did."""
+        """Tell whether a run does something that no run which was asked about before did."""
         self._tried.update(_path_of(self._usual))
         new = set(_path_of(run)) - self._tried
         self._tried |= new
@@ -110,22 +111,31 @@ class Scenarios:
             raise CannotRun(f"A neighbouring date could not be run, so backfills are not verified. {problems[0]}")
         return None
 
-    def neighbour_runs(self) -> Iterator[Run]:
-        """Yield the run of each neighbouring date, made once, after the first run."""
+    def neighbour_runs(self, traced: bool = False) -> Iterator[Run]:
+        """Yield the run of each neighbouring date, after the first run. It is made again only to be traced."""
+        traced = traced or self._may_stage
         for spec in self._neighbours:
-            if spec.run_id not in self._between:
-                self._between[spec.run_id] = self.trace(spec, self._usual.end, self._start_of(spec))
-            yield self._between[spec.run_id]
+            run = self._between.get(spec.run_id)
+            if traced and not any(run is each for each in self.traced):
+                run = self.trace(spec, self._usual.end, self._start_of(spec))
+            elif run is None:
+                self.runner.restore(self._usual.end)
+                run = self.runner.run(spec, self._start_of(spec))
+            assert run
+            self._between[spec.run_id] = run
+            yield run
 
     @cached_property
     def scratch(self) -> dict[Item, Consumption]:
         """What the first run wrote, and the run of another date replaced before it read it, and consumed."""
         written = {access.item for task in self._usual.evidence.tasks for access in task.writes}
-        consumed = (pair for run in self.neighbour_runs() for pair in consumed_in(run).items())
+        consumed = (pair for run in self.neighbour_runs(traced=True) for pair in consumed_in(run).items())
         return {item: use for item, use in consumed if item in written}
 
     def shared_scratch(self) -> Iterator[SharedScratch]:
         """Yield the scratch in which the runs of two dates hold different things."""
+        if not self._may_stage and "scratch" not in self.exclusions.reasons.values():
+            return
         usual = {record.instance: record for record in self._usual.tries}
         for item, (writer, write, reader) in self.scratch.items():
             other, within_task = usual.get(reader.instance), writer is reader

@@ -102,8 +102,7 @@ class State:
         return dict(sorted(pair for backend, captured in self.captures for pair in backend.written(captured)))
 
     def changes_to(self, later: "State") -> Iterator[Changed]:
-        for (backend, first), (_, second) in zip(self.captures, later.captures, strict=True):
-            before, after = backend.versions(first), backend.versions(second)
+        for (backend, _), before, after in zip(self.captures, self._by_backend, later._by_backend, strict=True):
             for item in sorted(before.keys() | after.keys()):
                 old, new = (side[item] if item in side else backend.initial(item) for side in (before, after))
                 if old != new:
@@ -111,9 +110,11 @@ class State:
 
     @cached_property
     def versions(self) -> Versions:
-        return {
-            item: found for backend, captured in self.captures for item, found in backend.versions(captured).items()
-        }
+        return {item: found for versions in self._by_backend for item, found in versions.items()}
+
+    @cached_property
+    def _by_backend(self) -> list[Versions]:
+        return [backend.versions(captured) for backend, captured in self.captures]
 
 
 class Variables(MutableMapping[str, str], StateBackend):

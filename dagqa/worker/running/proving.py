@@ -136,10 +136,11 @@ def _steps(
     if runner.has_task_state(scenarios.first.end):
         yield partial(_rerun_keeping_task_state, runner, scenarios)
     yield from (scenarios.later, partial(retry, scenarios, source.probed), scenarios.backfill)
-    evidence.others += [run.evidence for run in scenarios.neighbour_runs()]
-    if idle_now():  # Some lines run only the second time.
+    is_idle = bool(idle_now())
+    evidence.others += [run.evidence for run in scenarios.neighbour_runs(traced=is_idle)]
+    if is_idle:  # Some lines run only the second time.
         scenarios.trace(scenarios.spec, scenarios.first.end, scenarios.start + SOON)
-    for spec in variants(dag, scenarios.spec, source.lines, thorough=bool(idle_now())):
+    for spec in variants(dag, scenarios.spec, source.lines, thorough=is_idle and bool(idle_now())):
         varied = scenarios.varied(spec)
         evidence.others.append(run := varied.first.evidence)
         if not why_failed(runner.dag_id, run) and scenarios.takes_new_path(varied.first):

@@ -33,6 +33,7 @@ def warm_up(libraries: Collection[str]) -> None:
     importlib.import_module("dagqa.worker.running.proving")
     service_kinds()
     importlib.import_module("wrapt")
+    libraries = [*libraries, "dagqa.source.reading", "inotify_simple"]
     # A project's settings or a broken library can make these fail. The DAG that they concern will say what is wrong.
     with contextlib.suppress(Exception), without_logs():
         _rehearse()
