@@ -268,10 +268,22 @@ class SharedScratch(Struct, frozen=True):
     trace: Trace
 
 
+class Message(Struct, frozen=True):
+    """What a task sent to Slack or by mail."""
+
+    service: Literal["slack", "smtp"]
+    to: tuple[str, ...]
+    """The recipients, or the channel. A webhook may name none."""
+    subject: str
+    text: str
+    attachments: dict[str, bytes]
+
+
 class Post(Struct, frozen=True):
     """A POST that a rerun sent again, with nothing by which the server could tell."""
 
     url: str
+    """For a `Message`, its service and a colon."""
     task_id: str
     trace: Trace
 

@@ -8,7 +8,7 @@ import fcntl
 import json
 import subprocess
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dagqa.clock import Clock
-from dagqa.facts.runs import Obstacle
+from dagqa.facts.runs import Message, Obstacle
 from dagqa.project import Project
 from dagqa.records.tables import Rows
 from dagqa.rerun.obstacles import Blocked
@@ -43,6 +43,7 @@ class ServiceContext:
     """Entered while a server starts, which may be in the middle of a task."""
     block: Callable[[str, str], BaseException] = lambda what, remedy: Blocked(f"{what}. {remedy}")
     """Takes what a task did that a stand-in cannot handle, and the remedy. Raise the result: it is not verified."""
+    note_message: Callable[[Message], object] = lambda _: None
     in_process: bool = False
     """Tasks run in a test's process, which may have servers of its own on loopback."""
     note_made_up: Callable[[str], object] = lambda _: None
@@ -88,6 +89,9 @@ class Service(StateBackend):
     def tables(self, captured: Any) -> Iterator[tuple[tuple[str, str], Rows]]:
         return iter(())
 
+    def messages(self, captured: Any) -> Iterable[Message]:
+        return ()
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -104,6 +108,8 @@ class ServiceKind:
     """Globs, for a Connection that is not declared and that no hook of a particular type asks for."""
     clients: tuple[str, ...] = ()
     """Functions of client libraries, as `module:name` or `module:Class.name`. Calls go to `Service.intercept`."""
+    wants: Callable[..., bool] = lambda *_, **__: True
+    """Takes the arguments of such a call, where other services have the same client."""
 
 
 def start_server(

@@ -13,7 +13,7 @@ from typing import Any
 
 from dagqa import services
 from dagqa.errors import UsageError
-from dagqa.facts.runs import Item, Obstacle
+from dagqa.facts.runs import Item, Message, Obstacle
 from dagqa.patching import intercepting
 from dagqa.phrases import did_you_mean
 from dagqa.records.tables import Rows
@@ -159,13 +159,17 @@ class StandIns(StateBackend):
             service.redirect(environment)
 
     def _intercept(self, name: str, client: str, original: Callable[..., Any], /, *given: Any, **options: Any) -> Any:
-        service = self.get(name)
+        service = self.get(name) if service_kinds()[name].wants(*given, **options) else None
         return service.intercept(client, original, *given, **options) if service else original(*given, **options)
 
 
 def tables_in(state: State) -> dict[tuple[str, str], Rows]:
     """By database and name."""
     return {key: rows for service, part in parts_in(state) for key, rows in service.tables(part)}
+
+
+def messages_in(state: State) -> list[Message]:
+    return [message for service, part in parts_in(state) for message in service.messages(part)]
 
 
 def parts_in(state: State) -> Iterator[tuple[Service, Any]]:

@@ -93,6 +93,7 @@ class DagRunner:
                 self._starting_server,
                 self.obstacles.block,
                 note_made_up=partial(self.lacks.note, grade=Grade.MADE_UP),
+                note_message=lambda message: self.listener.note_post(f"{message.service}:", None),
             )
         )
         self.store = ServedStore(

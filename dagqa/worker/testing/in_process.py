@@ -16,6 +16,7 @@ from airflow.exceptions import AirflowSkipException
 from msgspec import structs
 
 from dagqa.errors import UsageError
+from dagqa.facts.runs import Message
 from dagqa.frames import project_trace
 from dagqa.patching import patched
 from dagqa.phrases import did_you_mean
@@ -29,7 +30,7 @@ from dagqa.sandbox.addresses import is_local
 from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.secrets import secrets_in
 from dagqa.services import Fields, ServiceContext
-from dagqa.services.registry import StandIns, tables_in
+from dagqa.services.registry import StandIns, messages_in, tables_in
 from dagqa.worker.host.definitions import is_mapped
 from dagqa.worker.host.execution import DagRun, History, TryResult, begin
 from dagqa.worker.host.in_process import restoring_process
@@ -57,6 +58,7 @@ class TaskReport:
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
     tables: dict[tuple[str, str], Rows] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
     stopped: str | None = None
 
 
@@ -131,6 +133,7 @@ class InProcessRunner:
             written | state.written(),
             tables_in(state),
         )
+        report.messages = messages_in(state)
         return report
 
     def _guarded(

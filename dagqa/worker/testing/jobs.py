@@ -17,7 +17,7 @@ from dagqa.facts.runs import Proof
 from dagqa.rerun.runs import CannotRun, Run, RunSpec
 from dagqa.rerun.scenarios import START_DELAY
 from dagqa.rerun.verdict import describe_unrun, why_blocked
-from dagqa.services.registry import tables_in
+from dagqa.services.registry import messages_in, tables_in
 from dagqa.worker.host.runs import manual_run, scheduled_run
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.job import Job, ProofRequest
@@ -99,6 +99,7 @@ def _report(runner: DagRunner, run: Run, given: dict[str, Path]) -> RunReport:
             report.errors[key] = f"{error} ({error.trace[-1]})" if error.trace else str(error)
     report.files = dict(_written(runner, run, given)) | dict(export_journalled(runner, run.end.state))
     report.tables = {key: export_table(runner, rows) for key, rows in tables_in(run.end.state).items()}
+    report.messages = messages_in(run.end.state)
     return report
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagqa.config.settings import DagSettings, Settings, Stub
+from dagqa.facts.runs import Message
 from dagqa.worker.job import Link
 
 TaskKey = tuple[str, int]
@@ -67,6 +68,7 @@ class RunReport:
     tables: dict[tuple[str, str], str] = field(default_factory=dict)
     """By database and table, where its rows can be read as JSON Lines."""
     variables: dict[str, str] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
     stubbed: list[str] = field(default_factory=list)
     imported: list[str] = field(default_factory=list)
     """The modules that it had to import."""
