@@ -47,8 +47,8 @@ class ProofRequest(NamedTuple):
     past_faults: bool = False
     """Go on after a fault, which a baseline or an ignore may excuse."""
     links: tuple[Link, ...] = ()
-    vary: bool = False
-    """Without `repeat`, still make the first runs of other dates and Params, which may crash."""
+    for_run: bool = False
+    """Make the further runs that the `run` check needs, with or without `repeat`."""
 
 
 class Done(NamedTuple):

@@ -182,6 +182,15 @@ SOUND = {
         "retries=1",
     ),
     "posts_on_success": with_callback("", 'socket.create_connection(("127.0.0.1", PORT))'),
+    "posts_on_failure": with_callback(
+        "",
+        """
+        ti = context["ti"]
+        text = f"{ti.dag_id} {ti.try_number} {ti.log_url} {ti.end_date - ti.start_date} {context['exception']}"
+        Path("alerts.txt").write_text(text + str(ti.xcom_pull(key="rows")[0]))
+        """,
+        "on_failure_callback",
+    ),
     "posts_at_the_start": with_callback("", 'Variable.get("webhook")', "on_execute_callback"),
     "posts_for_the_dag": Case(
         "",
@@ -198,6 +207,7 @@ CALLBACKS = {
     "callback_of_a_blocked_task": with_callback(
         "AttributeError", 'context["ti"].taskid  # here', "on_failure_callback", 'Variable.get("region")'
     ),
+    "never_called": with_callback("NameError", "print(contxt)  # here", "on_failure_callback"),
     "callback_of_the_dag": Case(
         "takes 0 positional arguments",
         """
@@ -208,6 +218,12 @@ CALLBACKS = {
         """,
     ),
 }
+
+
+if AIRFLOW_3:
+    CALLBACKS["callback_of_airflow_2"] = with_callback(
+        "NoneType", 'day = context.get("execution_date").date()  # here', "on_failure_callback"
+    )
 
 
 def sharing(expected, around, first, then):
@@ -286,3 +302,17 @@ ONE_CAUSE = {
     "seen_in_the_source": python("undefined-name", "print(recrods)"),
     "seen_in_the_template": bash("undefined-in-template", '"echo {{ dss }}"'),
 }
+
+if not AIRFLOW_3:  # Its runs are slow, so only the cases that depend on Airflow are kept, and one of each other kind.
+    FAULTS, EXCUSED, SOUND, HANDOFFS = (
+        {name: cases[name] for name in names.split()}
+        for cases, names in (
+            (
+                FAULTS,
+                "wrong_type sql_word shell_syntax pushes_an_object maps_too_many branches_nowhere sleeps_too_long",
+            ),
+            (EXCUSED, "unset_upstream variable_default after_a_stub no_conf falls_back"),
+            (SOUND, "pops_conf posts_on_failure posts_at_the_start posts_for_the_dag mails_on_retry lazy_client"),
+            (HANDOFFS, "fills_a_list sets_environment"),
+        )
+    )

@@ -84,12 +84,13 @@ def task_fails(facts: Facts) -> Iterator[Fault]:
                     yield _fault(facts, proof, task.task_id, error, f"The task fails with {error}", where)
 
 
-@rule("run")
+@rule("run", unless=("run",))
 def callback_fails(facts: Facts) -> Iterator[Fault]:
     """A callback crashed by the DAG's own fault when dagqa ran it.
 
     Airflow logs a callback's error and goes on, so the alert that it should send never arrives and nobody is told.
-    A callback that the sandbox keeps from posting is no fault.
+    dagqa fails a task on purpose to try the callbacks for failures and retries. One that the sandbox keeps from
+    posting is no fault.
 
     Bad:
     ```python

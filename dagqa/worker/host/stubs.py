@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import Any
 
-from airflow.exceptions import AirflowSkipException
+from airflow.exceptions import AirflowException, AirflowSkipException
 
 from dagqa.config.settings import Stub
 from dagqa.errors import UsageError
@@ -65,6 +65,19 @@ def passing_over(dag: Any, task_ids: Iterable[str], on_use: Callable[[str], obje
             raise AirflowSkipException
 
     return replacing(dag, dict.fromkeys(task_ids, nothing), render=False)
+
+
+def failing(dag: Any, task_id: str) -> AbstractContextManager[None]:
+    """Have a task fail as it starts, and announce that. It does so before a stub would silence it."""
+    kind = operator_class(dag.task_dict[task_id])
+    render = kind.render_template_fields
+
+    def fail_or_render(operator: Any, *arguments: Any, **options: Any) -> Any:
+        if operator.task_id == task_id:
+            raise AirflowException("dagqa failed this task, to try its callbacks.")
+        return render(operator, *arguments, **options)
+
+    return patched([(kind, "render_template_fields", fail_or_render)])
 
 
 def replacing(dag: Any, actions: Mapping[str, Action], *, render: bool) -> AbstractContextManager[None]:

@@ -18,7 +18,7 @@ from dagqa.phrases import nearest
 from dagqa.project import Project
 from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
-from dagqa.source.versions import CONTEXT_NAMES
+from dagqa.source.versions import CONTEXT_NAMES, REMOVED_NAMES
 from dagqa.worker.host.errors import airflow_fault, is_airflow_core
 from dagqa.worker.running.lacks import DATA_LIBRARIES, Grade, package_of
 
@@ -72,6 +72,8 @@ def _of_one(project: Project, error: BaseException) -> Diagnosis | None:
         return Diagnosis("import", None if isinstance(error, SyntaxError) else Grade.ABSENT)
     node = _failing_node(own) if own else None
     if isinstance(error, AttributeError) and isinstance(node, ast.Attribute) and node.attr == error.name:
+        if error.obj is None and own and _is_missing_from_context(node.value, own.tb_frame):
+            return Diagnosis("context", None)
         return _of_attribute(node.attr, error.obj)
     libraries = _libraries(frames, own and own.tb_frame)
     if not isinstance(error, _OF_VALUES) or isinstance(error, OSError) or not libraries <= DATA_LIBRARIES:
@@ -116,6 +118,19 @@ def _of_attribute(name: str, owner: object) -> Diagnosis:
     return Diagnosis("type", Grade.MADE_UP if guess or is_fixed else Grade.SAMPLE, guess)
 
 
+def _is_missing_from_context(node: ast.expr, frame: FrameType) -> bool:
+    """Tell whether a None is `context.get(key)`, or a variable named after the key, for a key that this run lacks."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr="get"), args=[ast.Constant(value=key)]) | ast.Name(id=key):
+            held = [_keys_of(value) for value in frame.f_locals.values() if isinstance(value, Mapping)]
+            return key in REMOVED_NAMES and any(_is_context(keys) and key not in keys for keys in held)
+    return False
+
+
+def _is_context(keys: list[str]) -> bool:
+    return {"dag_run", "ti"} <= set(keys)
+
+
 def _of_type(error: TypeError, node: ast.AST | None) -> Diagnosis:
     """No missing row turns text into a number. It does give None, an empty container, or too few arguments."""
     unpacks = isinstance(node, ast.Call) and (
@@ -129,7 +144,7 @@ def _of_key(error: KeyError, frame: FrameType | None, node: ast.AST | None) -> D
     if not (frame and isinstance(key, str) and isinstance(node, ast.Subscript)):
         return Diagnosis("key", Grade.SAMPLE)
     keys = _keys_of(_value_of(node.value, frame))
-    if {"dag_run", "ti"} <= set(keys):  # The context also holds the task's own arguments.
+    if _is_context(keys):  # The context also holds the task's own arguments.
         return Diagnosis("context", None if key in CONTEXT_NAMES else Grade.ABSENT, nearest(key, keys))
     if guess := _misspelt(key, keys):
         return Diagnosis("key", Grade.MADE_UP, guess)

@@ -18,6 +18,7 @@ from dagqa.rerun.scenarios import SOON, Scenarios, Step
 from dagqa.rerun.verdict import decide, did_work, why_failed, why_incomplete
 from dagqa.rerun.writes import idle_writes
 from dagqa.worker.job import Job, ProofRequest
+from dagqa.worker.running.alerts import try_failure_callbacks
 from dagqa.worker.running.handoffs import find_handoffs
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.paths import DagSource, variants
@@ -78,7 +79,9 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     for instance, xcoms in first.xcoms.items():
         for value in xcoms.values():
             proof.xcom_bytes[instance.task_id] = max(proof.xcom_bytes.get(instance.task_id, 0), len(json.dumps(value)))
-    evidence.handoffs = list(find_handoffs(runner, scenarios))
+    if request.for_run:
+        evidence.handoffs = list(find_handoffs(runner, scenarios))
+        first.evidence.callback_failures = try_failure_callbacks(runner, scenarios, dag)
     if why_incomplete(request.dag_id, evidence):
         return
     if did_work(evidence, first.evidence):
@@ -86,7 +89,7 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
         proof.skipped = sorted(evidence.working - first.evidence.succeeded)
         proof.outputs = list(export_outputs(runner, first, untouched.state.written()))
     if not request.repeat:
-        if request.vary:
+        if request.for_run:
             varied = (scenarios.varied(each).first for each in variants(dag, spec, source.lines, thorough=True))
             evidence.others += [run.evidence for run in (*scenarios.neighbour_runs(), *varied)]
         raise CannotRun("It ran once: the rerun check is not selected.")
