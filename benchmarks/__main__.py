@@ -18,7 +18,7 @@ def compare(folder: Path, wanted: str, repeats: int) -> bool:
     for work, ours, peers, slow in comparisons(folder):
         if wanted in work:
             if "records" in work:
-                write_data(folder)
+                write_data(folder, work)
             figures, *others = side_by_side([ours, *(command for _, command, _ in peers)], 1 if slow else repeats)
             for (name, _, goal), other in zip(peers, others, strict=True):
                 ratio = other.seconds / figures.seconds

@@ -54,12 +54,22 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     yield Comparison("pytest without --dagqa", Command([*PYTEST, "tests"], plain), [alone])
     data, suite = plain / "records.json", plain / "suite.json"
     validate = Command([*DAGQA, "data", data, "--suite", suite], plain)
-    asset = Command([sys.executable, PEERS / "gx_json_asset.py", data, suite], plain)
+    asset = Command([sys.executable, PEERS / "gx_asset.py", data, suite], plain)
     yield Comparison("A million JSON records", validate, [Peer("Great Expectations' JSON asset", asset, 6)], True)
+    for name in "CSV", "Parquet":
+        data = plain / f"records.{name.lower()}"
+        validate = Command([*DAGQA, "data", data, "--suite", suite], plain)
+        asset = Command([sys.executable, PEERS / "gx_asset.py", data, suite], plain)
+        peer = Peer(f"Great Expectations' {name} asset", asset, 3)
+        yield Comparison(f"Ten million {name} records", validate, [peer], True)
 
 
-def write_data(folder: Path) -> None:
-    records.write_records(folder / "plain" / "records.json", 1_000_000)
+def write_data(folder: Path, work: str) -> None:
+    data = folder / "plain" / f"records.{work.split()[-2].lower()}"
+    if data.suffix == ".json":
+        records.write_records(data, 1_000_000)
+    else:
+        records.write_table(data, 10_000_000)
     records.write_suite(folder / "plain" / "suite.json")
 
 

@@ -111,6 +111,15 @@ def for_range(value_at: Callable[[int], Any], scale: Array, bounds: Bounds) -> t
     return floats, {"min_value": low, "max_value": high, **strict}
 
 
+def is_plainly_within(scale: Array, bounds: Bounds) -> bool:
+    """Whether even the least and the greatest are. A tie with a bound counts only where floats are exact."""
+    least, most = numpy.fmin.reduce(scale, initial=math.nan), numpy.fmax.reduce(scale, initial=math.nan)
+    low, high = edges(bounds)
+    above = low is None or least > low or (least == low and not bounds.strict_low and abs(low) < _EXACT)
+    below = high is None or most < high or (most == high and not bounds.strict_high and abs(high) < _EXACT)
+    return bool(math.isnan(least) or (above and below and math.isfinite(least) and math.isfinite(most)))
+
+
 def _within(value: Any, bounds: Bounds) -> bool:
     low, high = _exact_edges(bounds)
     above = low is None or (value > low if bounds.strict_low else value >= low)

@@ -13,8 +13,10 @@ import numpy
 from dagqa.config.contracts import JSON_NUMBER, as_number, with_point
 from dagqa.data import arrays
 from dagqa.data.arrays import Array
+from dagqa.records import is_null
 
 _BOOLEANS = {"true": True, "false": False}
+_MINUS, _ZERO, _NINE = b"-09"
 
 
 class Values:
@@ -26,6 +28,7 @@ class Values:
         self._decimal = decimal
         self._pieces: list[Any] = []
         self._starts = [0]
+        self._scales: dict[bool, list[Array]] = {}
         self._listed: list[Any] | None = None
 
     def add(self, piece: Any, is_text: bool) -> None:
@@ -42,6 +45,12 @@ class Values:
             self._listed = list(chain.from_iterable(map(_as_list, self._pieces)))
         return self._listed
 
+    def has_nulls(self) -> bool:
+        return any(
+            any(map(is_null, piece)) if isinstance(piece, list) else piece.is_null(nan_is_null=True).true_count
+            for piece in self._pieces
+        )
+
     def nulls(self) -> Array:
         """An array that is null where the column is."""
         if any(isinstance(piece, list) for piece in self._pieces):
@@ -51,9 +60,11 @@ class Values:
         marks[numpy.concatenate(flags)] = math.nan
         return marks
 
-    def floats(self, of_moments: bool) -> Array:
-        """As `arrays.as_floats` gives them."""
-        return numpy.concatenate([self._floats(piece, of_moments) for piece in self._pieces])
+    def floats(self, of_moments: bool) -> list[Array]:
+        """Each piece as `arrays.as_floats` gives it."""
+        if of_moments not in self._scales:
+            self._scales[of_moments] = [self._floats(piece, of_moments) for piece in self._pieces]
+        return self._scales[of_moments]
 
     def number_at(self, index: int) -> Any:
         return self._with_point(self[index])
@@ -139,8 +150,30 @@ def _arrow_floats(array: Any, of_moments: bool) -> Array | None:
         return _as_numpy(array)
     if not is_string:
         return None
+    if _are_plain_numbers(array):
+        with suppress(pyarrow.ArrowInvalid):
+            return _as_numpy(array)
     is_number = compute.match_substring_regex(array, f"^{JSON_NUMBER.pattern}$")
     return _as_numpy(compute.if_else(is_number, array, "inf"))
+
+
+def _are_plain_numbers(array: Any) -> bool:
+    """Whether each string that Arrow reads as a number is one in JSON too. It takes a fifth of a pattern's time."""
+    _, offsets, characters = array.buffers()
+    width = numpy.int32 if str(array.type) == "string" else numpy.int64
+    edges = numpy.frombuffer(offsets, width)[array.offset :][: len(array) + 1].astype(numpy.intp)
+    starts, ends = edges[:-1], edges[1:]
+    if array.null_count:
+        starts, ends = starts[starts < ends], ends[starts < ends]
+    if not (len(starts) and (starts < ends).all()):
+        return False
+    text = numpy.frombuffer(characters, numpy.uint8)[: ends[-1]]
+    if text[starts[0] :].min() < _MINUS or text[starts[0] :].max() > _NINE:
+        return False
+    starts = starts + (text.take(starts) == _MINUS)
+    first, second = text.take(starts, mode="clip"), text.take(starts + 1, mode="clip")
+    has_leading_zero = (first == _ZERO) & (second >= _ZERO) & (starts + 1 < ends)
+    return bool(first.min() >= _ZERO and text.take(ends - 1).min() >= _ZERO and not has_leading_zero.any())
 
 
 def _as_numpy(array: Any) -> Array:

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Sequence
 from typing import Any
 
+import numpy
+
 from dagqa.data import arrays, gx, suite
 from dagqa.data.columns import Values
 from dagqa.data.profile import Profile
@@ -15,9 +17,7 @@ from dagqa.records import Batch, Reader, Refused, flattened, keys_of
 CHUNK_RECORDS = 250_000
 _CHUNK_VALUES = 1_500_000
 _CHUNK_BYTES = 150 * 1024 * 1024
-# Nulls and ranges need no Python object for a value that is in Arrow, so more of them fit.
-_ARROW_CHUNK_FACTOR = 4
-_ARROW_CHUNK_BYTES = 40 * 1024 * 1024
+_ARROW_CHUNK_BYTES = 24 * 1024 * 1024
 
 _EACH_RECORD_ALONE = {
     suite.NOT_NULL,
@@ -82,9 +82,6 @@ class Evaluator:
             for name in each.expectation.columns + each.expectation.condition_names
         }
         self._chunk: Columns = {name: Values(decimal) for name in [*columns_of(expectations), *self._whole]}
-        self._needs_objects = any(
-            each.expectation.type not in (suite.NOT_NULL, suite.BETWEEN) for each in self._streamed
-        )
         self._chunk_size = min(chunk, _CHUNK_VALUES // max(len(self._chunk), 1))
         self._unseen = set(self._chunk)
         # The names of all columns, in order, for expectations about the layout.
@@ -110,9 +107,8 @@ class Evaluator:
         for record in batch.records() if self._layout else ():
             self._top_level.update(dict.fromkeys(record))
             self._dotted.update((name, None) for name, _ in flattened(record))
-        most = self._chunk_size * (_ARROW_CHUNK_FACTOR if in_arrow and not self._needs_objects else 1)
-        most_bytes = _ARROW_CHUNK_BYTES if in_arrow else _CHUNK_BYTES
-        if self._records - self._chunk_start >= most or reader.bytes_read - self._chunk_offset > most_bytes:
+        most_bytes = _ARROW_CHUNK_BYTES if in_arrow else _CHUNK_BYTES  # Arrow's are all held, not only read.
+        if self._records - self._chunk_start >= self._chunk_size or reader.bytes_read - self._chunk_offset > most_bytes:
             self._evaluate_chunk()
             self._chunk_offset = reader.bytes_read
             gc.collect(0)  # Great Expectations leaves the chunk in reference cycles.
@@ -143,7 +139,17 @@ class Evaluator:
     def _evaluate_chunk(self) -> None:
         if self._records == self._chunk_start:
             return
-        self._evaluate(self._streamed, self._chunk, self._chunk_start)
+        doubtful = []
+        for each in self._streamed:
+            if each.expectation.type == suite.BETWEEN:
+                name, bounds = each.expectation.columns[0], each.expectation.bounds
+                self._profile.count_in_range(name, self._chunk[name].floats(bounds.of_moments), bounds)
+            # Great Expectations judges the first chunk, and each later one that could hold an offender.
+            if each.chunks and (nulls := _nulls_if_clean(each.expectation, self._chunk)) is not None:
+                each.add_clean(self._records - self._chunk_start, nulls)
+            else:
+                doubtful.append(each)
+        self._evaluate(doubtful, self._chunk, self._chunk_start)
         self._chunk = {name: Values(self._decimal) for name in self._chunk}
         self._chunk_start = self._records
 
@@ -193,9 +199,7 @@ class Evaluator:
         if expectation.type != suite.BETWEEN:
             table[alias] = _array(expectation, values[name])
             return expectation.type, kwargs
-        scale = values[name].floats(expectation.bounds.of_moments)
-        if _streams(expectation):
-            self._profile.count_in_range(name, scale, expectation.bounds)
+        scale = numpy.concatenate(values[name].floats(expectation.bounds.of_moments))
         value_at = values[name].__getitem__ if expectation.bounds.of_moments else values[name].number_at
         table[alias], limits = arrays.for_range(value_at, scale, expectation.bounds)
         return expectation.type, kwargs | limits
@@ -204,6 +208,18 @@ class Evaluator:
 def _streams(expectation: Expectation) -> bool:
     stands_alone = expectation.type in _EACH_RECORD_ALONE or expectation.wanted_type is not None
     return stands_alone and not expectation.kwargs.get("row_condition")
+
+
+def _nulls_if_clean(expectation: Expectation, chunk: Columns) -> int | None:
+    """Return how many values are left out as null, if the chunk plainly meets a null check or a range."""
+    if expectation.type == suite.NOT_NULL:
+        return None if chunk[expectation.columns[0]].has_nulls() else 0
+    if expectation.type != suite.BETWEEN:
+        return None
+    pieces = chunk[expectation.columns[0]].floats(expectation.bounds.of_moments)
+    if not all(arrays.is_plainly_within(piece, expectation.bounds) for piece in pieces):
+        return None
+    return sum(int(numpy.count_nonzero(numpy.isnan(piece))) for piece in pieces)
 
 
 def _array(expectation: Expectation, values: Values) -> arrays.Array:

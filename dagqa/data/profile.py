@@ -50,9 +50,9 @@ class Profile:
     def count_nulls(self, name: str, nulls: int, records: int) -> None:
         self._counted[name] = records, nulls
 
-    def count_in_range(self, name: str, scale: arrays.Array, bounds: Bounds) -> None:
+    def count_in_range(self, name: str, scales: list[Array], bounds: Bounds) -> None:
         first, bins = self._ranges.setdefault(name, (bounds, HistogramBuilder(bounds.of_moments, arrays.edges(bounds))))
-        if first is bounds:  # A column with two ranges is drawn with its first.
+        for scale in scales if first is bounds else ():  # A column with two ranges is drawn with its first.
             bins.add(scale)
 
     def columns(self) -> list[Column]:
@@ -92,10 +92,12 @@ class HistogramBuilder:
         self._least, self._most = math.inf, -math.inf
 
     def add(self, scale: Array) -> None:
-        values = scale[numpy.abs(scale) < _LARGEST]
+        drawable = numpy.abs(scale) < _LARGEST
+        values = scale if drawable.all() else scale[drawable]
         if not values.size:
             return
-        self._least, self._most = min(self._least, float(values.min())), max(self._most, float(values.max()))
+        least, most = float(values.min()), float(values.max())
+        self._least, self._most = min(self._least, least), max(self._most, most)
         needed = max((self._most - self._least) / _MOST_BINS, max(-self._least, self._most) * _FINEST)
         if needed > self._width:
             doublings = math.ceil(math.log2(needed) - math.log2(self._width))
@@ -104,9 +106,11 @@ class HistogramBuilder:
             for number, count in self._counts.items():
                 merged[number >> doublings] += count
             self._counts = merged
-        numbers = numpy.floor(values / self._width).astype(numpy.int64)
-        first = int(numbers.min())
-        self._counts.update(dict(enumerate(numpy.bincount(numbers - first).tolist(), first)))
+        first = math.floor(least / self._width)
+        numbers = values * (1 / self._width)
+        numpy.floor(numbers, out=numbers)
+        numbers -= first
+        self._counts.update(dict(enumerate(numpy.bincount(numbers.astype(numpy.intp)).tolist(), first)))
 
     def histogram(self) -> Histogram | None:
         if not self._counts:

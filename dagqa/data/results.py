@@ -71,8 +71,7 @@ class RunningResult:
         for key in ("element_count", "missing_count", "unexpected_count"):
             self.counts[key] = self.counts.get(key, 0) + int(found.get(key) or 0)
         if self.chunks > 1:
-            met = self.considered - self.counts["unexpected_count"]
-            self.success = self.considered == 0 or met / self.considered >= self.expectation.mostly
+            self._judge_sum()
         if indexes := found.get("unexpected_index_list"):
             flags = numpy.zeros(max(indexes) + 1, dtype=bool)
             flags[indexes] = True
@@ -80,6 +79,17 @@ class RunningResult:
             for index in map(int, indexes[: _OFFENDERS - len(self.offenders)]):
                 row = [values[column][index] for column in self.expectation.columns]
                 self.offenders[start + index] = row[0] if len(row) == 1 else row
+
+    def add_clean(self, records: int, nulls: int) -> None:
+        """Take in a later chunk that holds no offender."""
+        if self.counts:
+            self.counts["element_count"] += records
+            self.counts["missing_count"] += nulls
+            self._judge_sum()
+
+    def _judge_sum(self) -> None:
+        met = self.considered - self.counts["unexpected_count"]
+        self.success = self.considered == 0 or met / self.considered >= self.expectation.mostly
 
     def result(self, columns: Iterable[str], decimal: str | None) -> ExpectationResult:
         """Return the final result. `columns` are the data's, for suggesting a name in place of an absent one."""

@@ -20,6 +20,7 @@ _FIRST_ROWS = 8_192
 _BUFFER = 1024 * 1024
 _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
 _QUOTE, _CR, _LF = b'"\r\n'
+_LAST_BIT, _ALL_BITS = numpy.uint64(63), numpy.uint64(2**64 - 1)
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -107,7 +108,9 @@ class ParquetReader(Reader):
         for name, opener in self._parts.items():
             try:
                 with opener() as file:
-                    yield from self._read(name, pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER))
+                    yield from self._read(
+                        name, pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False)
+                    )
             except (pyarrow.ArrowException, OSError, OverflowError) as error:
                 if getattr(error, "errno", None):
                     raise
@@ -151,33 +154,50 @@ def csv_batches(
     file: IO[bytes], size: int, delimiter: str, names: list[str], keys: Callable[[], Collection[str] | None]
 ) -> Iterator[ArrowBatch | None]:
     """Read UTF-8 rows from where the file stands. Ends with None at a block that is not plainly well-formed."""
-    rest = b""
-    while (more := file.read(size)) or rest:
-        block = rest + (more or b"\n")
-        end, wanted = _end_of_rows(block, ord(delimiter)), keys()
+    buffer, held = bytearray(size + 1), 0
+    view, data = memoryview(buffer), numpy.frombuffer(buffer, numpy.uint8)
+    while (more := file.readinto(view[held:size])) or held:  # type: ignore[attr-defined]
+        buffer[held + more] = _LF  # For a last row that has none.
+        held += more or held < size
+        end, wanted = _end_of_rows(buffer, data[:held], ord(delimiter)), keys()
         kept = [name for name in names if wanted is None or name in wanted] or names[:1]
-        table = _parsed(pyarrow.py_buffer(block)[:end], delimiter, names, kept) if end else None
+        table = _parsed(pyarrow.py_buffer(view[:end]), delimiter, names, kept) if end else None
         if table is None:
             yield None
             return
         for rows in table.to_batches():
             yield ArrowBatch(dict(zip(kept, rows.columns, strict=True)), len(rows))
-        rest = block[end:]
+        buffer[: held - end] = buffer[end:held]
+        held -= end
 
 
-def _end_of_rows(block: bytes, delimiter: int) -> int:
+def _end_of_rows(buffer: bytearray, data: Any, delimiter: int) -> int:
     """Where the last whole row ends. 0 if there is none, or if a quote is misplaced, which Arrow would let pass."""
-    end = block.rfind(b"\n") + 1
-    if b'"' not in block:
-        return end
-    data = numpy.frombuffer(block, numpy.uint8)
-    quotes = numpy.flatnonzero(data == _QUOTE)
-    while (before := int(quotes.searchsorted(end))) % 2:
-        end = block.rfind(b"\n", 0, quotes[before - 1]) + 1
-    opening, closing = quotes[:before:2], quotes[1:before:2]
-    may_touch = numpy.zeros(256, bool)
-    may_touch[[delimiter, _QUOTE, _CR, _LF]] = True
-    return end if may_touch[data[opening[opening > 0] - 1]].all() and may_touch[data[closing + 1]].all() else 0
+    if buffer.find(_QUOTE, 0, len(data)) < 0:
+        return buffer.rfind(_LF, 0, len(data)) + 1
+    quotes, line_ends = _bits(data == _QUOTE), _bits(data == _LF)
+    inside = quotes.copy()  # Set from an opening quote up to its closing one: the running parity of the quotes.
+    for shift in numpy.uint64([1, 2, 4, 8, 16, 32]):
+        inside ^= inside << shift
+    inside[1:] ^= numpy.bitwise_xor.accumulate(inside >> _LAST_BIT)[:-1] * _ALL_BITS
+    text = _bits(data != delimiter) & _bits(data != _CR) & ~(quotes | line_ends)
+    if (quotes & inside & _following(text)).any() or (text & _following(quotes & ~inside)).any():
+        return 0
+    (words,) = (row_ends := line_ends & ~inside).nonzero()
+    return int(words[-1]) * 64 + int(row_ends[words[-1]]).bit_length() if len(words) else 0
+
+
+def _bits(flags: Any) -> Any:
+    """A bit for each flag, 64 to a word."""
+    packed = numpy.packbits(flags, bitorder="little")
+    return numpy.append(packed, numpy.zeros(-len(packed) % 8, numpy.uint8)).view("<u8")
+
+
+def _following(bits: Any) -> Any:
+    """The bit after each one that is set."""
+    moved = bits << numpy.uint64(1)
+    moved[1:] |= bits[:-1] >> _LAST_BIT
+    return moved
 
 
 def _parsed(block: Any, delimiter: str, names: list[str], kept: list[str]) -> Any:
@@ -187,7 +207,8 @@ def _parsed(block: Any, delimiter: str, names: list[str], kept: list[str]) -> An
         return pyarrow.csv.read_csv(
             block,
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            # Quoted line breaks need no option, which would only look for where to cut the block.
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
             pyarrow.csv.ConvertOptions(
                 include_columns=kept,
                 column_types=dict.fromkeys(kept, pyarrow.string()),

@@ -3,12 +3,13 @@
 import csv
 import io
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any, TextIO
+from typing import IO, Any, TextIO, TypeVar
 
 from dagqa.config.contracts import Layout, as_moment, as_number
 from dagqa.phrases import count
@@ -18,12 +19,14 @@ MAX_ROW = 16 * 1024 * 1024
 BLOCK = 4 * 1024 * 1024
 """A file of more than one block is read by Arrow."""
 
+_BLOCKS_AHEAD = 6
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 64 * 1024
 _SAMPLE_ROWS = 50
 _BATCH_CHARACTERS = 256 * 1024
 
 Row = list[str]
+T = TypeVar("T")
 
 
 @dataclass
@@ -107,7 +110,8 @@ class CsvReader(Reader):
             text.seek(0)
             above = "".join(islice(text, lines))
         self._file.seek(len(above.encode(json.detect_encoding(head))))
-        for batch in csv_batches(self._file, self._block, self._delimiter, self._names, lambda: self._keys):
+        blocks = csv_batches(self._file, self._block, self._delimiter, self._names, lambda: self._keys)
+        for batch in _read_ahead(blocks):
             self.bytes_read += 0 if batch is None else batch.size
             yield batch
 
@@ -208,6 +212,15 @@ class CsvReader(Reader):
     def _text(self) -> AbstractContextManager[TextIO]:
         errors = "backslashreplace" if self._lenient else "strict"
         return decoded(self._file, self._layout.encoding, newline="", errors=errors)
+
+
+def _read_ahead(batches: Iterator[T]) -> Iterator[T]:
+    """Parse the next blocks in another thread while the last ones are judged."""
+    with ThreadPoolExecutor(1) as thread:
+        coming: deque[Future[list[T]]] = deque(thread.submit(list, islice(batches, 1)) for _ in range(_BLOCKS_AHEAD))
+        while found := coming.popleft().result():
+            coming.append(thread.submit(list, islice(batches, 1)))
+            yield from found
 
 
 def _header_among(rows: list[Row]) -> int:

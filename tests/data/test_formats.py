@@ -186,7 +186,12 @@ def test_arrow_reads_and_refuses_what_csv_does(pieces, block):
     assert outcome(block=block) == outcome()
 
 
-cell = st.none() | st.text("-+01.eE ", max_size=5) | st.sampled_from(["nan", "inf", "1e999", str(2**70), "N/A"])
+cell = (
+    st.none()
+    | st.text("-+01.eE ", max_size=5)
+    | st.text("-01./", max_size=4)
+    | st.sampled_from(["nan", "inf", "1e999", str(2**70), "N/A"])
+)
 moment = st.sampled_from([None, "2025-03-01", "2025-03-01T10:00:00Z", "2025-03-01 10:00", "2025-02-30", "2025/03/01"])
 
 
@@ -196,7 +201,7 @@ def test_arrow_finds_the_numbers_and_dates_that_python_does(cells, moments):
     for texts, of_moments in (cells, False), (moments, True):
         values = Values()
         values.add(pyarrow.array(["x", *texts], pyarrow.string())[1:], is_text=True)
-        assert repr(values.floats(of_moments).tolist()) == repr(arrays.as_floats(texts, of_moments).tolist())
+        assert repr(values.floats(of_moments)[0].tolist()) == repr(arrays.as_floats(texts, of_moments).tolist())
 
 
 def test_large_files_are_judged_to_their_last_row(tmp_path):

@@ -1,4 +1,4 @@
-"""Validates a JSON file the way Great Expectations documents it. Usage: gx_json_asset.py DATA SUITE"""
+"""Validates a JSON, CSV or Parquet file the way Great Expectations documents it. Usage: gx_asset.py DATA SUITE"""
 
 import json
 import os
@@ -12,7 +12,8 @@ def main(data: str, suite_file: str) -> int:
 
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = {"globally": False}
-    asset = context.data_sources.add_pandas("files").add_json_asset("records", path_or_buf=data)
+    add_asset = getattr(context.data_sources.add_pandas("files"), f"add_{Path(data).suffix[1:]}_asset")
+    asset = add_asset("records", data)
     batch = asset.add_batch_definition_whole_dataframe("all").get_batch()
     result = batch.validate(gx.ExpectationSuite(**json.loads(Path(suite_file).read_text())))
     print(result.statistics)
