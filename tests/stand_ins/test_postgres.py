@@ -52,6 +52,8 @@ TASKS = {
             connection.cursor().execute("INSERT INTO sales (amount) SELECT rate FROM rates")  # here
     """,
     "unseeded_table": 'PostgresHook("undeclared").run("DELETE FROM orders")',
+    "invalid": 'db.run(f"INSERT INTO sales (day) SELEC {ds!r}")',
+    "empty_list": """db.run(f"DELETE FROM sales WHERE id IN ({','.join(db.get_records('TABLE staging'))})")""",
     "bad_seed": 'PostgresHook("broken").run("SELECT 1")',
     "no_seed": 'PostgresHook("unseeded").run("SELECT 1")',
 }
@@ -87,7 +89,7 @@ FILES = {
 def results(tmp_path_factory):
     files = {f"dags/{name}.py": task_file(name, body, HOOK) for name, body in TASKS.items()}
     files["dags/shared_engine.py"] = dag_file("shared_engine", SHARED_ENGINE, HOOK)
-    return check(tmp_path_factory.mktemp("postgres"), files | FILES, select=("rerun",))
+    return check(tmp_path_factory.mktemp("postgres"), files | FILES, select=("rerun", "task-fails"))
 
 
 @needs_postgres
@@ -126,6 +128,13 @@ def test_flawed_loads_are_refuted_at_their_statement(results, dag_id, words):
 def test_a_bad_seed_names_the_cause(results, dag_id, why):
     assert outcome(results, dag_id).rerun == "not-verified"
     assert why in outcome(results, dag_id).reason
+
+
+@needs_postgres
+def test_invalid_sql_is_the_dags_fault_unless_an_empty_table_explains_it(results):
+    assert [finding.rule for finding in found(results, "invalid")] == ["task-fails"]
+    assert found(results, "empty_list") == []
+    assert "syntax error" in outcome(results, "empty_list").reason
 
 
 @needs_postgres

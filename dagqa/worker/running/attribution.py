@@ -15,12 +15,18 @@ from dagqa.project import XCOM_BACKEND, Project
 from dagqa.worker.host.execution import FAILED, DagRun
 from dagqa.worker.parsing.importing import project_modules
 from dagqa.worker.running.diagnosis import Diagnosis
-from dagqa.worker.running.lacks import Grade, Inputs, Lack, Lacks, worst
+from dagqa.worker.running.lacks import DATA_LIBRARIES, Grade, Inputs, Lack, Lacks, worst
 
 _TOLERANT_RULES = {"all_done", "all_failed", "one_failed", "one_done", "one_success", "all_done_min_one_success"}
 # The parts of Airflow's context that hold what a trigger, or an earlier run, gave.
 _FROM_A_TRIGGER = re.compile(r"\b(conf|params|(triggering|consumed)_(asset|dataset)_events)\b")
 _FROM_EARLIER = re.compile(r"\b(prev_\w+_success|include_prior_dates|get_previous_\w+|inlet_events|\w+_state_store)\b")
+_IMPORT = re.compile(r"^\s*(?:import|from) (\w+)", re.MULTILINE)
+_WATCHED_LIBRARIES = DATA_LIBRARIES - {"pyarrow", "polars"} | {"airflow", "requests", "httpx", "sqlalchemy", "pydantic"}
+_OF_THE_MACHINE = re.compile(
+    r"\b(gethostname|getfqdn|getuser|getlogin|getpw\w+|getgr\w+|uname|platform\.\w+|sys\.argv|parse_args|disk_usage"
+    r"|shutil\.which|os\.access|os\.l?stat|getsize|get[mc]time|read_parquet|airflow\.configuration)\b|\.stat\(\)"
+)
 
 
 @dataclass
@@ -91,8 +97,8 @@ class Attribution:
         if in_own_code or own.pulled:
             yield from self._lacked_upstream(failure, own.pulled or bool(callback))
         yield from (self._parse.given, self._parse.fetched)
-        if in_own_code and "duckdb" in sys.modules:  # It opens files and databases unseen.
-            yield Lack(Grade.ABSENT, "a database that may lack rows")
+        if in_own_code:
+            yield from self._unwatched()
         task = run.dag.task_dict.get(task_id)
         code = self._code() + "".join(str(getattr(task, name, "")) for name in getattr(task, "template_fields", ()))
         if run.stored.spec.kind != "scheduled" and _FROM_A_TRIGGER.search(code):
@@ -114,6 +120,15 @@ class Attribution:
             elif not inputs.ran and (other, "skipped") not in states:
                 yield Lack(Grade.MADE_UP if pulled else Grade.ABSENT, f"no result from {other}")
             yield from (inputs.given, inputs.fetched)
+
+    def _unwatched(self) -> Iterator[Lack]:
+        """Yield what the project's code can learn about this machine by ways that `Lacks` does not see."""
+        own = {module.__name__.partition(".")[0] for module in project_modules(self._project)}
+        for name in sorted(set(_IMPORT.findall(self._code())) - own - sys.stdlib_module_names - _WATCHED_LIBRARIES):
+            if name in sys.modules:
+                yield Lack(Grade.ABSENT, f"whatever {name} found on this machine")
+        if call := _OF_THE_MACHINE.search(self._code()):
+            yield Lack(Grade.ABSENT, f"whatever `{call[0]}` found on this machine")
 
     def _code(self) -> str:
         files = [(vars(module).get("__file__") or "", vars(module)) for module in project_modules(self._project)]

@@ -5,6 +5,7 @@ import itertools
 import linecache
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -70,11 +71,18 @@ def _of_one(project: Project, error: BaseException) -> Diagnosis | None:
         return Diagnosis("bash", Grade.ABSENT, message=complaint)
     if isinstance(error, SyntaxError | ImportError) and _is_in_own_module(project, error):
         return Diagnosis("import", None if isinstance(error, SyntaxError) else Grade.ABSENT)
-    node = _failing_node(own) if own else None
+    return _of_python(error, steps, own)
+
+
+def _of_python(error: BaseException, steps: list[TracebackType], own: TracebackType | None) -> Diagnosis | None:
+    """`own` is the last step in the project's code."""
+    frames, node = [step.tb_frame for step in steps], _failing_node(own) if own else None
     if isinstance(error, AttributeError) and isinstance(node, ast.Attribute) and node.attr == error.name:
         if error.obj is None and own and _is_missing_from_context(node.value, own.tb_frame):
             return Diagnosis("context", None)
         return _of_attribute(node.attr, error.obj)
+    if isinstance(error, sqlite3.ProgrammingError) and own:  # Its interface was misused, as by `(day)` for `(day,)`.
+        return Diagnosis("type", Grade.SAMPLE if " 0 supplied" in str(error) else Grade.MADE_UP)
     libraries = _libraries(frames, own and own.tb_frame)
     if not isinstance(error, _OF_VALUES) or isinstance(error, OSError) or not libraries <= DATA_LIBRARIES:
         return None
@@ -165,6 +173,8 @@ def _is_misspelling(key: str, other: str) -> bool:
 
 def _value_of(node: ast.expr, frame: FrameType) -> object:
     """Evaluate a name, or items of plain containers below one. That runs none of the project's code."""
+    if isinstance(node, ast.Constant):
+        return node.value
     if isinstance(node, ast.Name):
         return frame.f_locals.get(node.id, frame.f_globals.get(node.id))
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
@@ -184,18 +194,19 @@ def _keys_of(value: object) -> list[str]:
 def _is_sql_syntax_error(error: BaseException) -> bool:
     """Of a database that runs within the task. SQLite gives these no code of their own."""
     kind = type(error)
-    if kind.__module__ == "sqlite3":
-        return kind.__name__ == "OperationalError" and bool(_SQLITE_SYNTAX.search(str(error)))
+    if kind is sqlite3.OperationalError:
+        return bool(_SQLITE_SYNTAX.search(str(error)))
     return "duckdb" in kind.__module__ and kind.__name__ == "ParserException"
 
 
 def _could_break_sql(project: Project, error: BaseException) -> Grade | None:
-    """An empty list makes `IN ()` of sound SQL, unless the statement is written out in the call."""
+    """An empty list makes `IN ()` of sound SQL, unless the statement is written out in the file."""
     own = [step for step in _steps(error) if _is_own(project, step)]
-    call = _failing_node(own[-1]) if own else None
-    if isinstance(call, ast.Call) and call.args and isinstance(call.args[0], ast.Constant):
-        has_values = len(call.args) + len(call.keywords) > 1
-        if not has_values or type(error).__module__ == "sqlite3":  # Other drivers put the values into the text.
+    if own and isinstance(call := _failing_node(own[-1]), ast.Call):
+        frame, given = own[-1].tb_frame, [*call.args, *(each.value for each in call.keywords)]
+        written = {node.value for node in ast.walk(_tree_of(frame)) if isinstance(node, ast.Constant)}
+        has_values = len(given) > 1 and type(error).__module__ != "sqlite3"  # Other drivers put them into the text.
+        if given and not has_values and isinstance(text := _value_of(given[0], frame), str) and text in written:
             return None
     return Grade.MADE_UP if _STOPS_AT_WORD.search(str(error)) else Grade.SAMPLE
 
@@ -225,15 +236,19 @@ def _failing_node(step: TracebackType) -> ast.AST | None:
     """Return the statement or expression whose instruction raised."""
     code = step.tb_frame.f_code
     position = next(itertools.islice(code.co_positions(), step.tb_lasti // 2, None), None)
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename, step.tb_frame.f_globals)))
-    except (SyntaxError, ValueError):
-        return None
+    tree = _tree_of(step.tb_frame)
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr) and type(node) is not ast.Expr]
     exact = (n for n in nodes if position == (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset))
     # The call of a method that is written over several lines starts at the method's name.
     same_end = (n for n in nodes if position and position[1::2] == (n.end_lineno, n.end_col_offset))
     return next(exact, None) or next((node for node in same_end if isinstance(node, ast.Call)), None)
+
+
+def _tree_of(frame: FrameType) -> ast.Module:
+    try:
+        return ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+    except (SyntaxError, ValueError):  # A task has overwritten the file.
+        return ast.Module([], [])
 
 
 def _is_own(project: Project, step: TracebackType) -> bool:

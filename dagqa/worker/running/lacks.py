@@ -25,6 +25,8 @@ _OUTSIDE = {
     "subprocess.Popen": "a program that may have lacked its input",
     "os.system": "a program that may have lacked its input",
 }
+# Such a default works as it is. Any other may only hold the place of a value, as "changeme" and "{}" do.
+_PATH_OR_NUMBER = re.compile(r"/|^[1-9][\d.]*$")
 _FOR_THEMSELVES = frozenset({"importlib", "linecache", "zoneinfo", "tempfile", "shutil", "logging"})
 
 
@@ -94,7 +96,12 @@ class Lacks:
             self.note(f"no module {name}")
 
     def _patches(self) -> Iterator[Patch]:
-        look_up = os._Environ.__getitem__
+        look_up, names_in = os._Environ.__getitem__, os._Environ.__iter__
+
+        def names_and_note(environment: Any) -> Iterator[Any]:
+            if self._current and self._for_project(sys._getframe(1), through=frozenset()):
+                self.note("an environment that is not production's")
+            return names_in(environment)
 
         def look_up_and_note(environment: Any, name: Any) -> Any:
             try:
@@ -102,7 +109,7 @@ class Lacks:
             except KeyError:
                 caller = sys._getframe(1)
                 default = caller.f_locals.get("default") if caller.f_globals["__name__"] == "collections.abc" else None
-                if not (default and re.search(r"[^\W0]|[/.]", str(default))) and self._for_project(caller):
+                if not _PATH_OR_NUMBER.search(str(default)) and self._for_project(caller, through=frozenset()):
                     self.note(f"no environment variable {name}")
                 raise
 
@@ -116,6 +123,7 @@ class Lacks:
             return probe_and_note
 
         yield os._Environ, "__getitem__", look_up_and_note
+        yield os._Environ, "__iter__", names_and_note
         for owner, names in (os.path, ("exists", "isfile", "isdir")), (pathlib.Path, ("exists", "is_file", "is_dir")):
             yield from ((owner, name, noting(getattr(owner, name))) for name in names)
 
@@ -141,11 +149,11 @@ class Lacks:
         if status.st_mtime < self._started:
             self.note(f"the project's copy of {path}", Grade.SAMPLE if status.st_size else Grade.ABSENT)
 
-    def _for_project(self, frame: FrameType | None) -> bool:
+    def _for_project(self, frame: FrameType | None, through: frozenset[str] = DATA_LIBRARIES) -> bool:
         """Tell whether the project's code asked for it, and not a library that looks for its own settings."""
         while frame and not self._is_project(frame):
             package = package_of(frame)
-            if package in _FOR_THEMSELVES or not (package in sys.stdlib_module_names or package in DATA_LIBRARIES):
+            if package in _FOR_THEMSELVES or not (package in sys.stdlib_module_names or package in through):
                 return False
             frame = frame.f_back
         return frame is not None
