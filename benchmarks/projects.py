@@ -146,3 +146,21 @@ for number in range({count}):
         )
 """
     return write(root, {"dags/factory.py": source})
+
+
+def with_bash(root: Path, count: int) -> Path:
+    """DAGs of six tasks, half of them Bash, that read an input file through the shell."""
+    body = """
+    numbers = task(lambda: list(range(20)), task_id="numbers")()
+    store = PythonOperator(task_id="store", python_callable=save, op_args=["NAME", "{{ ds }}", numbers])
+    folder = "cd $AIRFLOW_HOME/out/NAME && "
+    (
+        store
+        >> BashOperator(task_id="join", bash_command=folder + "cat ../../input.csv {{ ds }}.csv > {{ ds }}.all")
+        >> BashOperator(task_id="count", bash_command=folder + "wc -l < {{ ds }}.all > {{ ds }}.count")
+        >> BashOperator(task_id="announce", bash_command="echo NAME {{ ds }}")
+        >> EmptyOperator(task_id="end")
+    )
+"""
+    files = {f"dags/dag_{n}.py": dag_file(f"dag_{n}", body.replace("NAME", f"dag_{n}")) for n in range(count)}
+    return write(root, {**files, "input.csv": "100\n"})

@@ -2,10 +2,12 @@
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Self
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from dagqa.facts import Facts
 from dagqa.facts.data import Dataset
@@ -21,7 +23,9 @@ from dagqa.source import read_around, read_project
 from dagqa.source.merging import merge
 
 if TYPE_CHECKING:
+    from dagqa.cache import Load
     from dagqa.pool import Pool
+    from dagqa.worker.job import ProofRequest
 
 Progress = Callable[[str, int, int], None]
 
@@ -45,36 +49,51 @@ def lint(project: Project, options: Options) -> Results:
 
 def check(project: Project, options: Options, progress: Progress | None = None) -> Results:
     with Engine(project, options, progress) as engine:
-        facts = engine.inspect()
-        facts.proofs = engine.prove(
-            [dag for dag in facts.dags if options.files is None or dag.path in options.files], facts.dags
-        )
-        facts.datasets = engine.validate(facts.proofs)
-        return judge(facts, options, notes=engine.notes)
+        return judge(engine.gather(), options, notes=engine.notes)
+
+
+class Pools(NamedTuple):
+    """Pools that outlive an engine. Runs import libraries ahead, which would hide them from the loads that follow."""
+
+    loading: "Pool"
+    running: "Pool"
 
 
 class Engine:
-    def __init__(self, project: Project, options: Options, progress: Progress | None = None) -> None:
+    def __init__(
+        self, project: Project, options: Options, progress: Progress | None = None, pools: Pools | None = None
+    ) -> None:
         self.project = project
         self.options = options
         self.notes: list[str] = []
         self._progress = progress
-        self._pool: Pool | None = None
+        self._given_pools = self._pools = pools
+        self._resources = ExitStack()
+        self._cached_loads: dict[str, Load] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._pool:
-            self._pool.close()
-            self._pool = None
+        self._resources.close()
+        self._pools = self._given_pools
 
     @property
-    def pool(self) -> "Pool":
+    def pools(self) -> Pools:
+        """Its own are one and the same, since all its loads come before its runs."""
         from dagqa.pool import Pool
 
-        self._pool = self._pool or Pool(self.project)
-        return self._pool
+        if not self._pools:
+            pool = self._resources.enter_context(closing(Pool(self.project, tracks_reads=self.options.cache)))
+            self._pools = Pools(pool, pool)
+        return self._pools
+
+    def gather(self) -> Facts:
+        """Load, run and validate."""
+        facts, files = self.inspect(), self.options.files
+        facts.proofs = self.prove([dag for dag in facts.dags if files is None or dag.path in files], facts.dags)
+        facts.datasets = self.validate(facts.proofs)
+        return facts
 
     @_collecting_rarely()
     def inspect(self) -> Facts:
@@ -96,6 +115,7 @@ class Engine:
                     cache.add(path, loads[path], observed.get(path))
             if cache:
                 cache.save()
+        self._cached_loads = cache.loads() if cache else {}
         files = {path: load.facts for path, load in sorted(loads.items()) if load.facts}
         sources = {path: load.source for path, load in sorted(loads.items()) if load.source}
         return Facts(self.project, files, sources, VERSION)
@@ -104,14 +124,9 @@ class Engine:
         """Run the DAGs, as far as the selected rules need them run. Those that feed them are found `among` all."""
         if not dags or not any(CHECKS[name].needs_tasks for name in self._checks):
             return []
-        from dagqa.pool import in_background
-        from dagqa.pool.proving import prove, why_tasks_cannot_run
         from dagqa.pool.upstream import Links
         from dagqa.worker.job import ProofRequest
 
-        if note := why_tasks_cannot_run(self.pool):
-            self.notes += [] if note in self.notes else [note]
-            return [Proof(dag.dag_id, dag.path, "not-verified", "No sandbox works here.") for dag in dags]
         excused = {path: may_be_excused(self.project, self.options, path) for path in {dag.path for dag in dags}}
         links, repeat = Links(self.project, among), "rerun" in self._checks
         requests = [
@@ -126,9 +141,8 @@ class Engine:
             )
             for dag in dags
         ]
-        proving = in_background(prove, self.pool, requests, self._counter("running", len(dags)))
-        self._prepare_to_validate()
-        return proving.result()
+        proofs = self._cached_proofs(requests) if self.options.cache else self._run(requests)
+        return [proofs[request] for request in requests]
 
     def validate(self, proofs: Iterable[Proof]) -> list[Dataset]:
         if "data" not in self._checks:
@@ -147,15 +161,42 @@ class Engine:
         from dagqa.pool.loading import observe
 
         loadable = [path for path in paths if path in self.project.files]
-        results = observe(self.pool, loadable, self._counter("loading", len(loadable))) if loadable else iter(())
+        results = observe(self.pools.loading, loadable, self._counter("loading", len(loadable))) if loadable else ()
         observing = in_background(lambda: dict(zip(loadable, results, strict=True)))
         self._checks  # noqa: B018 - the rules are imported meanwhile too, and a misspelt one is told at once
         read, source = read_project(self.project, paths)
         self._prepare_to_validate()
         observed = observing.result()
-        if self._pool:
-            self._pool.retire_idle_workers()  # They end while the facts are judged.
+        if self._pools:
+            self._pools.loading.retire_idle_workers()  # They end while the facts are judged.
         return read, source, observed
+
+    def _cached_proofs(self, requests: list["ProofRequest"]) -> dict["ProofRequest", Proof]:
+        from dagqa.cache import Cache
+        from dagqa.cache.runs import RunCache
+
+        if self._cached_loads is None:  # Another process has loaded the files.
+            self._cached_loads = Cache(self.project).loads()
+        cache = RunCache(self.project, self._cached_loads)
+        proofs = cache.proofs(requests, Path(self._resources.enter_context(TemporaryDirectory(prefix="dagqa-"))))
+        if missing := [request for request in requests if request not in proofs]:
+            proofs |= (fresh := self._run(missing))
+            cache.add(fresh, self.pools.running.interpreter.outbox)
+        return proofs
+
+    def _run(self, requests: list["ProofRequest"]) -> dict["ProofRequest", Proof]:
+        from dagqa.pool import in_background
+        from dagqa.pool.loading import import_airflow
+        from dagqa.pool.proving import prove, why_tasks_cannot_run
+
+        pool = self.pools.running
+        import_airflow(pool)
+        if note := why_tasks_cannot_run(pool):
+            self.notes += [] if note in self.notes else [note]
+            return {each: Proof(each.dag_id, each.path, "not-verified", "No sandbox works here.") for each in requests}
+        proving = in_background(prove, pool, requests, self._counter("running", len(requests)))
+        self._prepare_to_validate()
+        return dict(zip(requests, proving.result(), strict=True))
 
     def _prepare_to_validate(self) -> None:
         """Great Expectations takes as long to import as Airflow, so that is done while the workers are waited for."""

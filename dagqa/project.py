@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -12,6 +12,9 @@ from dagqa.config.contracts import Contract
 from dagqa.config.loading import OWN_FILE, line_of
 from dagqa.config.settings import Settings
 from dagqa.findings import Place
+
+Read = tuple[Literal["way", "look", "read", "moved"], str, int]
+"""How a system call used a path of this machine, the path, and the inode that was there, or 0. A `way` led further."""
 
 
 @dataclass(frozen=True)

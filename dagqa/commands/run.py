@@ -4,6 +4,7 @@ It needs no database, changes no file and reaches no network. `--keep` copies ou
 """
 
 import contextlib
+import glob
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Collection, Iterable
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -74,7 +76,10 @@ def run(arguments: Namespace) -> int:
         if reason := why_tasks_cannot_run(pool):
             raise UsageError(reason)
         left_out = _not_needed_for(dag, arguments.task) if arguments.task else frozenset()
-        request = ShowRequest(RunRequest(dag.path, dag.dag_id, arguments.date), params, left_out, _PIPE)
+        links = catalogue.links_to(dag.dag_id) if _may_be_fed(dag) else ()
+        if links:
+            screen.print(f"It starts from what these leave: {some(sorted({link.dag_id for link in links}))}.", "dim")
+        request = ShowRequest(RunRequest(dag.path, dag.dag_id, arguments.date, links=links), params, left_out, _PIPE)
         result = _follow(pool, request, screen)
         if isinstance(result, Lost):
             screen.print(f"\nNot finished: {unverified(ProofRequest(dag.path, dag.dag_id), result).reason}", "error")
@@ -83,6 +88,13 @@ def run(arguments: Namespace) -> int:
         if arguments.keep:
             screen.print(f"Kept {count(_keep(result, arguments.keep), 'file')} in {arguments.keep}.")
     return int(not succeeded)
+
+
+def _may_be_fed(dag: DagFacts) -> bool:
+    """False for a DAG that runs by the clock and waits for no other, which spares loading every file."""
+    schedule = dag.arguments.get("schedule")
+    waits = any("ExternalTaskSensor" in (task.operator, *task.bases) for task in dag.tasks)
+    return waits or not (schedule and isinstance(schedule.value, str | timedelta))
 
 
 def _not_needed_for(dag: DagFacts, name: str) -> frozenset[str]:
@@ -189,7 +201,11 @@ def _words(state: str | None) -> str:
 def _keep(result: ShownRun, folder: Path) -> int:
     """Copy all of it or none, so that the folder never mixes two runs."""
     report = result.report
-    copies = [(_below(folder, _parts_of(name)), copy) for name, copy in report.files.items()]
+    copies = [
+        (_below(folder, _parts_of(name + part.removeprefix(copy))), part)
+        for name, copy in report.files.items()
+        for part in glob.glob(f"{glob.escape(copy)}*")  # A database may have a journal beside it.
+    ]
     written = {write.item.table for write in result.writes if write.item.kind == "database"}
     copies += [
         (_below(folder, ["_tables", *f"{database}/{table}.jsonl".split("/")]), copy)

@@ -123,11 +123,14 @@ class Settings(Table):
     def input_files(self) -> list[str]:
         """Globs of the files and folders that the settings name as input, from the project root."""
         named = [self.variables, self.connections, self.baseline]
-        named += [f"{module.removesuffix('.py').replace('.', '/')}.py" for module in self.rules]
+        named += self.rule_files()
         named += [seed for tables in self.stand_ins().values() for table in tables for seed in table.seeds]
         named += [dag.http for dag in self.dag.values()]
         named += [contract.suite for contract in self.data]
         return [name for name in named if name and isinstance(name, str)]
+
+    def rule_files(self) -> list[str]:
+        return [f"{module.removesuffix('.py').replace('.', '/')}.py" for module in self.rules]
 
     def stand_ins(self) -> dict[str, list[StandIn]]:
         """Return the tables of each stand-in that is set: one, or one for each Connection."""

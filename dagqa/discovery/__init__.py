@@ -9,7 +9,7 @@ from dagqa.discovery import contents
 from dagqa.discovery.environment import COMPOSE_FILES, read_compose
 from dagqa.discovery.scanning import FolderScan, scan_folder
 from dagqa.discovery.walking import python_files
-from dagqa.errors import UsageError
+from dagqa.errors import NoDagFound, UsageError
 from dagqa.project import Project
 
 _PROJECT_MARKS = ("airflow.cfg", ".airflowignore", ".astro", "requirements.txt", "pyproject.toml")
@@ -36,7 +36,7 @@ def discover(start: Path, paths: Sequence[Path] = ()) -> Project:
     scans = _joined([found for found in scans if found.files or found.skipped])
     files = {path: found.deployment for found in reversed(scans) for path in found.files}
     if not files:
-        raise UsageError(_nothing_found(root, list(folders), paths, scans))
+        raise NoDagFound(_nothing_found(root, list(folders), paths, scans))
     skipped = {path: found.deployment for found in scans for path in found.skipped if path not in files}
     deployments = tuple(found.deployment for found in scans)
     return Project(root, settings, settings_file, deployments, dict(sorted(files.items())), skipped)

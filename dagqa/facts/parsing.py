@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from dagqa.findings import Place, Trace
+from dagqa.project import Read
 
 SCHEDULE_SPELLINGS = ("schedule", "schedule_interval", "timetable")
 """Each is listed as `schedule` among a DAG's arguments."""
@@ -23,6 +24,9 @@ EffectKind = Literal[
     "heavy-import",
     "computation",
 ]
+
+_PLAIN_EFFECTS = ("variable-read", "variable-write", "connection", "sleep", "heavy-import")
+_PLAIN_FAILURES = ("syntax", "import")
 
 
 class Effect(Struct, frozen=True):
@@ -180,6 +184,8 @@ class Inputs(Struct):
     clock: bool = False
     untracked: bool = False
     """It did something whose outcome may differ next time, such as starting a process."""
+    system: list[Read] | None = None
+    """Every path that its system calls named, where the fields above may not be all and the sandbox can tell."""
 
 
 class FileFacts(Struct):
@@ -201,3 +207,10 @@ class FileFacts(Struct):
     """None when the parse did not come to an end."""
     missing_variables: tuple[str, ...] = ()
     """Keys read at parse time with neither a value nor a default."""
+
+    @property
+    def has_all_inputs(self) -> bool:
+        """Whether watching Python was enough to see all that the parse depended on."""
+        if self.inputs is None or self.inputs.untracked or any(f.kind not in _PLAIN_FAILURES for f in self.failures):
+            return False
+        return all(effect.kind in _PLAIN_EFFECTS for effect in self.effects)

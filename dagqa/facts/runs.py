@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from dagqa.findings import Place, Trace
 from dagqa.nondeterminism import Nondeterminism
+from dagqa.project import Read
 
 Verdict = Literal["idempotent", "not-idempotent", "not-verified"]
 Scenario = Literal["first", "rerun", "later", "retry", "backfill"]
@@ -337,6 +338,8 @@ class Proof(Struct):
     """The traceback of an error in dagqa's own code."""
     repeated_posts: list[Post] = []
     evidence: Evidence = field(default_factory=Evidence)
+    reads: list[Read] | None = None
+    """Every path that its runs named, if the sandbox could tell. It is cached until one of them changes."""
 
     def settles(self, task_id: str) -> bool:
         """Whether the verdict says more about a task than reading its source can."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from dagqa.checks.data.contracts import unverified_contracts
 from dagqa.config.loading import repository_top
-from dagqa.errors import UsageError
+from dagqa.errors import NoDagFound
 from dagqa.facts import Facts
 from dagqa.findings import CHECKS, Fault, Finding, Place
 from dagqa.judging.baseline import is_about, read_baseline, split
@@ -120,7 +120,7 @@ def _require_dags(facts: Facts, findings: list[Finding], scope: Scope) -> None:
     lines = [f"No DAG was found in {folders} (files read: {len(files)}). Set `dags` if they are elsewhere."]
     lines += [f"{file.path} does not load." for file in files.values() if file.failures][:10]
     lines += [f"{finding.path}:{finding.line}: {finding.message} Fix: {finding.fix}" for finding in findings[:10]]
-    raise UsageError("\n".join(lines))
+    raise NoDagFound("\n".join(lines))
 
 
 def _in_reading_order(finding: Finding) -> tuple[str, int, int, str, str]:

@@ -32,11 +32,11 @@ class JobRequest(NamedTuple, Generic[T]):
 class Pool:
     """Starting one is cheap: Airflow is imported in another process while this one goes on."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, *, tracks_reads: bool = False) -> None:
+        """`tracks_reads` has jobs list the paths that they use, as the cache needs."""
         if sys.platform == "win32":
             raise UsageError("Airflow does not run on Windows. Use WSL 2 or a container; `dagqa lint` works here.")
-        self.project = project
-        self.interpreter = Interpreter(project)
+        self.interpreter = Interpreter(project, tracks_reads)
         self.refused: dict[str, str] = {}
         """Why each sandbox that was tried does not work here."""
         self._sandbox: str | None = None
@@ -44,6 +44,10 @@ class Pool:
         self._workers: set[Worker] = set()
         self._lock = threading.Lock()
         self._closed = False
+
+    @property
+    def project(self) -> Project:
+        return self.interpreter.project
 
     @property
     def sandbox(self) -> str:

@@ -24,8 +24,9 @@ P = ParamSpec("P")
 
 
 class Interpreter:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, tracks_reads: bool = False) -> None:
         self.project = project
+        self._tracks_reads = tracks_reads
         try:
             self.scratch = make_scratch()
         except OSError as error:
@@ -57,6 +58,12 @@ class Interpreter:
         if isinstance(answer, Broken):
             raise InternalError(f"Airflow could not be started: {answer.message}\n{answer.traceback}")
 
+    def switch_to(self, project: Project) -> None:
+        """Give later workers a newer state of the project, which has the same root and deployments."""
+        with self._talking():
+            self.project = project
+            self._requests.send(project)
+
     def fork(self, kind: str, deployment: Deployment) -> tuple[Connection, socket.socket]:
         """A new worker's channel for jobs, and the control socket of its watchdog."""
         (channel, their_channel), (control, their_control) = socket.socketpair(), socket.socketpair()
@@ -87,7 +94,8 @@ class Interpreter:
             try:
                 if not self._introduced:
                     self._introduced = True
-                    self._requests.send((self.project, self.scratch, [os.path.abspath(path) for path in sys.path]))
+                    paths = [os.path.abspath(path) for path in sys.path]
+                    self._requests.send((self.project, self.scratch, paths, self._tracks_reads))
                 yield
             except (EOFError, OSError) as error:
                 said = "" if self._requests.closed else os.pread(self._errors, 4000, 0).decode(errors="replace")

@@ -40,6 +40,12 @@ def prepare_to_run(pool: Pool, modules: Sequence[str] = ()) -> None:
     pool.retire_idle_workers()
 
 
+def prepare_to_run_any(pool: Pool) -> None:
+    """Import all that the project's DAG files share, for a pool that will run them many times."""
+    names = {name for path in pool.project.files for name in _imported_by(pool.project.root / path)}
+    prepare_to_run(pool, shareable(sorted(names)))
+
+
 def task_job(pool: Pool, job: Callable[[Job, Request], Result], request: Request, path: str) -> JobRequest[Result]:
     """For a job that runs tasks of the file at `path`."""
     step = Step("starting", pool.project.settings.limits.task_seconds)

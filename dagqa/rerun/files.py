@@ -21,7 +21,7 @@ from dagqa.records.formats import read_file
 from dagqa.records.tables import Content, Rows
 from dagqa.rerun.state import Event, StateBackend, Version, Versions
 from dagqa.sandbox.changes import CACHES
-from dagqa.sandbox.paths import below, is_within, remove
+from dagqa.sandbox.paths import UNWATCHED, below, is_within, remove
 from dagqa.sandbox.workspace import Workspace
 
 _NOT_STATE = re.compile(CACHES)
@@ -228,7 +228,7 @@ def _tool_folder(path: str) -> str | None:
 
 def _stamp(path: str) -> Stamp:
     try:
-        status = os.lstat(path)
+        status = os.lstat(path, dir_fd=UNWATCHED)
     except OSError:
         return None
     return () if stat.S_ISDIR(status.st_mode) else (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
@@ -236,7 +236,7 @@ def _stamp(path: str) -> Stamp:
 
 def _read_entry(path: str) -> Entry | None:
     try:
-        status = os.lstat(path)
+        status = os.lstat(path, dir_fd=UNWATCHED)
     except OSError:
         return None
     if stat.S_ISREG(status.st_mode):

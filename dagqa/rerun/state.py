@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from dagqa.facts.runs import AccessKind, Item, ItemKind
 from dagqa.records.formats import read_text_value
 from dagqa.records.tables import Content
+from dagqa.sandbox.paths import UNWATCHED
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,9 @@ class Variables(MutableMapping[str, str], StateBackend):
 
     def capture(self) -> dict[str, str | None]:
         """Only what tasks set or deleted."""
-        changed: dict[str, str | None] = json.loads(self._file.read_bytes()) if os.access(self._file, os.F_OK) else {}
+        changed: dict[str, str | None] = (
+            json.loads(self._file.read_bytes()) if os.access(self._file, os.F_OK, dir_fd=UNWATCHED) else {}
+        )
         return changed
 
     def restore(self, captured: dict[str, str | None]) -> None:

@@ -47,7 +47,7 @@ class LandlockInPlace(Workspace):
     @classmethod
     def prepare(cls) -> None:
         is_available()
-        syscalls.compiled_filter(reads=cls.runs_tasks)
+        syscalls.compiled_filter(reads=cls.runs_tasks or cls.tracks_reads)
 
     def restrict(self) -> None:
         super().restrict()

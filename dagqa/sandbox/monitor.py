@@ -21,6 +21,7 @@ from dagqa.sandbox import linux, syscalls
 from dagqa.sandbox.addresses import is_local, is_loopback
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.paths import link_target
+from dagqa.sandbox.reads import ReadLog
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
 from dagqa.sandbox.syscalls import Address, Caller
 from dagqa.sandbox.workspace import Journal, Workspace
@@ -41,7 +42,8 @@ class SyscallMonitor:
     """
 
     def __init__(self, workspace: Workspace, *, shares_machine: bool, reads: bool = False) -> None:
-        self._reads = reads
+        self._looks_up = reads
+        self._log = ReadLog(workspace) if workspace.tracks_reads else None
         self._refusals = Journal()
         self.segment_makers: set[int] = set()
         """The processes that asked for System V shared memory, which outlives them."""
@@ -67,12 +69,15 @@ class SyscallMonitor:
         sender.start()
         with self._watchdog_end, self._worker_end, contextlib.ExitStack() as held:
             try:
-                listener = syscalls.compiled_filter(reads=self._reads).load()
+                listener = syscalls.compiled_filter(reads=self._looks_up or bool(self._log)).load()
                 assert listener
                 listeners.append(held.enter_context(contextlib.closing(listener)).fileno())
             finally:
                 loaded.set()
                 sender.join()
+        if self._log:
+            self._log.install()
+            self._workspace.read_log = self._log
 
     def start(self) -> None:
         self._worker_end.close()
@@ -96,6 +101,8 @@ class SyscallMonitor:
     def _answer(self, listener: Listener, request: Notification) -> None:
         caller = Caller(request, self._workspace.read_link)
         try:
+            if self._log:
+                self._log.note(listener, request)
             self._judge(caller)
         except Refused as refused:
             number, attempt = refused.error_number, refused.refusal
@@ -113,7 +120,8 @@ class SyscallMonitor:
 
     def _judge(self, caller: Caller) -> None:
         if operand := caller.lookup():
-            self._look_up(caller, operand)
+            if self._looks_up:
+                self._look_up(caller, operand)
         elif caller.call in syscalls.OPENS or caller.call in syscalls.MOVES or caller.call in syscalls.CHANGES:
             for change in caller.changes():
                 self._change(change)

@@ -49,7 +49,7 @@ class Namespaces(Workspace):
     @classmethod
     def prepare(cls) -> None:
         with contextlib.suppress(OSError):
-            syscalls.compiled_filter(reads=False)
+            syscalls.compiled_filter(reads=cls.tracks_reads)
 
     def restrict(self) -> None:
         linux.drop_privileges()
@@ -58,6 +58,9 @@ class Namespaces(Workspace):
         except OSError:
             # A process can have one seccomp listener, and WSL has taken the place. The namespaces hold without it.
             self._failures = 0
+
+    def own_prefixes(self) -> tuple[str, ...]:
+        return self._layers.prefixes
 
     def changed(self) -> Iterator[str]:
         return self._layers.changed(skip=str(self.scratch.parent))

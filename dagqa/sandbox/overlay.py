@@ -20,7 +20,7 @@ from dagqa.sandbox.linux import (
     make_tree_read_only,
     mount,
 )
-from dagqa.sandbox.paths import below, is_folder, is_within
+from dagqa.sandbox.paths import UNWATCHED, below, is_folder, is_within
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 # Hundreds of mounts on a container host, and nothing that a DAG reads.
@@ -179,15 +179,25 @@ def _bind_alias(alias: str, source: Path) -> None:
     mount(str(source), alias, flags=MS_BIND | MS_REC)
 
 
+def _entries(folder: str) -> list[tuple[str, bool]]:
+    """Each name, and whether it is a folder."""
+    opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=UNWATCHED)
+    try:
+        return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in os.scandir(opened)]
+    finally:
+        os.close(opened)
+
+
 class UpperLayers:
     """Lists what changed. It is made before the root changes, and reaches the layers and old root through /proc."""
 
     def __init__(self, folder: str) -> None:
         self._old_root = f"/proc/self/fd/{os.open('/', os.O_PATH)}"
-        self._descriptor = os.open(folder, os.O_PATH)
-        self._folder = f"/proc/self/fd/{self._descriptor}"
-        self._covered: dict[str, str] = {}
-        """The folder that each layer covers, by the layer's name."""
+        self._folder = f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
+        self.prefixes = (f"{self._old_root}//", f"{self._folder}/upper")
+        """No other program spells a path so."""
+        self._covered: dict[str, tuple[str, int]] = {}
+        """By each layer's name, the folder that it covers and a descriptor of the layer."""
         self._empty_size = 0
         self._were_folders: dict[str, bool] = {}
         self._hidden: dict[str, list[str]] = {}
@@ -196,21 +206,21 @@ class UpperLayers:
         """Make an empty layer for a folder, and say where it is."""
         name = f"upper{len(self._covered)}"
         os.mkdir(upper := f"{self._folder}/{name}")
-        self._covered[name], self._empty_size = covered, os.stat(upper).st_size
+        self._covered[name], self._empty_size = (covered, os.open(upper, os.O_PATH)), os.stat(upper).st_size
         return upper
 
     def changed(self, skip: str) -> Iterator[str]:
-        for name, covered in self._covered.items():
+        for name, (covered, layer) in self._covered.items():
             # On tmpfs a folder's size counts its entries, and most layers stay empty.
-            if os.stat(name, dir_fd=self._descriptor).st_size != self._empty_size:
+            if os.fstat(layer).st_size != self._empty_size:
                 yield from self._changed_in(f"{self._folder}/{name}", covered, skip)
 
     def original(self, path: str) -> str:
-        return self._old_root + path
+        return f"{self._old_root}/{path}"
 
     def _changed_in(self, upper: str, folder: str, skip: str) -> Iterator[str]:
-        for entry in list(os.scandir(upper)):
-            path = f"{folder}/{entry.name}"
+        for name, still_folder in _entries(upper):
+            path = f"{folder}/{name}"
             if path == skip:
                 continue
             yield path
@@ -218,13 +228,13 @@ class UpperLayers:
                 self._were_folders[path] = is_folder(self.original(path))
             # A process that is still running may remove it at any moment.
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if still_folder := entry.is_dir(follow_symlinks=False):
-                    yield from self._changed_in(entry.path, path, skip)
+                if still_folder:
+                    yield from self._changed_in(f"{upper}/{name}", path, skip)
                 # Overlayfs gives a merged folder one link. Anything else hides all that was at its path.
-                if self._were_folders[path] and not (still_folder and os.lstat(path).st_nlink == 1):
+                if self._were_folders[path] and not (still_folder and os.lstat(path, dir_fd=UNWATCHED).st_nlink == 1):
                     yield from self._hidden_below(path)
 
     def _hidden_below(self, path: str) -> list[str]:
         if path not in self._hidden:
-            self._hidden[path] = [each.removeprefix(self._old_root) for each in below(self.original(path))]
+            self._hidden[path] = [each.removeprefix(f"{self._old_root}/") for each in below(self.original(path))]
         return self._hidden[path]

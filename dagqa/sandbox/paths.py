@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 _MOST_LINKS = 40  # The kernel's own limit.
+_lstat = os.lstat  # Before it is patched.
+UNWATCHED = 2**30
+"""As `dir_fd` beside an absolute path, where the kernel ignores it, it lets dagqa's own look-up past the monitor."""
 
 
 def is_within(path: str, *folders: str) -> bool:
@@ -21,6 +24,14 @@ def link_target(path: str) -> str | None:
         return os.readlink(path)
     except OSError:
         return None
+
+
+def inode_of(path: str) -> int:
+    """0 when nothing is there."""
+    try:
+        return _lstat(path).st_ino
+    except (OSError, ValueError):
+        return 0
 
 
 def resolve(path: str, read_link: Callable[[str], str | None], *, follow: bool = True, start: str = "") -> str:

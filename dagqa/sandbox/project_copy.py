@@ -140,6 +140,9 @@ class CopiedWorkspace(Workspace):
     def original(self, path: str) -> str:
         return self._copy.original(path)
 
+    def on_machine(self, path: str) -> str:
+        return super().on_machine(path).removeprefix(self._copy.base) or "/"
+
     def shown(self, path: str) -> str:
         return super().shown(path).removeprefix(self._copy.base) or "/"
 

@@ -8,7 +8,7 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import seccompy
@@ -18,7 +18,7 @@ from seccompy.syscalls import syscall_nr
 
 from dagqa.sandbox import linux
 from dagqa.sandbox.changes import Change, Effect
-from dagqa.sandbox.paths import resolve
+from dagqa.sandbox.paths import UNWATCHED, resolve
 
 Address = str | tuple[str, int]
 """A Unix socket's path, its abstract name after an @, or a host and a port."""
@@ -113,13 +113,8 @@ def compiled_filter(*, reads: bool = False) -> Filter:
     patient = FilterFlag.WAIT_KILLABLE_RECV if seccompy.flag_supported(_PATIENT_LISTENER) else FilterFlag.NONE
     rules = Filter(flags=FilterFlag.NEW_LISTENER | FilterFlag.SPEC_ALLOW | patient)
     for name in names().values():
-        if name in OPENS and not reads:
-            for flag in _WRITING_FLAGS:
-                rules.notify(name, args=[ArgCmp(OPENS[name][1], CmpOp.MASKED_EQ, flag, flag)])
-        elif name in ("newfstatat", "statx") and reads:  # The C library's `fstat` is these, with no path.
-            rules.notify(name, args=[ArgCmp(LOOKUPS[name].flags or 0, CmpOp.MASKED_EQ, 0, _AT_EMPTY_PATH)])
-        elif reads or name not in LOOKUPS:
-            rules.notify(name, args=[ArgCmp(4, CmpOp.NE, 0)] if name == "sendto" else None)
+        for conditions in _when_reported(name, reads):
+            rules.notify(name, args=conditions or None)
     for name in _WITHHELD:
         rules.errno(name, errno.ENOSYS)
     for family in _FAMILIES:
@@ -129,6 +124,19 @@ def compiled_filter(*, reads: bool = False) -> Filter:
         rules.errno("ioctl", errno.EOPNOTSUPP, args={1: request})
     _ = rules.program  # Compiles it now, before any fork.
     return rules
+
+
+def _when_reported(name: str, reads: bool) -> Iterator[list[ArgCmp]]:
+    """Each set of conditions on a call's arguments that is enough."""
+    if name in OPENS:
+        yield from ([ArgCmp(OPENS[name][1], CmpOp.MASKED_EQ, flag, flag)] for flag in _WRITING_FLAGS)
+    elif name not in LOOKUPS:
+        yield [ArgCmp(4, CmpOp.NE, 0)] if name == "sendto" else []
+    if reads and (operand := OPENS[name][0] if name in OPENS else LOOKUPS.get(name)):
+        conditions = [] if operand.folder is None else [ArgCmp(operand.folder, CmpOp.NE, UNWATCHED)]
+        if name in ("newfstatat", "statx"):  # The C library's `fstat` is these, with no path.
+            conditions.append(ArgCmp(operand.flags or 0, CmpOp.MASKED_EQ, 0, _AT_EMPTY_PATH))
+        yield conditions
 
 
 class Caller:
@@ -152,6 +160,13 @@ class Caller:
         if flags & sum(_WRITING_FLAGS):
             return None
         return Operand(Effect.READ, operand.name, operand.folder, follows=not flags & os.O_NOFOLLOW)
+
+    def operands(self) -> Sequence[Operand]:
+        """Return every path argument, whatever the call does with it."""
+        if self.call in OPENS:
+            operand, position = OPENS[self.call]
+            return [Operand(Effect.READ, operand.name, operand.folder, not self._arguments[position] & os.O_NOFOLLOW)]
+        return [LOOKUPS[self.call]] if self.call in LOOKUPS else MOVES.get(self.call) or CHANGES.get(self.call, ())
 
     def name(self, operand: Operand) -> str:
         """Return a path argument as the caller spelt it."""

@@ -5,10 +5,12 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
+from typing import Protocol
 
-from dagqa.project import Deployment, Project
+from dagqa.project import Deployment, Project, Read
 from dagqa.sandbox.aliases import Aliases, usable_mounts
 from dagqa.sandbox.changes import Change
 from dagqa.sandbox.paths import below, link_target, remove, total_size
@@ -16,6 +18,16 @@ from dagqa.sandbox.refusals import Attempt, Refusal
 
 _NEARLY_NOTHING = 2**16
 _CHUNK = 2**16
+
+
+class ReadTracker(Protocol):
+    """The worker's side of `dagqa.sandbox.reads.ReadLog`."""
+
+    def begin_job(self) -> None: ...
+
+    def so_far(self) -> list[Read] | None: ...
+
+    def without_listings(self) -> AbstractContextManager[None]: ...
 
 
 class Workspace:
@@ -27,6 +39,8 @@ class Workspace:
     confined = False
     runs_tasks = False
     serves_one_job = False
+    tracks_reads = False
+    """Set for all sandboxes of an interpreter whose results may be cached."""
 
     def __init__(self, project: Project, deployment: Deployment, scratch: Path, private: Path) -> None:
         self.project = project
@@ -39,6 +53,8 @@ class Workspace:
         """An empty folder of this sandbox alone, gone when it ends."""
         self.temporary = private / "tmp"
         """What checked code gets as `TMPDIR`."""
+        self.read_log: ReadTracker | None = None
+        """Set in the worker, once a monitor is in place that reports every look-up."""
         self._aliases = Aliases(usable_mounts(deployment.mounts, scratch), private / "links")
         self._most_bytes = project.settings.limits.disk_mb * 2**20
 
@@ -57,6 +73,24 @@ class Workspace:
 
     def begin_job(self) -> None:
         """Called in the worker, before each job."""
+        if self.read_log:
+            self.read_log.begin_job()
+
+    def reads(self) -> list[Read] | None:
+        """Return every path that the current job has named so far, or None if that is not known."""
+        return self.read_log.so_far() if self.read_log else None
+
+    def listing_unnoted(self) -> AbstractContextManager[None]:
+        """Keep the folders that dagqa itself lists within the block out of `reads`."""
+        return self.read_log.without_listings() if self.read_log else nullcontext()
+
+    def own_prefixes(self) -> tuple[str, ...]:
+        """Return how the paths start by which `changed` and `original` look at the sandbox itself."""
+        return ()
+
+    def on_machine(self, path: str) -> str:
+        """Return what a real path inside stands for outside."""
+        return self._aliases.actual(path)
 
     def changed(self) -> Iterator[str]:
         """List every absolute path that may differ from its original, folders and removed paths included."""

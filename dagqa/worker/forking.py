@@ -14,6 +14,7 @@ from dagqa import clock
 from dagqa.project import Project
 from dagqa.sandbox import watchdog
 from dagqa.sandbox.kinds import workspace_class
+from dagqa.sandbox.workspace import Workspace
 from dagqa.worker.job import Broken
 from dagqa.worker.serve import run_worker
 
@@ -36,12 +37,15 @@ def fork_workers(descriptor: int) -> None:
 def _serve(descriptor: int, watchdogs: set[int]) -> None:
     requests = Connection(descriptor)
     carrier = socket.socket(fileno=os.dup(descriptor))
-    project, scratch, front_end_paths = requests.recv()
+    project, scratch, front_end_paths, Workspace.tracks_reads = requests.recv()
     withheld = _withhold_checked_code(project)
     while True:
         request = requests.recv()
         if callable(request):
             requests.send(_answer(request))
+            continue
+        if isinstance(request, Project):
+            project = request
             continue
         kind, deployment = request
         _, (channel, control), _, _ = socket.recv_fds(carrier, 1, 2)

@@ -1,5 +1,6 @@
 """The jobs that the front end can ask a worker for. Each imports Airflow only when a worker calls it."""
 
+import functools
 import importlib
 from collections.abc import Collection
 from pathlib import Path
@@ -13,6 +14,7 @@ from dagqa.worker.showing.messages import FileOutline, OutlineRequest, ShownRun,
 from dagqa.worker.testing.request import RunReport, RunRequest
 
 
+@functools.cache
 def prepare_to_load() -> None:
     with without_local_settings():
         from dagqa.worker.parsing import observing
@@ -33,7 +35,10 @@ def prepare_to_outline() -> None:
 def load_file(job: Job, path: str) -> FileFacts:
     from dagqa.worker.parsing import observing
 
-    return observing.observe(job, path)
+    facts = observing.observe(job, path)
+    if facts.inputs and not facts.has_all_inputs:
+        facts.inputs.system = job.workspace.reads()
+    return facts
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:

@@ -25,6 +25,7 @@ with DAG("{name}", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=F
     BashOperator(task_id="work", bash_command={command})
 """
 GOOD, BAD = "echo {{ ds }}", "echo {{ no_such_name }}"
+READ_IN_C = 'pyarrow.OSFile("dags/texts/in_c.txt").read().decode()'
 
 
 def dag(name, command, imports=""):
@@ -100,18 +101,29 @@ def test_cached_findings_equal_fresh_ones_after_any_edits(root, monkeypatch):
 def test_only_what_depends_on_a_change_is_loaded_again(root, monkeypatch):
     untrackable = {
         "dags/clock.py": dag("clock", '"echo" if datetime.now().year else ""'),
-        "dags/machine_code.py": dag("machine_code", "duckdb.sql(\"SELECT 'echo'\").fetchone()[0]", "import duckdb"),
+        "dags/program.py": dag("program", 'os.popen("date").read()'),
     }
-    write_project(root, {**untrackable, "dags/by_requests.py": dag("by_requests", '"echo"', "import requests")})
+    trackable = {
+        "dags/by_requests.py": dag("by_requests", '"echo"', "import requests"),
+        "dags/machine_code.py": dag("machine_code", READ_IN_C, "import pyarrow"),
+        "dags/missing.py": dag("missing", '"echo"', "from shared import later"),
+        "dags/raises.py": dag("raises", 'json.loads((HERE / "texts" / "broken.json").read_text())'),
+    }
+    write_project(root, {**untrackable, **trackable, "dags/texts/in_c.txt": "echo", "dags/texts/broken.json": "{"})
     check(settled(root), cache=True, **LOAD_TIME)
     everything = cached(root)
-    assert {"dags/by_requests.py", *(path for path in FILES if "by_" in path)} <= everything
+    assert {*trackable, *(path for path in FILES if "by_" in path)} <= everything
     assert everything.isdisjoint(untrackable)
+    write_project(root, {"dags/texts/in_c.txt": BAD, "dags/texts/broken.json": '"echo"'})
+    assert everything - cached(root) == {"dags/machine_code.py", "dags/raises.py"}
+    everything = cached(root)
     write_project(root, {"dags/shared/commands.py": "TEXT = 'echo'"})
     assert everything - cached(root) == {"dags/by_helper.py", "dags/by_helper_too.py"}
     unchanged = cached(root)
     monkeypatch.setenv("DAGQA_TEST_COMMAND", "echo")
     assert unchanged - cached(root) == {"dags/by_env.py", "dags/by_dotenv.py"}
+    write_project(root, {"dags/shared/later.py": ""})
+    assert "dags/missing.py" in unchanged - cached(root)
     monkeypatch.setenv("AIRFLOW_VAR_ANYTHING", "1")
     assert cached(root) == set()
 

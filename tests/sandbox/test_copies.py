@@ -208,7 +208,7 @@ def test_off_starts_no_program_beside_data_that_it_could_not_copy(root):
 
 def test_on_macos_jobs_run_in_place(root, monkeypatch):
     with pool_for(root, "off") as pool:
-        pool.project = project_at(root)
+        pool.interpreter.switch_to(project_at(root))
         monkeypatch.setattr("sys.platform", "darwin")
         assert run(pool, "result = os.getcwd(), workspace.runs_tasks")["result"] == (str(root), False)
         assert set(pool.refused.values()) == {"it needs Linux"}

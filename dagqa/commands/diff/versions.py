@@ -8,6 +8,7 @@ from dagqa.facts import Facts
 from dagqa.pool import JobRequest, Lost, Pool, in_background
 from dagqa.pool.loading import import_airflow
 from dagqa.pool.proving import prepare_to_run, task_job, unverified
+from dagqa.pool.upstream import Links
 from dagqa.project import Project
 from dagqa.source import Reader
 from dagqa.worker import jobs
@@ -63,7 +64,12 @@ class Version:
     def run(self, dates: dict[str, datetime | None], params: dict[str, str]) -> dict[str, ShownRun | str]:
         """Run each of these DAGs once. A text says why a worker was lost."""
         prepare_to_run(self.pool, ["dagqa.worker.showing.running"])
-        requests = [RunRequest(self.dags[dag_id].dag.facts.path, dag_id, date) for dag_id, date in dates.items()]
+        dags = {dag_id: side.dag.facts for dag_id, side in self.dags.items()}
+        links = Links(self.project, dags.values())
+        requests = [
+            RunRequest(dags[dag_id].path, dag_id, date, links=links.leading_to(dags[dag_id]))
+            for dag_id, date in dates.items()
+        ]
         orders = [
             task_job(self.pool, jobs.show_run, ShowRequest(request, params, spare_stubs=True), request.path)
             for request in requests

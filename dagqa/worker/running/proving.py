@@ -60,6 +60,7 @@ def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
     proof.verdict, reason = decide(request.dag_id, evidence)
     proof.reason = reason and runner.shown_in(reason)
     proof.stubbed, proof.divergences = sorted(evidence.stubbed), evidence.divergences
+    proof.reads = runner.job.workspace.reads()
     return proof
 
 
@@ -67,7 +68,8 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     evidence = proof.evidence
     with runner.dag() as dag:
         spec, neighbours = runner.runs_to_check(dag)
-    source = DagSource(runner.project, request.path, dag)
+    with runner.job.workspace.listing_unnoted():  # The cache's key has the files that it finds.
+        source = DagSource(runner.project, request.path, dag)
     evidence.working = set(source.writes)
     upstream = Upstream(runner, request.links)
     spec, neighbours = upstream.aligned(spec, neighbours)

@@ -35,33 +35,39 @@ from dagqa.worker.showing.messages import (
     Write,
 )
 from dagqa.worker.showing.spelling import Speller
-from dagqa.worker.testing.jobs import run_once
+from dagqa.worker.testing.jobs import RunObserver, run_once
 
 _LARGEST_COUNTED = 20 * 2**20
 _LONGEST_VALUE = 2000
 
 
 def show_run(job: Job, request: ShowRequest) -> ShownRun:
-    writes: list[Write] = []
-    periods: list[tuple[float, float]] = []
+    observer, skipping = _Observer(request), dict.fromkeys(request.left_out, AirflowSkipException())
+    report = run_once(job, replace(request.run, stubs={**request.run.stubs, **skipping}), observer)
+    return ShownRun(report, observer.writes, str(job.project.root), observer.periods)
 
-    @contextlib.contextmanager
-    def watching(runner: DagRunner) -> Iterator[None]:
-        settings = runner.settings
+
+class _Observer(RunObserver):
+    def __init__(self, request: ShowRequest) -> None:
+        self._request = request
+        self.writes: list[Write] = []
+        self.periods: list[tuple[float, float]] = []
+
+    def prepare(self, runner: DagRunner) -> None:
+        request, settings = self._request, runner.settings
         if request.params or (request.spare_stubs and settings.stubs):
             with runner.dag() as dag:
                 settings.params |= {name: _typed(dag, name, text) for name, text in request.params.items()}
                 if request.spare_stubs:
                     settings.stubs = {key: stub for key, stub in settings.stubs.items() if names_a_task(dag, key)}
-        before = runner.checkpoint().state
-        with _Narrator(runner, request).telling() if request.pipe else contextlib.nullcontext():
-            yield
-        writes.extend(write for change in before.changes_to(runner.checkpoint().state) for write in _writes(change))
-        periods.extend(runner.periods)
 
-    skipping = dict.fromkeys(request.left_out, AirflowSkipException())
-    report = run_once(job, replace(request.run, stubs={**request.run.stubs, **skipping}), watching)
-    return ShownRun(report, writes, str(job.project.root), periods)
+    @contextlib.contextmanager
+    def watching(self, runner: DagRunner) -> Iterator[None]:
+        before = runner.checkpoint().state
+        with _Narrator(runner, self._request).telling() if self._request.pipe else contextlib.nullcontext():
+            yield
+        self.writes = [write for change in before.changes_to(runner.checkpoint().state) for write in _writes(change)]
+        self.periods = runner.periods
 
 
 def _typed(dag: Any, name: str, text: str) -> Any:

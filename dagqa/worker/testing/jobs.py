@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import time
@@ -28,14 +28,23 @@ from dagqa.worker.running.upstream import Upstream, given_events
 from dagqa.worker.testing.request import RunReport, RunRequest
 
 
-def run_once(
-    job: Job, request: RunRequest, watching: Callable[[DagRunner], AbstractContextManager[object]] = nullcontext
-) -> RunReport:
-    """`watching` is entered for the length of the DAG's own run, with the stand-ins up."""
+class RunObserver:
+    """Lets `dagqa run` follow a run. Both methods are called with the stand-ins up."""
+
+    def prepare(self, runner: DagRunner) -> None:
+        """Called before anything is run."""
+
+    def watching(self, runner: DagRunner) -> AbstractContextManager[object]:
+        """Entered for the DAG's own run, after those that feed it."""
+        return nullcontext()
+
+
+def run_once(job: Job, request: RunRequest, observer: RunObserver = RunObserver()) -> RunReport:  # noqa: B008
     loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
     runner = _runner_for(job, request)
     try:
-        with runner.opened(), watching(runner):
+        with runner.opened():
+            observer.prepare(runner)
             with runner.dag() as dag:
                 spec = chosen_run(dag, runner.settings)
                 spec = replace(spec, asset_events=given_events(dag, spec, request.asset_events))
@@ -43,7 +52,8 @@ def run_once(
             spec = upstream.feed(upstream.aligned(spec, [])[0])
             given = dict(runner.files.written(runner.files.capture()))
             runner.unrun.sensors_only = True
-            run = runner.past_obstacles(lambda: runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True))
+            with observer.watching(runner):
+                run = runner.past_obstacles(lambda: runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True))
             report = _report(runner, run, given)
             if report.errors and upstream.gaps:
                 report.stopped = report.stopped or upstream.gaps[0]
