@@ -31,6 +31,7 @@ CHECKS = {
     "cycles": Check(
         "Is there a loop among tasks, task groups or DAGs?", "if-graph-is-known", at_load=True, breaks_file=True
     ),
+    "wiring": Check("Do its references and trigger rules do what is meant?", "if-graph-is-known"),
     "top-level": Check("Does parsing do work, or give another DAG each time?", at_load=True),
     "catchup": Check("Will the schedule start the runs that the author means?", "if-graph-is-known", at_load=True),
     "variables": Check("Are Variables read at the right time, cheaply and safely?", at_load=True),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -22,6 +23,18 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Sequence[str], shown: int = 5) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def timedelta_arguments(length: timedelta) -> str:
+    """`days=1, hours=2`, as one would write it."""
+    size, sign = abs(length), -1 if length < timedelta(0) else 1
+    parts = {
+        "days": size.days,
+        "hours": size.seconds // 3600,
+        "minutes": size.seconds // 60 % 60,
+        "seconds": size.seconds % 60,
+    }
+    return ", ".join(f"{unit}={sign * number}" for unit, number in parts.items() if number) or "0"
 
 
 def shortened(text: str, width: int) -> str:

@@ -18,6 +18,23 @@ Read = tuple[Literal["way", "look", "read", "moved"], str, int]
 
 
 @dataclass(frozen=True)
+class Container:
+    """What Airflow can import in the project's own image."""
+
+    shown_by: Path
+    """The Compose file, or else the Dockerfile."""
+    import_paths: tuple[str, ...]
+    contents: dict[str, Path]
+    """Container paths, and the project's files and folders that are mounted or copied there."""
+
+    def can_import(self, name: str) -> bool:
+        """Tell whether a top-level module of the project is there."""
+        paths = [f"{folder}/{name}{ending}" for folder in self.import_paths for ending in ("", ".py")]
+        holds_a_mount = any(target.startswith(f"{path}/") for path in paths for target in self.contents)
+        return holds_a_mount or any((found := host_path(path, self.contents)) and found.exists() for path in paths)
+
+
+@dataclass(frozen=True)
 class Deployment:
     """One DAG folder and what Airflow would have around it. A repository may hold several."""
 
@@ -36,6 +53,11 @@ class Deployment:
     """Set when the project lists all its Variables, so that any other key is a mistake."""
     connections: dict[str, str | dict[str, Any]] = field(default_factory=dict)
     """Each is a URI or the fields of Airflow's JSON form."""
+    pools: dict[str, int | None] = field(default_factory=dict)
+    """The pools that the project lists, with their slots. Empty when it lists none."""
+    policies: Path | None = None
+    """Its `airflow_local_settings.py`, if that may hold cluster policies."""
+    container: Container | None = None
 
 
 @dataclass(frozen=True)

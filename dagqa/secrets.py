@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 MASK = "***"
 _SHORTEST = 5
+_LONGEST_LINE = 2000
 # Stock values of local set-ups. Masking them would garble every import line, and give them away by doing so.
 _STOCK_VALUES = {"airflow", "postgres", "password", "secret", "token", "admin", "false", "mysql", "redis", "example"}
 
@@ -65,12 +66,20 @@ _IN_CODE = (
     rf"{_NAME} *= *[\w.]+\( *['\"][^'\"]*['\"], *(?:default\w* *= *)?{_LITERAL}",  # token = get("t", "secret")
     rf"\b(?P<name>[A-Z][A-Z_]*)={_WORD}(?<![,)]) +[\w./&]",  # PGPASSWORD=secret psql
     rf" --(?P<name>[\w-]+)[= ](?!-){_WORD}",  # --password secret
+    rf"(?P<name>auth|Auth)(?: *= *)?\( *(?:['\"][^'\"]*['\"]|[\w.]+), *{_LITERAL} *\)",  # auth=("me", "secret")
 )
 # A supplied value is no prose, so a password in it may hold any character.
 _IN_VALUE = (
     r"^\w[\w+.:-]*://[^/:@]*:(?P<value>[^?]+)@",
     rf"(?:^|[;\s]){_NAME} *= *(?:(?P<quote>['\"])|(?P<brace>\{{))?"
     r"(?P<value>(?(quote)[^'\"]+|(?(brace)[^}]+|[^;\s]+)))",
+)
+_MAY_HOLD_SECRET = re.compile(
+    r"(?i:pass|pwd|secret|token|key|auth|cred|hook|jwt|bearer|basic )|://\S*@|\b(?:gh|gl|xox|xapp|[sr]k|whsec|A[KS]IA"
+    r"|AIza|ya29|SG\.|hf_|npm_|shpat|dapi|eyJ)|/bot\d"
+)
+_PLACEHOLDER = re.compile(
+    r"(?i)change_?-?me|your|example|dummy|fake|placeholder|redacted|sample|todo|xxx|\*\*\*|\.\.\.|[<>{}]|^\$|%s|%\(|^/"
 )
 _RANDOM_PART_OF_URL = r"(?<=/)(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z0-9]{20,}(?=[/?@]|$)"
 
@@ -120,6 +129,36 @@ def mask_text(text: str) -> str:
 def mask_code(line: str) -> str:
     """Hide the secrets that a line of code spells out. One that it only names, as in `password=stored`, stays."""
     return _mask(line, (*_BY_SHAPE, _IN_QUERY, *_IN_CODE))
+
+
+def literal_secrets(code: str) -> list[tuple[int, str]]:
+    """The lines of a Python file that surely spell out a secret, each with the name beside it, if any.
+
+    These are among what `mask_code` hides. Placeholders, and names of secrets that are kept elsewhere, do not count.
+    """
+    found = {}
+    for number, line in enumerate(code.split("\n"), 1):
+        for pattern in (*_BY_SHAPE, _IN_QUERY, *_IN_CODE) if _MAY_HOLD_SECRET.search(line[:_LONGEST_LINE]) else ():
+            for match in re.finditer(pattern, line[:_LONGEST_LINE]):
+                if _is_literal_secret(match):
+                    found[number] = match.groupdict().get("name") or ""
+    return list(found.items())
+
+
+def _is_literal_secret(match: re.Match[str]) -> bool:
+    name, value = match.groupdict().get("name"), match["value"]
+    if value.lower() in _STOCK_VALUES or _PLACEHOLDER.search(value) or len(value) < _SHORTEST:
+        return False
+    is_words = all(re.fullmatch(r"[a-z]{0,20}\d{0,3}|k8s|\d{1,4}", word) for word in as_words(value).split("_"))
+    is_words &= not re.search(r"[^\w./:-]|(?:[A-Z][a-z]?){3}[A-Z][a-z]", value)
+    if not name:
+        return _has_shape(match) and not (is_words and re.search("pass|pwd|secret|token", value.lower()))
+    if not (_names_a_secret(name) or (name.lower() == "auth" and match[0].endswith(")"))) or "://" in value:
+        return False
+    # People choose words for a password. Under any other name, words are what the secret is called.
+    if re.search(r"pass(?:w(?:or)?d|phrase)?$|pwd$|auth$", name.lower()):
+        return not (is_words and re.search("pass|pwd|secret|token|key|cred", value.lower()))
+    return not is_words and len(value) >= 8 and not _is_ordinary(value)
 
 
 @lru_cache(maxsize=4096)

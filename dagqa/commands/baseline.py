@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    project = discover(arguments.project)
+    project = discover(arguments.project, to_load=not arguments.lint)
     if not project.settings.baseline:
         raise UsageError(f'{project.settings_file} has `baseline = ""`, which turns the baseline off.')
     path = project.root / project.settings.baseline

@@ -77,9 +77,9 @@ def run_checks(arguments: Namespace, mode: Mode, checker: Checker = results_of) 
 def _results(arguments: Namespace, mode: Mode, checker: Checker) -> Results:
     paths = [Path(os.path.abspath(path)) for path in arguments.paths]
     if arguments.changed:
-        project, files = find_hook_targets(arguments.project, paths)
+        project, files = find_hook_targets(arguments.project, paths, to_load=mode != "lint")
     else:
-        project, files = find_targets(arguments.project, paths, arguments.changed_since)
+        project, files = find_targets(arguments.project, paths, arguments.changed_since, to_load=mode != "lint")
     if project is None or files == frozenset():
         return nothing_affected(mode)
     results = checker(project, options_from(vars(arguments), files), mode)

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     _show("This machine", _machine())
     _show("Sandboxes", _sandboxes())
-    project = discover(arguments.project)
+    project = discover(arguments.project, to_load=True)
     _show("Project", _project(project))
     for deployment in project.deployments:
         _show(f"DAG folder {project.name_of(deployment.dags)}", _deployment(project, deployment))

@@ -62,7 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    project, params = discover(arguments.project), dict(arguments.param)
+    project, params = discover(arguments.project, to_load=True), dict(arguments.param)
     if arguments.keep:
         require_writable(arguments.keep / "…")
     screen = _Screen(project, secrets_in(params))

@@ -23,7 +23,9 @@ SHARED_FILES = re.compile(
 IMPORTS = re.compile(rb"(?:import(?:_module)? ?\([^)]*|import .*|from [\w.]+)")
 
 
-def find_targets(start: Path, paths: Sequence[Path], since: str | None = None) -> tuple[Project, frozenset[str] | None]:
+def find_targets(
+    start: Path, paths: Sequence[Path], since: str | None = None, to_load: bool = True
+) -> tuple[Project, frozenset[str] | None]:
     """The project, and the DAG files to report on: None for all, and none when changes affect no DAG.
 
     `paths` are absolute.
@@ -32,7 +34,7 @@ def find_targets(start: Path, paths: Sequence[Path], since: str | None = None) -
         if not path.exists():
             raise UsageError(f"{path} does not exist.")
     may_hold_dags = [path for path in paths if path.is_dir() or path.suffix in (".py", ".zip")]
-    project = discover(_start_for(paths, start), may_hold_dags)
+    project = discover(_start_for(paths, start), may_hold_dags, to_load=to_load)
     files = _named_by(project, paths) if paths else None
     if files == frozenset():
         raise UsageError(f"No DAG file is in {', '.join(map(str, paths))}, or depends on it.")
@@ -45,13 +47,15 @@ def find_targets(start: Path, paths: Sequence[Path], since: str | None = None) -
     return project, files
 
 
-def find_hook_targets(start: Path, changed: Sequence[Path]) -> tuple[Project | None, frozenset[str] | None]:
+def find_hook_targets(
+    start: Path, changed: Sequence[Path], to_load: bool = True
+) -> tuple[Project | None, frozenset[str] | None]:
     """pre-commit names files of any kind, and leaves out those that the commit removes."""
     from dagqa.commands.git import staged_removals
 
     root, _, _ = load_settings(start)
     try:
-        project = discover(start)
+        project = discover(start, to_load=to_load)
     except UsageError:
         ours = (path for path in changed if path.is_relative_to(root))
         if any(path.suffix in (".py", ".toml") or SHARED_FILES.fullmatch(path.name) for path in ours):

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from dagqa.config.loading import load_settings
 from dagqa.discovery import contents
 from dagqa.discovery.environment import COMPOSE_FILES, read_compose
 from dagqa.discovery.scanning import FolderScan, scan_folder
+from dagqa.discovery.version import installed_version
 from dagqa.discovery.walking import python_files
 from dagqa.errors import NoDagFound, UsageError
 from dagqa.project import Project
@@ -17,20 +19,24 @@ _PROJECT_MARKS_OF_DOCKER = ("Dockerfile", "dockerfile", *COMPOSE_FILES)
 _NOT_DAGS = {"plugins", "include"}
 
 
-def discover(start: Path, paths: Sequence[Path] = ()) -> Project:
-    """The project around `start`. DAGs that `paths` names are added when they lie elsewhere or are excluded."""
+def discover(start: Path, paths: Sequence[Path] = (), *, to_load: bool = False) -> Project:
+    """The project around `start`. DAGs that `paths` names are added when they lie elsewhere or are excluded.
+
+    With `to_load`, the installed Airflow stands in for a version that the project does not name.
+    """
     root, settings, settings_file = load_settings(start)
+    scan = partial(scan_folder, root, settings, installed_version() if to_load else None)
     folders = {_located(root / name, root): False for name in settings.dags} or _guess_folders(root)
     for folder in folders:
         if not folder.exists():
             raise UsageError(f"{settings_file}: dags names {folder}, which does not exist.")
     scans = [
-        scan_folder(root, settings, folder if folder.is_dir() else folder.parent, within=folder, guessed=guessed)
+        scan(folder if folder.is_dir() else folder.parent, within=folder, guessed=guessed)
         for folder, guessed in folders.items()
     ]
     for path in sorted({_located(start / path, root) for path in paths}):
         if path.exists() and not any(found.covers(path) for found in scans):
-            named = scan_folder(root, settings, _folder_around(path, root), within=path, named=True)
+            named = scan(_folder_around(path, root), within=path, named=True)
             if named.builds_dags:
                 scans.append(named)
     scans = _joined([found for found in scans if found.files or found.skipped])

@@ -30,7 +30,13 @@ class Compose:
     env: dict[str, str] = field(default_factory=dict)
     volumes: dict[str, Path] = field(default_factory=dict)
     """Container paths, and the project's folders that are mounted there."""
+    mounted_files: dict[str, Path] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)
+    file: Path | None = None
+    build: tuple[Path, Path] | None = None
+    """The Dockerfile and the context of an image that it builds."""
+    has_other_parts: bool = False
+    """Further files, which were not read or are not in the repository, may add to the services."""
 
 
 def read_compose(folder: Path, root: Path) -> Compose:
@@ -38,6 +44,7 @@ def read_compose(folder: Path, root: Path) -> Compose:
     path = next((folder / name for name in COMPOSE_FILES if (folder / name).is_file()), None)
     if path is None:
         return compose
+    compose.file, compose.has_other_parts = path, any(folder.glob("*compose*.*.y*ml"))
     try:
         services = read_document(path)["services"]
         known = read_dotenv(folder / ".env")
@@ -45,7 +52,8 @@ def read_compose(folder: Path, root: Path) -> Compose:
             if "airflow" in f"{name} {service}".lower() and not _is_backing_service(service):
                 _add_service(compose, service, folder, root, known)
     except (ValueError, TypeError, KeyError, AttributeError):
-        pass  # Nobody asked for this file to be read, so one that Compose would refuse is only of no help.
+        # Nobody asked for this file to be read, so one that Compose would refuse is only of no help.
+        compose.has_other_parts = True
     return compose
 
 
@@ -55,9 +63,16 @@ def _is_backing_service(service: dict[str, Any]) -> bool:
 
 def _add_service(compose: Compose, service: dict[str, Any], folder: Path, root: Path, known: dict[str, str]) -> None:
     compose.images.append(_expand(service.get("image", ""), known))
+    compose.has_other_parts |= "extends" in service
+    if build := service.get("build"):
+        build = build if isinstance(build, dict) else {"context": build}
+        context = (folder / _expand(build.get("context", "."), known)).resolve()
+        compose.build = compose.build or (context / build.get("dockerfile", "Dockerfile"), context)
     env_files = service.get("env_file") or []
     for entry in [env_files] if isinstance(env_files, str) else env_files:
-        compose.env |= read_dotenv(folder / (entry if isinstance(entry, str) else entry["path"]))
+        file = folder / (entry if isinstance(entry, str) else entry["path"])
+        compose.env |= read_dotenv(file)
+        compose.has_other_parts |= not file.is_file()
     env = service.get("environment") or {}
     pairs = env.items() if isinstance(env, dict) else (entry.split("=", 1) for entry in env if "=" in entry)
     compose.env |= {name: text for name, value in pairs if value is not None and (text := _expand(value, known))}
@@ -66,8 +81,9 @@ def _add_service(compose: Compose, service: dict[str, Any], folder: Path, root: 
             volume = f"{volume.get('source', '')}:{volume['target']}"
         source, _, target = _expand(volume, known | {"PWD": "."}).partition(":")
         mounted = (folder / source).resolve()
-        if source.startswith(".") and target.startswith("/") and mounted.is_dir() and mounted.is_relative_to(root):
-            compose.volumes[target.partition(":")[0].rstrip("/")] = mounted
+        if source.startswith(".") and target.startswith("/") and mounted.exists() and mounted.is_relative_to(root):
+            mounts = compose.volumes if mounted.is_dir() else compose.mounted_files
+            mounts[target.partition(":")[0].rstrip("/")] = mounted
 
 
 def _expand(value: object, known: dict[str, str]) -> str:
@@ -84,7 +100,7 @@ def project_env(folders: list[Path], compose: Compose) -> dict[str, str]:
     for folder in reversed(folders):
         env |= _read_dockerfile(folder / "dockerfile") | _read_dockerfile(folder / "Dockerfile")
         env |= read_dotenv(folder / ".env")
-    return env | compose.env
+    return (_read_dockerfile(compose.build[0]) if compose.build else {}) | env | compose.env
 
 
 def without_installation_settings(env: dict[str, str]) -> dict[str, str]:
@@ -119,9 +135,14 @@ def _read_config(path: Path) -> dict[str, str]:
     }
 
 
+def dockerfile_instructions(path: Path) -> list[tuple[str, str]]:
+    lines = re.findall(r"(?m)^[ \t]*([A-Za-z]+)[ \t]+(\S.*)", read_text(path).replace("\\\n", " "))
+    return [(word.upper(), rest) for word, rest in lines]
+
+
 def _read_dockerfile(path: Path) -> dict[str, str]:
     env: dict[str, str] = {}
-    for line in re.findall(r"(?mi)^ENV\s+(.*)", read_text(path).replace("\\\n", " ")):
+    for line in (rest for word, rest in dockerfile_instructions(path) if word == "ENV"):
         pairs = re.findall(r"""(\w+)=("[^"]*"|'[^']*'|\S*)""", line) or re.findall(r"^(\w+)\s+(.*\S)", line)
         env |= {name: value.strip("\"'") for name, value in pairs if "$" not in value or name == "PYTHONPATH"}
     return env

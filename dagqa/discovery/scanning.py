@@ -10,7 +10,8 @@ from pathlib import Path
 from dagqa.config.settings import Settings
 from dagqa.discovery import contents
 from dagqa.discovery.environment import Compose, project_env, read_compose, without_installation_settings
-from dagqa.discovery.values import CONNECTIONS, VARIABLES
+from dagqa.discovery.image import read_container
+from dagqa.discovery.values import CONNECTIONS, VARIABLES, listed_pools
 from dagqa.discovery.version import Version, declared_version, parse_version, version_by_imports
 from dagqa.discovery.walking import Filter, IgnoreFiles, exclude_filter, python_files
 from dagqa.project import Deployment, host_path
@@ -36,11 +37,18 @@ class FolderScan:
 
 
 def scan_folder(
-    root: Path, settings: Settings, dags: Path, within: Path, guessed: bool = False, named: bool = False
+    root: Path,
+    settings: Settings,
+    installed: Version | None,
+    dags: Path,
+    within: Path,
+    guessed: bool = False,
+    named: bool = False,
 ) -> FolderScan:
     """Scan the part of `dags` that lies `within` a folder or file. What the user `named` is not excluded.
 
     A `guessed` folder may hold other things than Airflow's, so what does not look like source is skipped in it.
+    The `installed` Airflow says how files are found and imported, unless the project names its own.
     """
     home = root if dags == root else dags.parent
     around = [folder for folder in (dags, *dags.parents) if folder.is_relative_to(root)] or [dags, home]
@@ -55,28 +63,36 @@ def scan_folder(
     if named and excluded(str(within), within.is_dir()):
         excluded = exclude_filter(root, ())
     within = dags if dags.is_relative_to(within) else within
-    ignored = IgnoreFiles(dags, _ignore_syntax(env, version))
+    syntax, release = env.get("AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX"), version or installed
+    ignored = IgnoreFiles(dags, syntax, release)
     sources = _sources(dags, within, ignored, excluded, guessed)
-    if version is None and (version := version_by_imports(sources.values())) and ignored.used:
+    version = version or version_by_imports(sources.values())
+    if release is None and (release := version) and ignored.used:
         # The version says how the ignore files are to be read.
-        sources = _sources(dags, within, IgnoreFiles(dags, _ignore_syntax(env, version)), excluded, guessed)
+        sources = _sources(dags, within, IgnoreFiles(dags, syntax, release), excluded, guessed)
 
     safe_mode = env.get("AIRFLOW__CORE__DAG_DISCOVERY_SAFE_MODE", "true").strip().lower() not in ("false", "f", "0")
     prefix = "" if dags == root else Path(os.path.relpath(dags, root)).as_posix() + "/"
-    opened = {name for name, text in sources.items() if not safe_mode or contents.passes_safe_mode(text, version)}
+    opened = {name for name, text in sources.items() if not safe_mode or contents.passes_safe_mode(text, release)}
     mounts = _mounts(root, settings, dags, home, compose.volumes)
     further = [(root / folder).resolve() for folder in settings.python_path]
-    python_path = [host_path(entry, mounts) for entry in in_container.get("PYTHONPATH", "").split(":")]
+    before_dags = _before_dags(home, in_container, mounts)
+    # Until 2.10.1 the DAG folder came first, and could hold the local settings.
+    dags_first = bool(release and release[1:] and (*release, 99)[:3] < (2, 10, 1))
+    own = [dags, *before_dags] if dags_first else [*before_dags, dags]
     deployment = Deployment(
         dags=dags,
         home=home,
-        import_paths=_import_paths(around, home, further, python_path, sources.values()),
+        import_paths=_import_paths(around, [*own, *further], sources.values()),
         mounts=mounts,
         airflow_version=version,
         variables=VARIABLES.gather(settings, root, around, env),
         variables_file=settings.variables if isinstance(settings.variables, str) else None,
         connections=CONNECTIONS.gather(settings, root, around, env),
         env=env,
+        pools=listed_pools(settings, root, around, compose.file),
+        policies=_policies([*(own if dags_first else before_dags), *further]),
+        container=None if further else read_container(compose, around, in_container, dags),
     )
     return FolderScan(
         deployment,
@@ -86,11 +102,6 @@ def scan_folder(
         skipped=[prefix + name for name, text in sources.items() if name not in opened and b"(" in text],
         builds_dags=named and any(map(contents.builds_dags, sources.values())),
     )
-
-
-def _ignore_syntax(env: dict[str, str], version: Version | None) -> str | None:
-    by_version = None if version is None else "regexp" if version[0] < 3 else "glob"
-    return env.get("AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX") or by_version
 
 
 def _sources(dags: Path, within: Path, ignored: IgnoreFiles, excluded: Filter, guessed: bool) -> dict[str, bytes]:
@@ -129,22 +140,24 @@ def _mounts(root: Path, settings: Settings, dags: Path, home: Path, volumes: dic
     return {path: folder for path, folder in mounts.items() if stands(path)} | stated
 
 
-def _import_paths(
-    around: list[Path], home: Path, further: list[Path], python_path: list[Path | None], sources: Iterable[bytes]
-) -> tuple[Path, ...]:
-    """`around` runs from the DAG folder up to the root. `further` is the setting, and `python_path` the variable."""
-    dags, top = around[0], around[-1]
-    listed = [
-        dags,
-        *further,
-        home / "config",
-        home / "plugins",
-        *python_path,
-        *around[1:],
-        top / "plugins",
-        top / "src",
-    ]
-    paths = [path for path in listed if path and path.is_dir()]
+def _before_dags(home: Path, env: dict[str, str], mounts: dict[str, Path]) -> list[Path]:
+    """The folders that Airflow has on its import path when it starts, in their order."""
+    entries = [*env.get("PYTHONPATH", "").split(":"), f"{_CONTAINER_HOMES[0]}/config"]
+    entries.append(env.get("AIRFLOW__CORE__PLUGINS_FOLDER", f"{_CONTAINER_HOMES[0]}/plugins"))
+    folders = (host_path(entry.rstrip("/"), mounts) for entry in entries)
+    return [*filter(None, folders), home / "config", home / "plugins"]
+
+
+def _policies(folders: list[Path]) -> Path | None:
+    """The local settings, unless they are only about other things, such as the UI's colours."""
+    file = next((file for folder in folders if (file := folder / "airflow_local_settings.py").is_file()), None)
+    return file if file and re.search(rb"\b(?:dag|task)_policy\b|import \*", contents.read(file)) else None
+
+
+def _import_paths(around: list[Path], known: list[Path], sources: Iterable[bytes]) -> tuple[Path, ...]:
+    """Add what production often has too to the `known` paths. `around` runs from the DAG folder up to the root."""
+    top = around[-1]
+    paths = [path for path in (*known, *around[1:], top / "plugins", top / "src") if path.is_dir()]
     if _imports_itself_by_name(top, paths, sources):
         paths.append(top.parent)
     return tuple(dict.fromkeys(paths))

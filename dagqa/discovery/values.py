@@ -1,7 +1,8 @@
-"""The Variables and Connections that a project supplies."""
+"""The Variables, Connections and pools that a project supplies."""
 
 import json
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,17 +14,19 @@ from dagqa.config.settings import Settings
 from dagqa.discovery.documents import read_document
 from dagqa.discovery.walking import exclude_filter
 from dagqa.errors import UsageError
+from dagqa.source.files import read_text
 
 Value = TypeVar("Value")
 Connection = str | dict[str, Any]
 
 _ASTRO_SETTINGS = "airflow_settings.yaml"
 _USUAL_FOLDERS = ("", "config", "include", "dags", "variables")
+_SETS_A_POOL = re.compile(r"""\bpools set ["']?([\w.-]+)["']? (\d+)""")
 
 
 @dataclass(frozen=True)
 class ValueKind(Generic[Value]):
-    """Variables or Connections, which are found in the same ways."""
+    """Variables, Connections or pools, which are found in the same ways."""
 
     name: str
     env_prefix: str
@@ -122,6 +125,24 @@ def _as_connections(document: Any) -> dict[str, Connection]:
         else:
             raise ValueError(f"{conn_id!r} must be a URI or an object of fields")
     return found
+
+
+def _as_pools(document: Any) -> dict[str, int | None]:
+    listed = document.get("pools", document) if isinstance(document, dict) else document
+    pools = _keyed(listed, "name", "pool_name", "pool")
+    if not all(isinstance(each, dict) and {"slots", "pool_slot"} & each.keys() for each in pools.values()):
+        raise ValueError("expected the slots of each")
+    slots = {name: each.get("slots", each.get("pool_slot")) for name, each in pools.items()}
+    return {name: number if type(number) is int else None for name, number in slots.items()}
+
+
+def listed_pools(settings: Settings, root: Path, homes: list[Path], compose: Path | None) -> dict[str, int | None]:
+    """Return the pools of the project's exported files, and of `airflow pools set` in its Compose file."""
+    commands = _SETS_A_POOL.findall(read_text(compose)) if compose else []
+    pools: dict[str, int | None] = {name: int(slots) for name, slots in commands}
+    for export in ValueKind("pools", "", _as_pools).exports_in(settings, root, homes).values():
+        pools |= export
+    return pools
 
 
 VARIABLES = ValueKind("variables", "AIRFLOW_VAR_", _as_variables)

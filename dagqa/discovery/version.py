@@ -48,6 +48,13 @@ def parse_version(text: str) -> Version:
     return tuple(map(int, text.split(".")))
 
 
+def installed_version() -> Version | None:
+    from importlib.metadata import distributions
+
+    numbers = (re.match(_NUMBER, each.version) for each in distributions(name="apache-airflow"))
+    return next((parse_version(number[0]) for number in numbers if number), None)
+
+
 def declared_version(folders: Iterable[Path], images: list[str]) -> Version | None:
     """What the nearest requirements file, lock file or image tag says."""
     for folder in folders:

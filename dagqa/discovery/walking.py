@@ -23,6 +23,11 @@ Filter = Callable[[str, bool], bool]
 
 _COMMENT = re.compile(r"\s*#.*")
 _ONLY_IN_REGEXPS = re.compile(r"\.[*+]|[\\^$|(]")
+_RE2_PARTS = re.compile(r"(?P<refused>\(\?(?:[=!>(]|<[=!]|P=)|\\[1-9Z]|[*+?]\+)|\\.|\[:\w+:\]|(?<!\[)[$^](?=[*+?])")
+_ONLY_IN_RE2 = {
+    r"\z": r"\Z", "[:digit:]": "0-9", "[:alpha:]": "A-Za-z", "[:alnum:]": "0-9A-Za-z", "[:lower:]": "a-z",
+    "[:upper:]": "A-Z", "[:word:]": r"\w", "[:space:]": r"\s", "^": "(?:^)", "$": "(?:$)",
+}  # fmt: skip
 
 Matcher = Callable[[str, bool], bool | None]
 """True when it ignores the path, False when it brings it back, None when it says nothing."""
@@ -85,11 +90,12 @@ def _listing(folder: str, limited: bool) -> tuple[list[str], list[os.DirEntry[st
 
 
 class IgnoreFiles:
-    """The ignore files under one DAG folder. With no `syntax`, each is read in the one that it looks like."""
+    """The ignore files under one DAG folder. With no syntax or version, each is read as what it looks like."""
 
-    def __init__(self, dags: Path, syntax: str | None) -> None:
+    def __init__(self, dags: Path, syntax: str | None, version: tuple[int, ...] | None) -> None:
         self.dags = str(dags)
-        self.syntax = syntax
+        self.on_2 = version is not None and version < (3,)
+        self.syntax = syntax or (None if version is None else "regexp" if self.on_2 else "glob")
         self.used = False
         self._rules: dict[str, list[Matcher]] = {}
 
@@ -111,7 +117,10 @@ class IgnoreFiles:
         rules = []
         for line in lines:
             try:
-                rules.append(_regexp_rule(line, self.dags) if syntax == "regexp" else _glob_rule(line, folder))
+                if syntax == "regexp":
+                    rules.append(_regexp_rule(_from_re2(line) if self.on_2 else line, self.dags))
+                else:
+                    rules.append(_glob_rule(line, folder, marks_every_folder=not self.on_2))
             except (re.error, ValueError):
                 continue  # Airflow logs it and goes on.
         return rules
@@ -121,12 +130,23 @@ def _below(path: str, folder: str) -> str:
     return path[len(folder) + 1 :].replace(os.sep, "/")
 
 
+def _from_re2(line: str) -> str:
+    """Spell a pattern of RE2, which Airflow 2 uses, for Python. Raise ValueError for what RE2 refuses."""
+
+    def translate(match: re.Match[str]) -> str:
+        if match["refused"]:
+            raise ValueError(match[0])
+        return _ONLY_IN_RE2.get(match[0], match[0])
+
+    return _RE2_PARTS.sub(translate, line)
+
+
 def _regexp_rule(line: str, dags: str) -> Matcher:
     pattern = re.compile(line)
     return lambda path, _: True if pattern.search(_below(path, dags)) else None
 
 
-def _glob_rule(line: str, folder: str) -> Matcher:
+def _glob_rule(line: str, folder: str, marks_every_folder: bool) -> Matcher:
     from pathspec import GitIgnoreSpec
 
     patterns = GitIgnoreSpec.from_lines([line]).patterns
@@ -136,7 +156,8 @@ def _glob_rule(line: str, folder: str) -> Matcher:
     def rule(path: str, is_folder: bool) -> bool | None:
         if folders_only and not is_folder:
             return None
-        name = (_below(path, folder) if anchored else os.path.basename(path)) + "/" * is_folder
+        name = _below(path, folder) if anchored else os.path.basename(path)
+        name += "/" * (is_folder and (folders_only or marks_every_folder))
         return next((pattern.include for pattern in patterns if pattern.match_file(name)), None)
 
     return rule

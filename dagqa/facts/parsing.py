@@ -1,5 +1,6 @@
 """What happens when a DAG file is parsed. Reading the source and watching a real parse both fill these in."""
 
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,6 +12,11 @@ SCHEDULE_SPELLINGS = ("schedule", "schedule_interval", "timetable")
 """Each is listed as `schedule` among a DAG's arguments."""
 WIRING = ("dag", "task_group")
 """These say where a task belongs, and are not listed among its arguments."""
+APPLIED = {
+    "trigger_rule": "all_success", "is_teardown": False, "on_failure_fail_dagrun": False, "pool": "default_pool",
+    "pool_slots": 1, "executor": None, "max_active_tis_per_dag": None, "soft_fail": False, "never_fail": False,
+}  # fmt: skip
+"""The settings that a task's `applied` lists, with Airflow's defaults."""
 
 EffectKind = Literal[
     "network",
@@ -139,6 +145,20 @@ class TaskFacts(Struct):
     owner: str | None = None
     retries: int = 0
     """Like `owner`, with every default applied."""
+    applied: dict[str, Any] = {}
+    """The settings in `APPLIED`, after `default_args` and cluster policies. One that is not known is absent."""
+    awaited: tuple[tuple[datetime, tuple[datetime, ...]], ...] = ()
+    """Logical dates, each with what its `execution_date_fn` gives. They are of real runs only if it is `observed`."""
+
+
+class Timetable(Struct, frozen=True):
+    """A timetable that is passed as an object."""
+
+    timezone: str | None = None
+    lag: timedelta = timedelta(0)
+    """How much earlier than the cron expression's time a run's logical date is."""
+    logical_dates: tuple[datetime, ...] = ()
+    """Those of the next runs, unless `schedule` holds its cron expression or period."""
 
 
 class DagFacts(Struct):
@@ -161,6 +181,7 @@ class DagFacts(Struct):
     """Between tasks; an edge to or from a group is given as the edges of its roots or leaves."""
     data_intervals: bool | None = None
     """Whether a scheduled run covers a span of time, not an instant. None when Airflow's settings decide."""
+    timetable: Timetable | None = None
     invalid_params: dict[str, str] = {}
     """Why each default is refused by its own Param."""
 
@@ -198,6 +219,8 @@ class FileFacts(Struct):
     seconds: float | None = None
     unregistered: list[DagFacts] = []
     """DAGs that were built, but that Airflow does not pick up."""
+    left_out: list[DagFacts] = []
+    """DAGs that a cluster policy skips on purpose."""
     reshaping: Reshaping | None = None
     chance: Trace = ()
     """The last call that draws a random value, as the source shows it."""

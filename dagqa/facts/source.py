@@ -170,6 +170,40 @@ class Crash(Struct, frozen=True):
     """The names or the keys that may have been meant."""
 
 
+class ContextUse(Struct, frozen=True):
+    key: str
+    """A key of the context, or an attribute such as `ti.execution_date`."""
+    trace: Trace
+    required: bool
+    """The line surely runs, and raises without it."""
+
+
+class DateUse(Struct, frozen=True):
+    """Dates of the run that go, unchanged, into one call, comparison or result. Logging does not count."""
+
+    keys: tuple[str, ...]
+    trace: Trace
+    compared: bool
+
+
+class Branching(Struct, frozen=True):
+    """What a branch's function may return."""
+
+    choices: tuple[tuple[str, ...], ...]
+    complete: bool
+    """False when it may also return something that is not known."""
+    places: dict[str, Place] = {}
+    """The line of each text in the function."""
+    invalid: tuple[str, ...] = ()
+    """What it may return that is no id and no list of ids."""
+
+
+class Lock(Struct, frozen=True):
+    path: str
+    exclusive: bool
+    trace: Trace
+
+
 class TaskSource(Struct):
     """What the code of a task, or of a callback, would do."""
 
@@ -187,6 +221,16 @@ class TaskSource(Struct):
     """The keys of its XComs, with unknown parts."""
     actions: list[Action] = []
     crashes: list[Crash] = []
+    possible_crashes: list[Crash] = []
+    """Uses of the metadata database in a branch or a `try`."""
+    context: list[ContextUse] = []
+    dates: list[DateUse] = []
+    branching: Branching | None = None
+    locks: list[Lock] = []
+    takes: list[str] = []
+    """The tasks whose results it is given."""
+    raises: bool | None = None
+    """Whether its code has a `raise` on some path. None when no code was read."""
     complete: bool = True
     """False when its code was not read to the end, or was left out since many other tasks share it."""
     too_long: bool = False
@@ -210,6 +254,28 @@ class RuffHit(Struct, frozen=True):
     place: Place
 
 
+class TextOperation(Struct, frozen=True):
+    """A string operation that parsing applies to a template."""
+
+    template: str
+    name: str
+    arguments: str
+    trace: Trace
+    broken: tuple[str, ...]
+    """What is left of the template, if the operation changes it."""
+
+
+class Import(Struct, frozen=True):
+    """An import that nothing guards."""
+
+    name: str
+    trace: Trace
+    file: str | None = None
+    """For a top-level module of the project, its file or folder. None for a name in Airflow."""
+    hides: str | None = None
+    """Another of the project's modules with that name, further down the import path."""
+
+
 class SourceFacts(Struct):
     path: str
     depends_on: tuple[str, ...] = ()
@@ -223,3 +289,8 @@ class SourceFacts(Struct):
     crash: str | None = None
     """The error, when a fault of dagqa's own ended the reading."""
     ruff: list[RuffHit] = []
+    imports: list[Import] = []
+    """Those of the project's own modules, until the code changes `sys.path`, and of what Airflow 3 has removed."""
+    text_operations: list[TextOperation] = []
+    secrets: list[tuple[Place, str]] = []
+    """Where it, or a helper, spells out a secret, and the name beside it."""

@@ -123,8 +123,9 @@ def _require_dags(facts: Facts, findings: list[Finding], scope: Scope) -> None:
     raise NoDagFound("\n".join(lines))
 
 
-def _in_reading_order(finding: Finding) -> tuple[str, int, int, str, str]:
-    return finding.path, finding.line, list(CHECKS).index(finding.check), finding.rule, finding.message
+def _in_reading_order(finding: Finding) -> tuple[bool, str, int, int, str, str]:
+    can_wait = (finding.rule, finding.severity) == ("airflow-migration", "warning")  # It works on after an upgrade.
+    return can_wait, finding.path, finding.line, list(CHECKS).index(finding.check), finding.rule, finding.message
 
 
 def _add_outcomes(results: Results, facts: Facts, checks: list[str], scope: Scope, masker: Masker) -> None:

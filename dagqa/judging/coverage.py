@@ -56,7 +56,7 @@ class Coverage:
         if any(failure.dag_id is None for failure in file.failures) or (file.failures and not file.dags):
             return "The file does not load."
         if not file.dags:
-            return "The file yields no DAG."
+            return "A cluster policy skips its DAGs." if file.left_out else "The file yields no DAG."
         if check == "load" and file.failures:
             broken = {str(failure.dag_id) for failure in file.failures}
             return f"{listed(sorted(broken))} {'do' if len(broken) > 1 else 'does'} not load."

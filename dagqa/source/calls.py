@@ -8,17 +8,18 @@ from typing import Any
 
 from dagqa.source.authoring import builder, graph
 from dagqa.source.authoring.decorators import decorator_named
-from dagqa.source.library import MODELS, builtins, clock, containers, packages, paths, strings
+from dagqa.source.library import MODELS, builtins, clock, containers, packages, paths, strings, unrendered
 from dagqa.source.library.effects import note_effect
 from dagqa.source.python import expressions, modules, statements
 from dagqa.source.python.access import attribute, field_of
 from dagqa.source.python.functions import Function, Generator, Partial, consumed
 from dagqa.source.python.loops import repeat
 from dagqa.source.python.machine import Machine
-from dagqa.source.python.values import MISSING, NO_TAINTS, Call, Unknown, derived_taints, escape
-from dagqa.source.tasks import crashes
+from dagqa.source.python.values import MISSING, NO_TAINTS, Call, OneOf, Unknown, derived_taints, escape, without_dates
+from dagqa.source.tasks import context, crashes
 from dagqa.source.tasks.actions import note_action, note_xcoms
 from dagqa.source.tasks.variables import note_arguments, note_assignment, note_logged, note_used_as, use_variable
+from dagqa.source.tasks.wiring import note_lock
 
 # Importing these registers their models and handlers.
 __all__ = ["AirflowMachine", "builtins", "expressions", "modules", "packages", "statements"]
@@ -65,6 +66,10 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
         note_arguments(machine, name, call)
         note_xcoms(machine, name, call)
         crashes.note_call(machine, name)
+        note_lock(machine, name, call)
+        if not (_PURE.match(name) or _ONLY_LOOKS.match(name)):
+            context.note_dates(machine, call.values())
+    machine.imports.path_changed |= name.startswith(("sys.path.", "site.addsitedir"))
     result = MODELS[name](machine, call) if name in MODELS else MISSING
     if result is MISSING:
         result = clock.varying_result(machine, name, call)
@@ -77,7 +82,9 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
         escape(call.values())
     # At parse time an object that is built from a varying value, such as a Param, differs with it.
     keeps = callee.taints or _PURE.match(name) or (machine.task is None and name.rpartition(".")[2][:1].isupper())
-    return Unknown(f"{name}()", derived_taints([callee, *call.values()]) if keeps else NO_TAINTS)
+    taints = derived_taints([callee, *call.values()]) if keeps else NO_TAINTS
+    moves = taints and (context.MOVES_A_DATE.fullmatch(name) or (name.endswith(".replace") and call.kwargs))
+    return Unknown(f"{name}()", without_dates(taints) if moves else taints)
 
 
 def _consume_arguments(call: Call, runs_out: bool = True) -> None:
@@ -101,12 +108,17 @@ def _call_once(machine: Machine, function: Function | Partial, _: Any) -> None:
 
 
 def call_method(machine: Machine, receiver: Any, name: str, call: Call) -> Any:
+    if name == "get" and call.args and (found := context.context_item(machine, receiver, call.args[0], False)):
+        return found
+    if type(receiver) is OneOf and any(isinstance(option, list | set) for option in receiver.options):
+        receiver.options = [Unknown()]  # The call may change it.
     if isinstance(receiver, Unknown):
         return _on_unknown(machine, receiver, name, call)
     _consume_arguments(call)
     result = MISSING
     if isinstance(receiver, str | bytes):
         result = strings.method(machine, receiver, name, call)
+        unrendered.note_operation(machine, receiver, name, call.args, result)
     elif isinstance(receiver, list | tuple | dict | set):
         result = containers.method(machine, receiver, name, call)
     elif isinstance(receiver, date | timedelta):
@@ -135,6 +147,8 @@ def _on_unknown(machine: Machine, receiver: Unknown, name: str, call: Call) -> A
 
 def foreign_value(machine: Machine, name: str) -> Any:
     """Return what a dotted name stands for."""
+    if machine.task:
+        context.note_attribute(machine, name)
     if name in _CONSTANTS:
         return _CONSTANTS[name]
     if match := _ENUMERATED.search(name):
@@ -160,3 +174,6 @@ class AirflowMachine(Machine):
     note_logged = note_logged
     note_access = crashes.note_access
     note_undefined = crashes.note_undefined
+    context_item = context.context_item
+    note_comparison = context.note_comparison
+    note_text_operation = unrendered.note_operation

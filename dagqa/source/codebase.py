@@ -88,6 +88,16 @@ class Codebase:
         location = self.locate(name, search)
         return None if location and not location.file and name in _INSTALLED else location
 
+    def hidden_by(self, location: Location, name: str) -> str | None:
+        """Return the module in the DAG folder that an import of `name` misses, since it finds `location` first."""
+        own = self.locate(name, (str(self.deployment.dags),))
+        if not own or not location.file or own.file == location.file:
+            return None
+        path = own.folders[0] if own.folders else own.file or ""
+        holds_code = own.file or any(each.endswith(".py") for each in self.listing(path))
+        is_the_same = os.path.realpath(path) == os.path.realpath((*location.folders, location.file)[0])
+        return path if holds_code and not is_the_same else None
+
     def on_disk(self, path: str) -> str | None:
         """Return the project's file or folder that a path in the code stands for. Nothing else is ever read."""
         mapped = None if f"{path}{os.sep}".startswith(self._readable) else host_path(path, self.deployment.mounts)

@@ -54,4 +54,6 @@ def _search_words(project: Project, found: dict[str, Pair]) -> set[bytes]:
 
 def _has_links(facts: FileFacts) -> bool:
     tasks = (task for dag in facts.dags for task in dag.tasks)
-    return any(task.outlets or any(name in task.arguments for name in _LINKS) for task in tasks)
+    return any(dag.assets for dag in facts.dags) or any(
+        task.outlets or any(name in task.arguments for name in _LINKS) for task in tasks
+    )

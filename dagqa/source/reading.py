@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from dagqa.facts.parsing import DagFacts, Effect, Failure, FileFacts, Reshaping
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import Place
+from dagqa.secrets import literal_secrets
 from dagqa.source.authoring.describing import describe, uncalled_dags
 from dagqa.source.authoring.graph import Dag
 from dagqa.source.calls import AirflowMachine
@@ -53,6 +54,14 @@ def read_module(codebase: Codebase, file: str, facts: FileFacts, source: SourceF
     reader = TaskReader(machine, module)
     source.tasks += [task for dag in dags for task in reader.read(dag)]
     _add_needed_files(machine, file, dags, source)
+    source.imports += machine.imports.listed.values()
+    source.text_operations += notes.text_operations
+    for path in (module.path, *(path for path in source.depends_on if path.endswith(".py"))):
+        source.secrets += codebase.once(_secrets, codebase.root, path)
+
+
+def _secrets(root: str, path: str) -> list[tuple[Place, str]]:
+    return [(Place(path, line), name) for line, name in literal_secrets(read_text(os.path.join(root, path)))]
 
 
 def _parse(codebase: Codebase, file: str, search: list[str], sets_backwards: bool = False) -> tuple[Machine, Module]:

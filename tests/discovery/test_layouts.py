@@ -7,6 +7,7 @@ import pytest
 
 from dagqa.discovery import discover
 from dagqa.errors import UsageError
+from dagqa.worker.host.version import VERSION
 from tests.support.projects import write_project
 
 DAG = "from airflow import DAG\ndag = DAG('a')\n"
@@ -68,6 +69,9 @@ IGNORES = {
         "old\n*_wip.py",
         ["dags/a.py", "dags/golden.py"],
     ),
+    "RE2 has no lookahead": (ON_2, "^(?!a)\nold", ["dags/a.py", "dags/b_wip.py"]),
+    "RE2's own classes": (ON_2, "^[[:alpha:]]+\\.py\\z", ["dags/b_wip.py", "dags/old/c.py"]),
+    "lookahead on 3": (ON_3 | {".env": "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX=regexp"}, "^(?!a)", ["dags/a.py"]),
     "by its looks": ({}, ".*_wip\r\nold/.*\r\n", ["dags/a.py", "dags/golden.py"]),
 }
 IGNORABLE = dict.fromkeys(["dags/a.py", "dags/b_wip.py", "dags/golden.py", "dags/old/c.py"], DAG)
@@ -146,3 +150,9 @@ def test_a_project_that_imports_itself_by_its_folder(tmp_path):
     (deployment,) = found(tmp_path / "shop", {"a.py": "from shop.util import x\n" + DAG}).deployments
     assert tmp_path in deployment.import_paths
     assert deployment.mounts["/opt/airflow/dags"] == tmp_path / "shop"
+
+
+def test_the_installed_airflow_stands_in_for_a_version_that_is_not_named(tmp_path):
+    root = write_project(tmp_path, IGNORABLE | {"dags/.airflowignore": "b_.*"})
+    assert "dags/b_wip.py" not in discover(root).files
+    assert ("dags/b_wip.py" in discover(root, to_load=True).files) == (VERSION >= (3,))

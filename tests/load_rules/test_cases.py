@@ -14,7 +14,7 @@ import pytest
 from tests.support.projects import check, findings_in, lint, write_project
 
 MAJOR = version("apache-airflow")[0]
-CHECKS = ("load", "cycles", "top-level", "catchup", "variables", "templates")
+CHECKS = ("load", "cycles", "wiring", "top-level", "catchup", "variables", "templates")
 STANDARD = "airflow.providers.standard" if MAJOR == "3" else "airflow"
 IMPORTS = {
     "3": "from airflow.sdk import DAG, Asset, BaseOperator, Param, TaskGroup, Variable, chain, dag, task; "
@@ -95,6 +95,13 @@ def test_the_source_alone_raises_no_false_alarm(root):
         ("placeholder_as_schedule", "placeholder for the Variable cadence"),
         ("weekly_backlog", "covers 2020-01-06 06:00 UTC to 2020-01-13 06:00 UTC"),
         ("param_misspelt", "params.region"),
+        ("sensor_other_hour", "execution_delta=timedelta(hours=2, minutes=30)"),
+        ("sensor_of_yesterday", "execution_delta=timedelta(days=1, hours=2)"),
+        ("sensor_fn_misses", "execution_delta=timedelta(hours=2)"),
+        ("sensor_group_as_task", "pass it as `external_task_group_id`"),
+        ("sensor_on_weekdays", "in some of its runs"),
+        ("branch_without_prefix", "return load.full"),
+        ("template_sliced", "{{ ds[:4] }}"),
         ("pull_without_group", "load.rows"),
     ],
 )

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from dagqa.findings import CHECKS
 from tests.support.gate import dag, team_project
 from tests.support.projects import run_module, write_project
 
@@ -74,7 +75,7 @@ def test_there_is_an_item_for_each_file_and_check_beside_the_users_tests(project
     }
     assert (found["dags.fails::rerun"], found["dags.test_dag::rerun"]) == ("skipped", "passed")
     assert found["tests.test_own::test_own"] == "passed"
-    assert len(found) == 4 * 10 + 1
+    assert len(found) == 4 * len(CHECKS) + 1
     assert not (project / "home").exists()
 
 

@@ -30,7 +30,9 @@ def lint(root, files=None, **options):
 
 def check(root, files=None, **options):
     """The `Results` of `dagqa check`."""
-    return engine.check(discover(write_project(root, files or {})), Options(**{"cache": False, **options}))
+    return engine.check(
+        discover(write_project(root, files or {}), to_load=True), Options(**{"cache": False, **options})
+    )
 
 
 def findings_in(results, path):

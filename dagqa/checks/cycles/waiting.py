@@ -9,6 +9,7 @@ from dagqa.checks.cycles import Link, loop_fault
 from dagqa.checks.shared.graphs import cyclic_components, successors
 from dagqa.checks.shared.places import at_argument
 from dagqa.checks.shared.schedules import is_timed
+from dagqa.checks.shared.sensors import looks_back
 from dagqa.checks.shared.tasks import dags_by_deployment, is_a, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
@@ -83,15 +84,15 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
 
 def _needs_trigger(facts: Facts, dags: list[DagFacts]) -> Iterator[tuple[Node, Node]]:
     """Yield the dependencies of each DAG that only one task starts: it cannot run before that task does."""
-    triggers: defaultdict[str, list[tuple[str, TaskFacts]]] = defaultdict(list)
+    triggers: defaultdict[str, list[tuple[DagFacts, TaskFacts]]] = defaultdict(list)
     for dag in dags:
         for task in (task for task in dag.tasks if is_a(task, "TriggerDagRunOperator")):
-            triggers[str(value_of(task.arguments, "trigger_dag_id"))].append((dag.dag_id, task))
+            triggers[str(value_of(task.arguments, "trigger_dag_id"))].append((dag, task))
     for dag in dags:
         if len(triggers[dag.dag_id]) == 1 and is_timed(facts, dag) is False and not dag.assets:
             [(owner, trigger)] = triggers[dag.dag_id]
-            if not _wait(trigger):
-                yield from (((dag.dag_id, task.task_id), (owner, trigger.task_id)) for task in dag.tasks)
+            if not _wait(owner, trigger):
+                yield from (((dag.dag_id, task.task_id), (owner.dag_id, trigger.task_id)) for task in dag.tasks)
 
 
 def _link(facts: Facts, start: Node, end: Node, wait: Wait) -> Link:
@@ -103,14 +104,14 @@ def _waits(dags: list[DagFacts]) -> Iterator[tuple[tuple[Node, Node], Wait]]:
     by_id = {dag.dag_id: dag for dag in dags}
     for dag in dags:
         for task in dag.tasks:
-            if wait := _wait(task):
+            if wait := _wait(dag, task):
                 name = value_of(task.arguments, wait.argument)
                 other = by_id.get(name) if isinstance(name, str) else None
                 for awaited in _awaited(task, other) if other else ():
                     yield ((dag.dag_id, task.task_id), (name, awaited)), wait
 
 
-def _wait(task: TaskFacts) -> Wait | None:
+def _wait(dag: DagFacts, task: TaskFacts) -> Wait | None:
     given = task.arguments
     if is_a(task, "TriggerDagRunOperator") and value_of(given, "wait_for_completion"):
         date = value_of(given, "logical_date") or value_of(given, "execution_date")
@@ -118,11 +119,11 @@ def _wait(task: TaskFacts) -> Wait | None:
         return Wait(task, "trigger_dag_id", timedelta(0)) if same_date else None
     if not is_a(task, "ExternalTaskSensor") or "**" in given:
         return None
-    deciding = (name for name in given if name.startswith(("external_", "execution_d", "allowed_states")))
+    deciding = (name for name in given if name.startswith(("external_", "allowed_states")))
     if not all(given[name].known for name in deciding) or _UNFINISHED & {*(value_of(given, "allowed_states") or ())}:
         return None
-    back = value_of(given, "execution_delta") or timedelta(0)
-    return Wait(task, "external_dag_id", back) if isinstance(back, timedelta) else None
+    offsets = looks_back(dag, task)
+    return Wait(task, "external_dag_id", min(offsets, key=abs)) if offsets else None
 
 
 def _awaited(task: TaskFacts, other: DagFacts) -> list[str]:

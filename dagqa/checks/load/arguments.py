@@ -1,18 +1,20 @@
-"""Reports schedules and Params that are not valid."""
+"""Reports schedules, Params and other arguments that are not valid."""
 
 import re
 from collections.abc import Iterator
 
 from dagqa.checks.shared import cron
 from dagqa.checks.shared.failures import at_failing_argument, error_line, failures_of
-from dagqa.checks.shared.places import at_argument, at_keyword, constant_behind, extended
+from dagqa.checks.shared.places import at_argument, at_default, at_keyword, constant_behind, extended
 from dagqa.checks.shared.tasks import value_of
 from dagqa.facts import Facts
+from dagqa.facts.parsing import Argument
 from dagqa.findings import Fault
 from dagqa.rules import rule
 
 _CRON_FIX = "write five fields (minute, hour, day, month, weekday), a preset such as @daily, or None without quotes."
 _ZONE_FIX = "use a name from the IANA database, such as Europe/Lisbon."
+_CALLBACKS = {f"on_{event}_callback" for event in ("failure", "success", "retry", "execute", "skipped")}
 
 
 @rule("load")
@@ -87,3 +89,48 @@ def invalid_param(facts: Facts) -> Iterator[Fault]:
         yield Fault(
             at, f"Airflow refuses the DAG's Params: {error_line(failure)}.", fix, at[-2:-1], dag_id=failure.dag_id
         )
+
+
+@rule("load")
+def argument_of_wrong_type(facts: Facts) -> Iterator[Fault]:
+    """A callback is not a function, or an owner is not a text.
+
+    Airflow accepts both as it loads the file. The callback fails when it is due, and only a log says so. A list of
+    owners keeps the DAG from being saved, with no import error.
+
+    Bad:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("orders", default_args={"on_failure_callback": "print"}):
+        BashOperator(task_id="load", bash_command="true")
+    ```
+
+    Good:
+    ```python
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("orders", default_args={"on_failure_callback": print}):
+        BashOperator(task_id="load", bash_command="true")
+    ```
+    """
+    for dag in (dag for dag in facts.dags if not facts.files[dag.path].failures):
+        for name, message, fix in _wrong_types(dag.arguments):
+            yield Fault(at_argument(facts, dag, name), message, fix, dag_id=dag.dag_id)
+        for name, message, fix in _wrong_types(dag.default_args):
+            if any(name not in task.arguments for task in dag.tasks):
+                yield Fault(at_default(facts, dag, name), message, fix, dag_id=dag.dag_id)
+        for task in dag.tasks:
+            for name, message, fix in _wrong_types(task.arguments):
+                yield Fault(at_argument(facts, task, name), message, fix, dag_id=dag.dag_id, task_id=task.task_id)
+
+
+def _wrong_types(arguments: dict[str, Argument]) -> Iterator[tuple[str, str, str]]:
+    for name in arguments.keys() & _CALLBACKS:
+        value = arguments[name].value
+        if any(each for each in (value if isinstance(value, list) else [value])):  # A function is listed as None.
+            yield name, f"`{name}` is not a function, so it fails when it is due.", "pass the function itself."
+    if isinstance(value_of(arguments, "owner"), list | dict):
+        yield "owner", "`owner` is not a text, so Airflow cannot save the DAG.", "join the names with commas."

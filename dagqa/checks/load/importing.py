@@ -8,6 +8,7 @@ from dagqa.checks.shared.airflow import traits
 from dagqa.checks.shared.failures import at_failing_argument, error_line, failures_by_file, failures_of
 from dagqa.checks.shared.places import line_at
 from dagqa.facts import Facts
+from dagqa.facts.parsing import Failure
 from dagqa.findings import Fault
 from dagqa.phrases import listed
 from dagqa.rules import rule
@@ -138,19 +139,29 @@ def import_error(facts: Facts) -> Iterator[Fault]:
         BashOperator(task_id="clean", bash_command="echo clean")
     ```
     """
-    for failure in failures_of(facts, "other"):
-        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, failure.message))
+    for path, failure in failures_by_file(facts, "other"):
+        hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, failure.message)]
+        hints += _import_hints(facts, path, failure)
         lead = "Airflow refuses the DAG" if failure.dag_id else "The file does not load"
         if failure.swallowed:
             lead = "A DAG is left out, with only a line in the log"
         yield Fault(
             at_failing_argument(facts, failure),
             f"{lead}: {error_line(failure)}.",
-            next(hints, "mend what the error names."),
+            next(iter(hints), "mend what the error names."),
             related=failure.trace[-1:],
             detail=tuple(failure.message.strip().splitlines()[1:4]),
             dag_id=failure.dag_id,
         )
+
+
+def _import_hints(facts: Facts, path: str, failure: Failure) -> Iterator[str]:
+    """Yield what the source knows of a failing import: that Airflow removed it, or that it finds another module."""
+    for found in facts.source[path].imports if path in facts.source else ():
+        if found.hides and f"'{found.name}" in failure.message:
+            yield f"rename {found.file} or {found.hides}: Airflow finds the first before the second."
+        elif found.trace[-1] == failure.trace[-1] and (instead := traits(facts, path).replacement(found.name)):
+            yield instead
 
 
 @rule("load")
@@ -251,9 +262,8 @@ def serialization_error(facts: Facts) -> Iterator[Fault]:
 
 def _fix_for_missing(module: str, airflow: Traits, import_paths: Iterable[Path]) -> str:
     parts = module.split(".")
-    for pattern, instead in airflow.instead.items():
-        if found := re.fullmatch(pattern, module):
-            return found.expand(instead)
+    if instead := airflow.replacement(module):
+        return instead
     if parts[:2] == ["airflow", "providers"] and len(parts) > 2:
         name = "-".join(parts[2 : 4 if parts[2] in _NESTED_PROVIDERS else 3]).replace("_", "-")
         return f"install apache-airflow-providers-{name}, in a version that has this module."

@@ -183,7 +183,7 @@ def uncalled_dag(facts: Facts) -> Iterator[Fault]:
         # A file that another imports may be offering the function to it.
         if path in needed or file is None or file.failures:
             continue
-        built = [place for dag in file.dags for place in dag.trace]
+        built = [place for dag in (*file.dags, *file.left_out) for place in dag.trace]
         for found in source.uncalled:
             lines = range(found.first_line, found.place.line + 1)
             was_built = any(at.path == found.place.path and at.line in lines for at in built)

@@ -30,7 +30,17 @@ _FIXES: dict[FaultKind, str] = {
 _ARGUMENTS: dict[FaultKind, str] = {"sql": "sql", "bash": "bash_command"}
 
 
-@rule("run", unless=("run", "templates", "json-variable-read-as-text", "variable-wrong-keyword", "explored-run-fails"))
+@rule(
+    "run",
+    unless=(
+        "run",
+        "templates",
+        "json-variable-read-as-text",
+        "variable-wrong-keyword",
+        "branch-target-not-downstream",
+        "explored-run-fails",
+    ),
+)
 def task_fails(facts: Facts) -> Iterator[Fault]:
     """A task crashed by the DAG's own fault when dagqa ran it.
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from dagqa.checks.shared.airflow import boolean_setting, setting, traits
+from dagqa.checks.shared.context import fix_for_removed
 from dagqa.checks.shared.places import at_text, extended
 from dagqa.checks.shared.tasks import dags_with_sources, value_of
 from dagqa.facts import Facts
@@ -116,8 +117,7 @@ def missing_context_key(facts: Facts) -> Iterator[Fault]:
             message = f"A run that an Asset starts has no `{key}` in its context, so the task fails."
             yield found.fault(message, "use dag_run.run_after, or take the date from `triggering_asset_events`.")
         elif key in REMOVED_NAMES and key not in airflow.context:
-            fix = f"work it out as a template would: {REMOVED_NAMES[key]}."
-            fix = f"use `{REMOVED_NAMES[key]}`." if " " not in REMOVED_NAMES[key] else fix
+            fix = fix_for_removed(facts, found.dag, key, in_template=False)
             yield found.fault(f"`{key}` is not in Airflow 3's context, so the task fails.", fix)
         elif found.crash.kind == "key" and not is_context_name(key):
             guess = nearest(key, [*found.crash.choices, *sorted(airflow.context)])

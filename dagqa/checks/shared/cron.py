@@ -39,10 +39,19 @@ def never_fires(expression: str) -> bool:
 
 def after(expression: str, moment: datetime) -> datetime | None:
     """Return the next time that it fires, or None when it names a day that never comes."""
+    return _neighbour(expression, moment, forward=True)
+
+
+def before(expression: str, moment: datetime) -> datetime | None:
+    return _neighbour(expression, moment, forward=False)
+
+
+def _neighbour(expression: str, moment: datetime, forward: bool) -> datetime | None:
     from croniter import CroniterBadDateError, croniter
 
+    times = croniter(_PRESETS.get(expression, expression), moment)
     try:
-        return croniter(_PRESETS.get(expression, expression), moment).get_next(datetime)
+        return times.get_next(datetime) if forward else times.get_prev(datetime)
     except CroniterBadDateError:
         return None
 

@@ -13,7 +13,7 @@ from dagqa.findings import Trace
 
 FailureCategory = Literal[
     "elsewhere", "value", "syntax", "package", "exit", "duplicate-task", "schedule", "params", "start-date",
-    "catchup-type", "serialization", "cycle", "other",
+    "catchup-type", "serialization", "cycle", "policy", "other",
 ]  # fmt: skip
 """`elsewhere` is for a failure whose cause a rule finds in other facts, as it does a request at parse time."""
 
@@ -59,6 +59,8 @@ def failures_by_file(facts: Facts, category: FailureCategory) -> Iterator[tuple[
 def _category(file: FileFacts, failure: Failure) -> FailureCategory:
     if failure.cause:
         return "elsewhere" if failure.cause.kind == "effect" else "value"
+    if failure.error.startswith("AirflowClusterPolicy") and failure.dag_id:
+        return "policy"
     dags = [dag for dag in file.dags if dag.dag_id == failure.dag_id]
     text_for_catchup = any(isinstance(value_of(dag.arguments, "catchup"), str) for dag in dags)
     if (failure.error == "AirflowDagCycleException" and dags) or (failure.kind == "serialization" and text_for_catchup):

@@ -29,6 +29,12 @@ def at_default(facts: Facts, dag: DagFacts, name: str) -> Trace:
     return extended(dag.trace, place) if place else at_argument(facts, dag, "default_args")
 
 
+def at_setting(facts: Facts, dag: DagFacts, task: TaskFacts, name: str) -> Trace:
+    """Return the line that sets something for a task: its own argument, or else the DAG's default."""
+    inherited = name in dag.default_args and name not in task.arguments
+    return at_default(facts, dag, name) if inherited else at_argument(facts, task, name)
+
+
 def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
     """Tell where a part of an argument is written: in the call, in a constant, or in YAML that the file reads."""
     place = text_line(facts.project.root, task.trace[-1], text)

@@ -34,6 +34,15 @@ class Schedule:
             return moment + self.cadence
         return cron.after(self.cadence, moment.astimezone(self.zone))
 
+    def ticks(self, start: datetime, number: int) -> list[datetime]:
+        """List its first times from `start` on."""
+        found: list[datetime] = []
+        moment = self.first(start)
+        while moment and len(found) < number:
+            found.append(moment)
+            moment = self.after(moment)
+        return found
+
     def runs(self, start: datetime, end: datetime | None, now: datetime) -> int:
         """Tell how many runs are due by now."""
         if self.never_fires:
@@ -68,10 +77,13 @@ def schedule_of(facts: Facts, dag: DagFacts) -> Schedule | None:
         return None
     intervals = dag.data_intervals
     if intervals is None:
-        intervals = boolean_setting(
-            facts, dag.path, "SCHEDULER__CREATE_CRON_DATA_INTERVALS", airflow.intervals_by_default
-        )
-    return Schedule(cadence, zone_of(dag), intervals)
+        intervals = boolean_setting(facts, dag.path, intervals_setting(cadence), airflow.intervals_by_default)
+    return Schedule(cadence, zone_of(dag, dag.timetable.timezone if dag.timetable else None), intervals)
+
+
+def intervals_setting(cadence: str | timedelta) -> str:
+    """Name the setting that says whether such a schedule's runs cover a span of time."""
+    return f"SCHEDULER__CREATE_{'DELTA' if isinstance(cadence, timedelta) else 'CRON'}_DATA_INTERVALS"
 
 
 def is_timed(facts: Facts, dag: DagFacts) -> bool | None:
@@ -140,8 +152,9 @@ def start_of(dag: DagFacts) -> datetime | None:
     return min(filter(None, (moment_of(dag, task.arguments.get("start_date")) for task in dag.tasks)), default=None)
 
 
-def zone_of(dag: DagFacts) -> tzinfo:
+def zone_of(dag: DagFacts, own: str | None = None) -> tzinfo:
+    """Return the DAG's zone, unless its timetable has its `own`."""
     try:
-        return ZoneInfo(dag.timezone) if dag.timezone else UTC
+        return ZoneInfo(name) if (name := own or dag.timezone) else UTC
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return UTC

@@ -185,6 +185,13 @@ def _context(facts: Facts, dag: DagFacts) -> set[str] | None:
     return context_keys(facts, dag) | set((macros and macros.value) or ())
 
 
+def context_names_in(each: TaskTemplate) -> set[str]:
+    """Return the names that a template surely takes from Airflow's context, and not from the DAG's own macros."""
+    needed, macros = _needs(each.template.text), each.dag.arguments.get("user_defined_macros")
+    own = macros.value if macros and isinstance(macros.value, dict) else {}
+    return set() if isinstance(needed, TemplateError) else needed.keys() - own.keys()
+
+
 def context_keys(facts: Facts, dag: DagFacts) -> set[str]:
     """Return the keys that the context of the DAG's runs may have."""
     airflow = traits(facts, dag.path)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from dagqa.checks.shared.context import fix_for_removed
 from dagqa.checks.shared.places import at_text
 from dagqa.checks.shared.tasks import value_of
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
@@ -81,7 +82,7 @@ def undefined_in_template(facts: Facts) -> Iterator[Fault]:
             continue  # The variables check names the cause.
         part = name if name and not error.line else _line(each.template, error)
         if found and found["name"]:
-            yield each.fault(part, *_about_name(each.dag, name, error))
+            yield each.fault(part, *_about_name(facts, each.dag, name, error))
         elif _is_taken_from("params", name, each):
             yield each.fault(part, *_about_param(each.dag, name, error))
         elif _is_taken_from("conf", name, each):
@@ -184,19 +185,25 @@ def template_raises(facts: Facts) -> Iterator[Fault]:
 
 
 def _errors(facts: Facts, kind: str) -> Iterator[tuple[TaskTemplate, TemplateError]]:
-    return ((each, error) for each in templates_of(facts) if (error := each.template.error) and error.kind == kind)
+    for each in templates_of(facts):
+        if (error := each.template.error) and error.kind == kind:
+            source = facts.source.get(each.dag.path)
+            # `string-operation-on-template` names the cause.
+            broken = (text for found in (source.text_operations if source else ()) for text in found.broken)
+            if not any(text in each.template.text for text in broken):
+                yield each, error
 
 
 def _line(template: Template, error: TemplateError) -> str:
     return "".join(template.text.split("\n")[(error.line or 1) - 1 :][:1]).strip()
 
 
-def _about_name(dag: DagFacts, name: str, error: TemplateError) -> tuple[str, str]:
+def _about_name(facts: Facts, dag: DagFacts, name: str, error: TemplateError) -> tuple[str, str]:
     if name in DATED_NAMES and dag.assets:
         message = f"A run that an Asset starts has no logical date, so `{name}` is undefined."
         return message, "use {{ dag_run.run_after | ds }}, or take the date from `triggering_asset_events`."
     if name in REMOVED_NAMES:
-        return f"`{name}` is not in Airflow 3's template context.", f"use {{{{ {REMOVED_NAMES[name]} }}}}."
+        return f"`{name}` is not in Airflow 3's template context.", fix_for_removed(facts, dag, name, in_template=True)
     guess = nearest(name, error.choices)
     fix = f"use `{guess}`." if guess else "pass it in `params` or `user_defined_macros`, or wrap it in {% raw %}."
     return f"`{name}` is not in the template context.", fix

@@ -70,7 +70,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _review(arguments: Namespace, stack: ExitStack) -> Review:
-    project = discover(arguments.project)
+    project = discover(arguments.project, to_load=True)
     top = repository_top(project.root)
     if not (top / ".git").exists():
         raise UsageError(f"{project.root} is in no git repository, so there is nothing to compare with.")
@@ -100,7 +100,7 @@ def _old_project(project: Project, checkout: OldCheckout, review: Review) -> Pro
     root.mkdir(parents=True, exist_ok=True)
     (root / ".git").mkdir(exist_ok=True)  # Its root is the same folder, whether or not it had settings then.
     try:
-        old = discover(root)
+        old = discover(root, to_load=True)
     except UsageError as error:
         review.gaps.append(f"No DAG of the old version is known. {str(error).replace(str(root), '.')}")
         return Project(root, project.settings, None, (Deployment(root, root, ()),), {})

@@ -44,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    project, dag_id = discover(arguments.project), arguments.dag_id
+    project, dag_id = discover(arguments.project, to_load=True), arguments.dag_id
     configured = project.settings.of_dag(dag_id).http
     name = configured or f"tests/recordings/{dag_id}.yaml"
     exchanges: list[Exchange] = []

@@ -132,7 +132,9 @@ def make_group(machine: Machine, call: Call, numbered: bool = False) -> Group:
     if dag:
         name = dag.unique(name) if numbered or call.kwargs.get("add_suffix_on_collision") else name
         dag.taken[name] += 0
-    return Group(name, parent, dag, prefixes is not False)
+    group = Group(name, parent, dag, prefixes is not False)
+    group.default_args = call.get(None, "default_args")
+    return group
 
 
 def make_task(machine: Machine, classes: tuple[str, ...], call: Call, numbered: bool = False) -> Task:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
-from dagqa.facts.parsing import SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, TaskFacts
+from dagqa.facts.parsing import APPLIED, SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, TaskFacts
 from dagqa.facts.source import UncalledDag
 from dagqa.findings import Place
 from dagqa.source.authoring.decorators import DagDecorator
@@ -110,7 +110,20 @@ def _describe_task(task: Task) -> TaskFacts:
         outlets=() if is_incomplete(stated.get("outlets")) else tuple(name for each in outlets for name in each.names),
         template_fields=_own_fields(task.instance, stated) if task.instance else _TEMPLATE_FIELDS.get(task.classes[0]),
         mapped=task.mapped,
+        applied=_applied(task),
     )
+
+
+def _applied(task: Task) -> dict[str, Any]:
+    groups = [group.default_args for group in task.group.lineage] if task.group else []
+    inherited = [task.dag.given.get(None, "default_args") if task.dag else None, *groups]
+    applied: dict[str, Any] = dict(APPLIED)
+    for given in (*inherited, task.given.get(None, "default_args"), task.given.kwargs):
+        if is_incomplete(given) or not isinstance(given, dict | None):
+            applied = {}
+        if isinstance(given, dict):
+            applied |= {name: given[name] for name in APPLIED if name in given}
+    return {name: value for name, value in applied.items() if isinstance(value, _JSON)}
 
 
 def _own_fields(instance: Instance, stated: dict[str, Any]) -> tuple[str, ...] | None:

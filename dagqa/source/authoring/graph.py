@@ -142,6 +142,8 @@ class Task(Node):
 
     def _mark(self, name: str, machine: Machine, call: Call) -> "Task":
         self.given.kwargs[name.replace("as_", "is_")] = True
+        if "on_failure_fail_dagrun" in call.kwargs:
+            self.given.kwargs["on_failure_fail_dagrun"] = call.kwargs["on_failure_fail_dagrun"]
         if (setups := call.get(None, "setups")) is not None:
             link(machine, setups, self)
         return self
@@ -210,6 +212,7 @@ class Group(Node):
         self.prefix = f"{group_id}." if prefixes else ""
         self.lineage: tuple[Group, ...] = (*parent.lineage, self) if parent else (self,)
         self.members: dict[Task, None] = {}
+        self.default_args: Any = None
 
     def add(self, task: Task) -> None:
         task.group = self

@@ -1,6 +1,7 @@
 """Models dates, time zones, and the calls that give another value each time."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import partial
 from typing import Any
@@ -92,6 +93,9 @@ def _zone(machine: Machine, call: Call) -> Any:
 
 
 def method(value: date | timedelta, name: str, call: Call) -> Any:
+    if name in ("add", "subtract") and isinstance(value, date) and not call.args and is_constant(call.values()):
+        with suppress(*OPERATION_ERRORS):  # pendulum's. Months and years are not followed.
+            return value + timedelta(**call.kwargs) * (1 if name == "add" else -1)
     if name not in _METHODS or call.open or not is_constant(call.values()):
         return MISSING
     try:

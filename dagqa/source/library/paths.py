@@ -47,7 +47,10 @@ MODELS["os.path.join"] = partial(_joined, str)
 
 
 def _on_path(function: Callable[[str], Any], machine: Machine, call: Call) -> Any:
-    return function(str(path)) if isinstance(path := call.get(0), str | PurePosixPath) else MISSING
+    if not isinstance(path := call.get(0), str | PurePosixPath):
+        return MISSING
+    machine.note_text_operation(path, function.__name__, [], result := function(str(path)))
+    return result
 
 
 for _function in (posixpath.dirname, posixpath.basename, posixpath.splitext, posixpath.split, posixpath.normpath):

@@ -66,6 +66,10 @@ def _subscript(machine: Machine, node: ast.Subscript) -> Any:
     if machine.task:
         with machine.at(node.lineno):
             machine.note_access(value, key)
+            if found := machine.context_item(value, key, True):
+                return found
+    elif isinstance(value, str) and isinstance(key, slice) and key.step is None:
+        machine.note_text_operation(value, "slice", [key.start, key.stop], value[key])
     return item(machine, value, key)
 
 

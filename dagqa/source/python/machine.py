@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any, ClassVar, TypeVar
 
 from dagqa.facts.parsing import Effect, EffectKind, Failure, Reshaping
-from dagqa.facts.source import TaskSource, UsedAs
+from dagqa.facts.source import Import, TaskSource, TextOperation, UsedAs
 from dagqa.findings import Place, Trace
 from dagqa.source.codebase import Codebase, Location
 from dagqa.source.python.values import (
@@ -162,6 +162,8 @@ class Imports:
     """Where each module from outside the project is first imported while parsing."""
     named: set[str] = field(default_factory=set)
     """Other files that the code names."""
+    listed: dict[str, Import] = field(default_factory=dict)
+    path_changed: bool = False
 
 
 @dataclass
@@ -188,6 +190,7 @@ class Notes:
     held_as: dict[Taint, str] = field(default_factory=dict)
     """The name that each Variable's value is first assigned to."""
     read_as_text: set[Place] = field(default_factory=set)
+    text_operations: dict[TextOperation, None] = field(default_factory=dict)
 
 
 class Machine:
@@ -216,6 +219,9 @@ class Machine:
     note_logged: ClassVar[Callable[["Machine", Any, Trace], None]]
     note_access: ClassVar[Callable[["Machine", Any, Any], None]]
     """Is told of each item that a task takes from a value, and with None for the key, of each attribute."""
+    context_item: ClassVar[Callable[["Machine", Any, Any, bool], Unknown | None]]
+    note_comparison: ClassVar[Callable[["Machine", list[Any]], None]]
+    note_text_operation: ClassVar[Callable[["Machine", Any, str, list[Any], Any], None]]
     note_undefined: ClassVar[Callable[["Machine", str], None]]
 
     def __init__(self, codebase: Codebase, search: list[str], sets_backwards: bool = False) -> None:

@@ -5,9 +5,11 @@ import os
 from typing import Any
 
 from dagqa.facts.parsing import Failure
+from dagqa.facts.source import Import
 from dagqa.findings import Place
 from dagqa.source.python.machine import MAX_DEPTH, Frame, Machine, Module, Raised, handles
 from dagqa.source.python.values import MISSING, Unknown
+from dagqa.source.versions import is_removed
 
 
 def _load(machine: Machine, name: str) -> Module | None:
@@ -25,11 +27,19 @@ def _load(machine: Machine, name: str) -> Module | None:
     if location is None:
         return None
     module = modules[name] = Module(name, location, machine.codebase.relative(location.file or location.folders[0]))
+    if not parent_name and not machine.imports.path_changed:
+        hidden = machine.codebase.hidden_by(location, name)
+        _list(machine, name, module.path, hidden and machine.codebase.relative(hidden))
     if location.file:
         run_module(machine, module)
     if parent:
         parent.scope.names[last] = module
     return module
+
+
+def _list(machine: Machine, name: str, file: str | None = None, hides: str | None = None) -> None:
+    if not (machine.guards or machine.muted):
+        machine.imports.listed.setdefault(name, Import(name, machine.trace, file, hides))
 
 
 def run_module(machine: Machine, module: Module) -> None:
@@ -58,6 +68,8 @@ def import_module(machine: Machine, name: str) -> Any:
         return module
     if machine.task is None and not machine.muted:
         machine.imports.foreign.setdefault(name.partition(".")[0], machine.trace)
+    if is_removed(name):
+        _list(machine, name)
     if missing := machine.codebase.airflow.lacks(name):
         machine.fail("ModuleNotFoundError", f"No module named '{missing}'", missing)
     return Unknown(name)
@@ -125,6 +137,8 @@ def _import_all(machine: Machine, module: Any) -> None:
 def _member(machine: Machine, module: Any, name: str) -> Any:
     if not isinstance(module, Module):
         full = f"{module.name}.{name}" if module.name else ""
+        if is_removed(full) and not is_removed(module.name):
+            _list(machine, full)
         if machine.codebase.airflow.lacks(full):
             machine.fail("ImportError", f"cannot import name '{name}' from '{module.name}'")
         return machine.foreign_value(full)

@@ -24,6 +24,7 @@ from dagqa.source.python.values import (
     percent,
     truth,
     varying,
+    without_dates,
 )
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
@@ -62,7 +63,7 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
     escape([left, right])
     # One moment less another is a duration, which names no data.
     elapsed = name == "Sub" and varying(left) and varying(right)
-    return Unknown() if elapsed else Unknown("", derived_taints([left, right]))
+    return Unknown() if elapsed else Unknown("", without_dates(derived_taints([left, right])))
 
 
 def _note_use_as_number(machine: Machine, left: Any, right: Any) -> None:
@@ -166,6 +167,7 @@ def _comparison(machine: Machine, node: ast.Compare) -> Any:
     answers = {_compare(type(kind), *values[index : index + 2]) for index, kind in enumerate(node.ops)}
     if type(node.ops[0]) in _ORDER:
         _note_use_as_number(machine, *values[:2])
+        machine.note_comparison(values)
     if False in answers or None not in answers:
         return False not in answers
     return Unknown() if machine.task else Unknown("", derived_taints(values))

@@ -101,6 +101,8 @@ def _assert(machine: Machine, node: ast.Assert) -> None:
 def _raise(machine: Machine, node: ast.Raise) -> None:
     raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
     error = getattr(raised, "id", None) or getattr(raised, "attr", "Exception")
+    if machine.task:
+        machine.task.raises = True
     if machine.task and isinstance(node.exc, ast.Call):
         shown = [machine.evaluate(argument) for argument in node.exc.args]
         machine.frame.line = node.lineno

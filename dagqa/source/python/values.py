@@ -17,11 +17,12 @@ OPERATION_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, Attribu
 """What Python raises when it is given known values that do not suit an operation."""
 MAX_LENGTH = 1_000_000
 MAX_PARTS = 20_000
+_MAX_OPTIONS = 32
 MISSING: Any = object()
 VARIABLE_TEXT = "builtins.str(Variable)"
 """The name of a Variable's value that has not been decoded."""
 
-Origin = Literal["clock", "random", "variable", "temporary"]
+Origin = Literal["clock", "random", "variable", "temporary", "run-date"]
 _PERCENT = re.compile(r"(%(?:\((\w+)\))?[-+ #0]?\d{0,3}(?:\.\d{1,2})?[a-zA-Z%])")
 _WIDE = re.compile(r"\d{4}")
 
@@ -59,6 +60,16 @@ class MaybeAbsent(Unknown):
     """The value of a key that a dict may lack, or of a parameter that may be left at None. Its name ends in the key."""
 
     __slots__ = ()
+
+
+class OneOf(Unknown):
+    """One of a few values, by the path that was taken. An option may itself be unknown."""
+
+    __slots__ = ("options",)
+
+    def __init__(self, options: list[Any]) -> None:
+        super().__init__()
+        self.options = options
 
 
 class Mutable:
@@ -165,6 +176,11 @@ def derived_taints(value: Any) -> Taints:
     return frozenset(taint for taint in taints if taint.kind != "variable") if taints else taints
 
 
+def without_dates(taints: Taints) -> Taints:
+    """Return the taints of a date that was moved, and so is no longer one of the run's."""
+    return frozenset(taint for taint in taints if taint.kind != "run-date") if taints else taints
+
+
 def varying(value: Any) -> Taint | None:
     taints = taints_of(value)
     return min((taint for taint in taints if taint.varies), default=None) if taints else None
@@ -201,13 +217,15 @@ def join(first: Any, second: Any) -> Any:
         type(first) is type(second) and is_constant(first) and is_constant(second) and first == second
     ):
         return first
-    if isinstance(first, Unknown) and isinstance(second, Unknown):
+    if isinstance(first, Unknown) and isinstance(second, Unknown) and OneOf not in (type(first), type(second)):
         # The same name from two modules is how code supports two versions of a library.
         if first.name and first.name.rpartition(".")[2] == second.name.rpartition(".")[2]:
             return Unknown(first.name, first.taints & second.taints)
         return Unknown("", first.taints & second.taints, first.text if first.text == second.text else None)
     escape([first, second])
-    return Unknown()
+    options = [each for side in (first, second) for each in (side.options if type(side) is OneOf else [side])]
+    options = list({id(each): each for each in options}.values())
+    return OneOf(options) if len(options) <= _MAX_OPTIONS else Unknown()
 
 
 def truth(value: Any) -> bool | None:

@@ -17,9 +17,9 @@ from dagqa.source.python.classes import Instance
 from dagqa.source.python.functions import Function, Generator
 from dagqa.source.python.machine import Machine, Scope
 from dagqa.source.python.values import Call, MaybeAbsent, Unknown, is_incomplete, parts
+from dagqa.source.tasks.context import WHOLE_CONTEXT
 from dagqa.source.versions import CONTEXT_NAMES
 
-_WHOLE_CONTEXT = re.compile(r"context|airflow\.[\w.]*get_current_context\(\)")
 _METADATA_DATABASE = re.compile(
     r"""airflow\.(?:settings\.Session(?:\(\)\.\w+)? | utils\.(?:session|db)\.create_session
         | models\.(?:\w+\.)?(?:DagRun\.find | DagModel\.get_(?:dagmodel|current) | Pool\.get_pools?))
@@ -78,7 +78,7 @@ def note_access(machine: Machine, value: Any, key: Any) -> None:
     if type(value) is MaybeAbsent:  # None has no attributes and no items.
         key = value.name.rpartition(".")[2]
     elif isinstance(value, Unknown) and isinstance(key, str) and key in CONTEXT_NAMES:
-        key = key if _WHOLE_CONTEXT.fullmatch(value.name) else None
+        key = key if WHOLE_CONTEXT.fullmatch(value.name) else None
     elif isinstance(value, dict) and type(value.get("var")) is MaybeAbsent and not is_incomplete(value):  # `**context`
         given = not isinstance(key, str) or (key in value and type(value[key]) is not MaybeAbsent)
         key, choices = None if given else key, [name for name in value if name not in CONTEXT_NAMES]
@@ -89,8 +89,12 @@ def note_access(machine: Machine, value: Any, key: Any) -> None:
 
 
 def note_call(machine: Machine, name: str) -> None:
-    if _METADATA_DATABASE.fullmatch(name) and machine.surely_runs:
-        _note(machine, "database", ".".join(name.split(".")[-2:]))
+    if machine.task and _METADATA_DATABASE.fullmatch(name):
+        subject = ".".join(name.split(".")[-2:])
+        if machine.surely_runs:
+            _note(machine, "database", subject)
+        else:
+            machine.task.possible_crashes.append(Crash("database", subject, machine.trace))
 
 
 def note_variable_value(machine: Machine, value: Any) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from dagqa.facts.source import UNKNOWN_PART, Crash, TaskSource
@@ -9,10 +10,12 @@ from dagqa.findings import Trace
 from dagqa.source.authoring.graph import Dag, Output, Task
 from dagqa.source.python.functions import Function, Generator, Partial, consumed, invoke
 from dagqa.source.python.machine import Frame, Machine, Modelled, Module, OutOfSteps, Raised
-from dagqa.source.python.values import MISSING, Call, MaybeAbsent, Taint, Unknown, is_incomplete
+from dagqa.source.python.values import MISSING, Call, MaybeAbsent, Taint, Unknown, is_incomplete, parts
 from dagqa.source.tasks.actions import returned_keys
+from dagqa.source.tasks.context import context_parameters, date_taints, note_dates
 from dagqa.source.tasks.crashes import unfilled_parameters, unserializable
 from dagqa.source.tasks.variables import note_logged
+from dagqa.source.tasks.wiring import PROBES, branching
 from dagqa.templates import mask_expressions, varying_call
 
 _STEPS_PER_TASK = 20_000
@@ -25,7 +28,7 @@ _CONTEXT_NAMES = (
     *("data_interval_start", "data_interval_end", "prev_start_date_success", "prev_data_interval_end_success"),
     *("ti", "task_instance", "task", "dag", "dag_run", "run_id", "params", "conf", "var", "conn", "templates_dict"),
 )
-_CONTEXT = {name: MaybeAbsent(f"context.{name}") for name in _CONTEXT_NAMES}
+_CONTEXT = {name: MaybeAbsent(f"context.{name}", date_taints(name)) for name in _CONTEXT_NAMES}
 _PUSH_THEIR_RESULT = ("PythonOperator", "_PythonDecoratedOperator")
 # These call the function in the task's own process. Others, such as a virtualenv's, give it other names and context.
 _CALL_IN_PROCESS = (
@@ -47,13 +50,15 @@ class TaskReader:
     def read(self, dag: Dag) -> list[TaskSource]:
         found = []
         callbacks = _callbacks(dag.given.kwargs, dag.facts.trace) | _callbacks(dag.default_args, dag.facts.trace)
-        for task in dag.tasks:
+        for task, facts in zip(dag.tasks, dag.facts.tasks, strict=True):
+            facts.awaited = self._awaited(task)
             source = TaskSource(dag.facts.dag_id, task.task_id, task.trace[-1], dict(_partial_texts(task.given.kwargs)))
             if code := self._code(task, source):
                 self.results[task] = self._run(source, task.trace, *code)
                 source.pushed += returned_keys(self.results[task], task.given.kwargs)
                 if not task.instance and task.given.kwargs.get("show_return_value_in_logs", True) is True:
                     note_logged(self.machine, self.results[task], (task.trace[0], self.machine.place), returned=True)
+                self._add_wiring(task, source, code[0])
                 self._finish_crashes(dag, task, source)
             else:
                 source.pushed.append(UNKNOWN_PART)
@@ -83,12 +88,37 @@ class TaskReader:
         if isinstance(function, Function):
             if isinstance(args, list | tuple | None) and isinstance(kwargs, dict | None):
                 source.crashes += unfilled_parameters(function, call)
+                source.context += context_parameters(function, call)
             with_default = (name for name, default in function.defaults.items() if default is not None)
-            context |= {name: Unknown(context[name].name) for name in with_default if name in context}
+            context |= {
+                name: Unknown(context[name].name, date_taints(name)) for name in with_default if name in context
+            }
             for name in function.positional[: len(call.args)]:
                 context.pop(name, None)
         call.kwargs = context | call.kwargs
         return function, call
+
+    def _add_wiring(self, task: Task, source: TaskSource, function: Modelled) -> None:
+        note_dates(self.machine, self.results[task], (task.trace[0], self.machine.place))
+        source.takes = [part.task.task_id for part in parts(task.given.kwargs) if isinstance(part, Output)]
+        source.raises = bool(source.raises) if source.complete else None
+        if any("Branch" in name for name in task.classes) and not task.instance:
+            source.branching = branching(function, self.results[task])
+
+    def _awaited(self, task: Task) -> tuple[tuple[datetime, tuple[datetime, ...]], ...]:
+        """Try a sensor's `execution_date_fn` on some dates. Return nothing unless every result is known."""
+        function: Any
+        function, found = task.given.kwargs.get("execution_date_fn"), []
+        for date in PROBES if isinstance(function, Function | Partial) else ():
+            call = Call([date])
+            call.open = True
+            self.runs.pop(_code_key(function), None)
+            result = self._run(TaskSource("", None, task.trace[-1]), task.trace, function, call)
+            dates = result if isinstance(result, list) and not is_incomplete(result) else [result]
+            if not all(isinstance(each, datetime) and each.tzinfo for each in dates):
+                return ()
+            found.append((date, tuple(dates)))
+        return tuple(found)
 
     def _finish_crashes(self, dag: Dag, task: Task, source: TaskSource) -> None:
         """Add a result that cannot be pushed, and drop the crashes that the way the task is called leaves unsure."""
@@ -123,7 +153,7 @@ class TaskReader:
     def _run(self, source: TaskSource, trace: Trace, function: Modelled, call: Call) -> Any:
         machine = self.machine
         inner = function.function if isinstance(function, Partial) else function
-        key = inner.node if isinstance(inner, Function) else inner
+        key = _code_key(function)
         self.runs[key] += 1
         if self.steps <= 0 or self.runs[key] > _RUNS_PER_FUNCTION:
             source.complete, source.too_long = False, self.runs[key] == 1
@@ -146,6 +176,11 @@ class TaskReader:
             return Unknown()
         finally:
             self.steps -= _STEPS_PER_TASK - machine.steps
+
+
+def _code_key(function: Any) -> Any:
+    inner = function.function if isinstance(function, Partial) else function
+    return inner.node if isinstance(inner, Function) else inner
 
 
 def _callbacks(arguments: Any, trace: Trace) -> dict[Modelled, Trace]:

@@ -1,7 +1,6 @@
 """How each Airflow defines, collects and validates DAGs, and describes their schedules."""
 
 import itertools
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import Any
 from airflow import configuration, settings
 
 from dagqa.patching import Patch, patched
-from dagqa.project import EXECUTORS, Deployment
+from dagqa.project import Deployment
 from dagqa.worker.host.version import AIRFLOW_3, VERSION
 
 if AIRFLOW_3:
@@ -99,9 +98,9 @@ def set_location(dag: Any, file: Path, deployment: Deployment) -> None:
         dag.relative_fileloc = str(file.relative_to(deployment.dags)) if deployment.dags in file.parents else file.name
 
 
-def validate(dag: Any, deployment: Deployment) -> None:
+def validate(dag: Any) -> None:
     """Raise what would keep the DAG out of Airflow's bag."""
-    with patched(_executors(deployment)):
+    with patched(_any_executor()):
         dag.validate()
     if hasattr(dag, "check_cycle"):
         with warnings.catch_warnings(action="ignore"):
@@ -112,20 +111,12 @@ def validate(dag: Any, deployment: Deployment) -> None:
         check_cycle(dag)
 
 
-def _executors(deployment: Deployment) -> Iterator[Patch]:
-    """Have Airflow 2.10 and 2.11 look for a task's executor among the project's. If it lists none, any will do."""
-    if not (2, 10) <= VERSION < (3,):
-        return
-    from airflow.exceptions import UnknownExecutorException
-    from airflow.executors.executor_loader import ExecutorLoader
+def _any_executor() -> Iterator[Patch]:
+    """Keep Airflow 2.10 and 2.11 from looking for a task's executor here. A rule looks among the project's."""
+    if (2, 10) <= VERSION < (3,):
+        from airflow.executors.executor_loader import ExecutorLoader
 
-    listed = [name.strip() for name in re.split("[,:]", deployment.env.get(EXECUTORS, "")) if name.strip()]
-
-    def look_up(name: str) -> None:
-        if listed and name.rpartition(".")[2] not in {each.rpartition(".")[2] for each in listed}:
-            raise UnknownExecutorException(name)
-
-    yield ExecutorLoader, "lookup_executor_name_by_str", staticmethod(look_up)
+        yield ExecutorLoader, "lookup_executor_name_by_str", staticmethod(lambda name: None)
 
 
 def cron_or_period(timetable: Any) -> str | timedelta | None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from types import CodeType, FunctionType
 from typing import Any
 
-from dagqa.facts.parsing import SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, Edge, TaskFacts
+from dagqa.facts.parsing import APPLIED, SCHEDULE_SPELLINGS, WIRING, Argument, DagFacts, Edge, TaskFacts, Timetable
 from dagqa.findings import Place, Trace
 from dagqa.frames import project_paths
 from dagqa.project import Project
@@ -30,11 +30,8 @@ def describe_dag(built: ConstructionLog, dag: Any, path: str) -> DagFacts:
     made = built.dags.get(id(dag)) or Construction(dag, (), {})
     trace = made.trace or (Place(path, 1),)
     arguments = {name: argument(value) for name, value in dag_arguments(made).items()}
-    if (
-        "schedule" in arguments
-        and not arguments["schedule"].known
-        and (cron_or_period := definitions.cron_or_period(dag.timetable))
-    ):
+    has_timetable = "schedule" in arguments and not arguments["schedule"].known
+    if has_timetable and (cron_or_period := definitions.cron_or_period(dag.timetable)):
         arguments["schedule"] = argument(cron_or_period)
     if "params" in arguments:
         arguments["params"] = Argument(dict.fromkeys(map(str, dag.params)))
@@ -50,6 +47,7 @@ def describe_dag(built: ConstructionLog, dag: Any, path: str) -> DagFacts:
         tasks=tasks,
         edges=_edges(built, dag, trace),
         data_intervals=definitions.covers_intervals(dag.timetable),
+        timetable=Timetable() if has_timetable else None,
         invalid_params=dict(_invalid_params(dag)),
     )
 
@@ -81,7 +79,14 @@ def _task(project: Project, made: Construction, fallback: Trace) -> TaskFacts:
         may_skip=not _SKIPPING.isdisjoint(code_names | names_in_helpers(function)) or definitions.has_pre_execute(task),
         owner=plain(task.owner),
         retries=task.retries if type(task.retries) is int else 0,
+        applied=_applied(task),
     )
+
+
+def _applied(task: Any) -> dict[str, Any]:
+    own = getattr(task, "partial_kwargs", {})
+    values = {name: argument(getattr(task, name, own.get(name, usual))) for name, usual in APPLIED.items()}
+    return {name: each.value for name, each in values.items() if each.known}
 
 
 def _braces_in_code(project: Project, function: Any) -> tuple[tuple[str, Place], ...]:

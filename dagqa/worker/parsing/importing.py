@@ -18,13 +18,15 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from dagqa.facts.parsing import Failure
 from dagqa.findings import Place, Trace
 from dagqa.frames import is_project_file, project_paths, project_trace
 from dagqa.patching import patched
 from dagqa.project import Deployment, Project, is_safe_airflow_setting
 from dagqa.worker.hashing import with_set_order
-from dagqa.worker.host import definitions
+from dagqa.worker.host import definitions, policies
 
 _compiled: dict[str, tuple[bytes, CodeType]] = {}
 _last_before_parse: list[str] = []
@@ -39,6 +41,10 @@ class Parsed:
     failures: list[Failure] = field(default_factory=list)
     rejected: list[Any] = field(default_factory=list)
     """Those that were built, but are not valid."""
+    left_out: list[Any] = field(default_factory=list)
+    """Those that a cluster policy skips."""
+    refused_tasks: dict[str, Any] = field(default_factory=dict)
+    """By DAG id, the task at which a cluster policy raised."""
     errors: list[BaseException] = field(default_factory=list)
     """What importing raised."""
 
@@ -55,6 +61,17 @@ def parsed(project: Project, path: str) -> Iterator[Parsed]:
 
 def load(project: Project, path: str) -> Parsed:
     """Import and validate, within `parse_environment`. Template files are left as names."""
+    file = project.deployment_of(path).policies
+    try:
+        local_settings = policies.import_local_settings(file) if file else None
+    except (Exception, SystemExit) as error:  # Airflow itself would not start.
+        failure = failure_of(project, error, ())
+        return Parsed(failures=[replace(failure, trace=(Place(path, 1), *failure.trace))], errors=[error])
+    with policies.registered(local_settings):
+        return _load(project, path)
+
+
+def _load(project: Project, path: str) -> Parsed:
     result = Parsed()
     file = project.root / path
     try:
@@ -74,7 +91,7 @@ def load(project: Project, path: str) -> Parsed:
         found = [*(value for value in vars(module).values() if isinstance(value, definitions.DAG)), *registered]
         for dag in sorted({id(dag): dag for dag in found}.values(), key=lambda dag: dag.dag_id):
             definitions.set_location(dag, Path(module.__file__ or file), project.deployment_of(path))
-            _validate(project, path, dag, result)
+            _validate(path, dag, result)
     return result
 
 
@@ -93,16 +110,18 @@ def failure_of(project: Project, error: BaseException, fallback: Trace) -> Failu
     return Failure(kind, type(error).__name__, message, trace or fallback, subject)
 
 
-def _validate(project: Project, path: str, dag: Any, result: Parsed) -> None:
+def _validate(path: str, dag: Any, result: Parsed) -> None:
     try:
-        definitions.validate(dag, project.deployment_of(path))
+        definitions.validate(dag)
+        kept = policies.apply(dag)
     except Exception as error:
+        name, trace = type(error).__name__, (Place(path, 1),)
+        if isinstance(error, policies.Refused):
+            name, result.refused_tasks[dag.dag_id] = error.name, error.task
         result.rejected.append(dag)
-        result.failures.append(
-            Failure("invalid", type(error).__name__, str(error), (Place(path, 1),), dag_id=dag.dag_id)
-        )
+        result.failures.append(Failure("invalid", name, str(error), trace, dag_id=dag.dag_id))
     else:
-        result.dags.append(dag)
+        (result.dags if kept else result.left_out).append(dag)
 
 
 def _plain(file: Path) -> tuple[str, Callable[[], ModuleType]]:

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagqa.facts.parsing import DagFacts, Failure, FileFacts
+from dagqa.rerun.obstacles import Blocked
 from dagqa.worker import store
-from dagqa.worker.host import serializing
+from dagqa.worker.host import sensors, serializing
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.definitions import DAG, BaseOperator, without_database
 from dagqa.worker.host.runs import scheduled_run
@@ -60,8 +61,13 @@ def _describe(first: WatchedParse, path: str) -> FileFacts:
     found = reparsing.found_dags(first)
     dags = [describe_dag(first.built, dag, path) for dag in found]
     traces = {dag.dag_id: dag.trace for dag in dags}
+    traces |= {
+        dag_id: built.trace
+        for dag_id, task in first.parsed.refused_tasks.items()
+        if (built := first.built.tasks.get(id(task))) and built.trace
+    }
     failures = [replace(each, trace=traces[each.dag_id]) if each.dag_id else each for each in first.parsed.failures]
-    registered = {id(dag) for dag in found}
+    registered = {id(dag) for dag in (*found, *first.parsed.left_out)}
     made = (
         [] if first.parsed.errors else [each.thing for key, each in first.built.dags.items() if key not in registered]
     )
@@ -72,6 +78,7 @@ def _describe(first: WatchedParse, path: str) -> FileFacts:
         effects=first.effects,
         failures=failures,
         seconds=first.seconds,
+        left_out=[describe_dag(first.built, dag, path) for dag in first.parsed.left_out],
         missing_variables=tuple(key for kind, key in first.placeholders if kind == "variable-read"),
         homeless=[
             (str(each.thing.task_id), each.trace)
@@ -110,7 +117,22 @@ def _serialize_and_render(first: WatchedParse, dag: Any, described: DagFacts) ->
     renderer = Renderer(first, dag, run)
     for task, facts in zip(dag.tasks, described.tasks, strict=True):
         facts.templates = list(renderer.templates(task))
+        if "ExternalTaskSensor" in (facts.operator, *facts.bases) and getattr(task, "execution_date_fn", None):
+            facts.awaited = _awaited(first, task)
+    if described.timetable:
+        with contextlib.suppress(Exception, Blocked):  # Its later runs may need what dagqa lacks.
+            described.timetable = sensors.describe_timetable(dag)
     return None
+
+
+def _awaited(first: WatchedParse, task: Any) -> tuple[tuple[datetime, tuple[datetime, ...]], ...]:
+    """Return nothing when the function fails, or its answer rests on something that dagqa lacks."""
+    before = len(first.placeholders), first.log.refusals
+    try:
+        found = tuple(sensors.awaited_dates(task))
+    except (Exception, Blocked):
+        return ()
+    return found if before == (len(first.placeholders), first.log.refusals) else ()
 
 
 def _explained(error: Exception) -> str:

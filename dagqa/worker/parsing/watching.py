@@ -76,6 +76,9 @@ def watched_parse(job: Job, path: str, clock: ParseClock, env: dict[str, str] | 
         log.inputs.folders.update(imports.folders_of_failed_imports(), added_paths)
         log.inputs.untracked |= imports.may_read_in_c()
         effects = [*log.effects.values(), *imports.heavy(), *profile.heavy()]
+        if deployment.policies:  # Airflow imports them once, so what that does is no work of this file.
+            own = [effect for effect in effects if effect.trace[0].path != project.name_of(deployment.policies)]
+            effects, log.inputs.untracked = own, log.inputs.untracked or len(own) < len(effects)
         yield WatchedParse(parsed, built, effects, placeholders, clock, imports, hashing, log, *seconds)
 
 

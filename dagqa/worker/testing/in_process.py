@@ -150,9 +150,11 @@ class InProcessRunner:
             parsed = load(self._project, request.path)
             dag = next((dag for dag in parsed.dags if dag.dag_id == request.dag_id), None)
             if dag is None:
-                raise next(
-                    iter(parsed.errors), UsageError(f"{request.path} does not give the DAG {request.dag_id} here.")
+                why = "".join(
+                    f" {each.error}: {each.message}" for each in parsed.failures if each.dag_id == request.dag_id
                 )
+                missing = UsageError(f"{request.path} does not give the DAG {request.dag_id} here.{why}")
+                raise next(iter(parsed.errors), missing)
             dag.resolve_template_files()
             return use(dag)
 
