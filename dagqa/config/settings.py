@@ -35,13 +35,20 @@ class Postgres(StandIn):
     """The Connection's id by default. Connections that name the same database share it."""
 
 
-class S3(StandIn):
+class Buckets(StandIn):
     seed: str | None = None
     """A folder in which each folder is a bucket."""
     buckets: list[str] = []
     """Further buckets, which start empty."""
     connections: list[str] = []
-    """Ids to serve besides `aws_default` and the project's own Connections of type `aws`."""
+    """Ids to serve besides those that a hook or their type tells."""
+
+
+class BigQuery(StandIn):
+    seed: str | list[str] = []
+    """SQL files or globs, from the project root."""
+    project: str | None = None
+    """For names that leave it out, where the Connection has none."""
 
 
 Seconds = Annotated[float, Meta(gt=0)]
@@ -116,7 +123,9 @@ class Settings(Table):
     stubs: dict[str, Stub] = {}
     disable_stand_ins: list[str] = []
     postgres: dict[str, Postgres] = {}
-    s3: S3 | None = None
+    s3: Buckets | None = None
+    gcs: Buckets | None = None
+    bigquery: BigQuery | None = None
     dag: dict[str, DagSettings] = {}
     data: list[Contract] = []
 

@@ -5,6 +5,7 @@ Each package below that has a `KIND` is one stand-in, and `registry` opens it wh
 """
 
 import fcntl
+import glob
 import json
 import subprocess
 from abc import abstractmethod
@@ -16,7 +17,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dagqa.clock import Clock
-from dagqa.facts.runs import Message, Obstacle
+from dagqa.errors import UsageError
+from dagqa.facts.runs import Item, Message, Obstacle
+from dagqa.inputs import Database, MissingFile
 from dagqa.project import Project
 from dagqa.records.tables import Rows
 from dagqa.rerun.obstacles import Blocked
@@ -48,6 +51,8 @@ class ServiceContext:
     """Tasks run in a test's process, which may have servers of its own on loopback."""
     note_made_up: Callable[[str], object] = lambda _: None
     """Call it when a task is given data that dagqa invented, with a phrase such as "made-up rows in orders"."""
+    open_other: Callable[[str], "Service | None"] = lambda _: None
+    """Return another stand-in by its name, or None if that is turned off."""
 
     def is_tests_own(self, address: str | None) -> bool:
         """Whether a host or a URL may be such a server, for which nothing stands in."""
@@ -75,6 +80,10 @@ class Service(StateBackend):
         """Make a call to one of its kind's `clients`."""
         return original(*arguments, **options)
 
+    def take_obstacle(self, *, failed: bool) -> Obstacle | None:
+        """Return what its server could not do in the try that just ended, even if the task hid the error."""
+        return None
+
     def lacked(self, error: BaseException) -> Obstacle | None:
         """Return what was not seeded, if that is why a task's first try failed. Asked of each error in the chain."""
         return None
@@ -85,6 +94,14 @@ class Service(StateBackend):
         Asked of each error in the chain. For what the stand-in itself cannot do, raise `ServiceContext.block`.
         """
         return False
+
+    def database(self, item: Item) -> Database | None:
+        """Return the way to make up rows in the database that a `Statement` of its own names."""
+        return None
+
+    def take_wanted(self) -> Iterator[tuple[Database, MissingFile | str]]:
+        """Yield the files that loads have missed, and the DDL that the project has for tables that tasks missed."""
+        return iter(())
 
     def tables(self, captured: Any) -> Iterator[tuple[tuple[str, str], Rows]]:
         return iter(())
@@ -110,6 +127,17 @@ class ServiceKind:
     """Functions of client libraries, as `module:name` or `module:Class.name`. Calls go to `Service.intercept`."""
     wants: Callable[..., bool] = lambda *_, **__: True
     """Takes the arguments of such a call, where other services have the same client."""
+
+
+def seed_files(root: Path, seeds: Iterable[str]) -> list[Path]:
+    """Return the files that names or globs stand for, in order and each once."""
+    files = []
+    for seed in seeds:
+        names = [seed] if (root / seed).is_file() else sorted(glob.glob(seed, root_dir=root, recursive=True))
+        if not names:
+            raise UsageError(f"Its seed {seed} matches no file.")
+        files += [root / name for name in names]
+    return list(dict.fromkeys(files))
 
 
 def start_server(

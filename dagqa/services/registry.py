@@ -6,6 +6,7 @@ import pkgutil
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
@@ -36,7 +37,7 @@ class StandIns(StateBackend):
     """All stand-ins of one sandbox."""
 
     def __init__(self, context: ServiceContext) -> None:
-        self._context = context
+        self._context = replace(context, open_other=self.get)
         self._owner = os.getpid()
         self._lock = threading.RLock()
         self._lifetime = ExitStack()
@@ -74,8 +75,9 @@ class StandIns(StateBackend):
             for service in self.open.values():
                 self._redirect(service)
             # A program that a task starts cannot ask for one, so those in the settings are there from the start.
-            for name in self._kinds.keys() & settings.stand_ins().keys() - self.open.keys():
-                self._open(name)
+            for name in sorted(self._kinds.keys() & settings.stand_ins().keys()):
+                if name not in self.open:
+                    self._open(name)
             with intercepting(interceptors):
                 yield
         finally:
@@ -97,6 +99,10 @@ class StandIns(StateBackend):
             service = self.get(name)
             return service.connection(conn_id, {"conn_type": self._types.get(conn_id)} | own) if service else None
         return None
+
+    def take_obstacle(self, *, failed: bool) -> Obstacle | None:
+        """Return what a stand-in's server could not do since the last call."""
+        return next(filter(None, [service.take_obstacle(failed=failed) for service in self.open.values()]), None)
 
     def lacked(self, error: BaseException) -> Obstacle | None:
         """Return what a stand-in lacked or could not do, if that is why a task failed."""

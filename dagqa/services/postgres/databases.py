@@ -1,6 +1,5 @@
 """The databases that stand in for Connections, as state that can be compared and rolled back."""
 
-import glob
 import itertools
 import os
 import sys
@@ -9,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import event, exc
@@ -20,7 +18,7 @@ from dagqa.facts.runs import Item, Obstacle
 from dagqa.phrases import toml_key
 from dagqa.records.tables import Rows, quoted
 from dagqa.rerun.state import Statement, Version, Versions
-from dagqa.services import Fields, Service, ServiceContext
+from dagqa.services import Fields, Service, ServiceContext, seed_files
 from dagqa.services.postgres.cluster import USER
 from dagqa.services.postgres.server import HOST, Server, query
 
@@ -250,7 +248,7 @@ class Databases(Service):
             self._strategy = "STRATEGY file_copy" if is_recent else ""  # It opens a fifth of the files.
 
     def _seed(self, database: str) -> None:
-        scripts = dict.fromkeys(script for seed in self._seeds_of(database) for script in self._scripts(seed))
+        scripts = seed_files(self._context.project.root, self._seeds_of(database))
         assert self._server
         self._notice_changes()
         self._copy("template0", database)
@@ -260,13 +258,6 @@ class Databases(Service):
         self._disconnect([database])
         self._seeded[database] = self._current[database] = self._snapshot(database)
         self._transactions = self._ended_transactions()
-
-    def _scripts(self, seed: str) -> list[Path]:
-        root = self._context.project.root
-        names = [seed] if (root / seed).is_file() else sorted(glob.glob(seed, root_dir=root, recursive=True))
-        if not names:
-            raise UsageError(f"Its seed {seed} matches no file.")
-        return [root / name for name in names]
 
     def _notice_changes(self) -> None:
         if self._seeded and (transactions := self._ended_transactions()) != self._transactions:

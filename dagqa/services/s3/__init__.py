@@ -4,9 +4,9 @@ from dagqa.services import Service, ServiceContext, ServiceKind
 
 
 def _open(context: ServiceContext) -> Service:
-    from dagqa.services.s3.buckets import Buckets
+    from dagqa.services.s3.buckets import S3Buckets
 
-    return Buckets(context)
+    return S3Buckets(context)
 
 
 KIND = ServiceKind(

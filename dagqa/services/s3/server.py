@@ -1,8 +1,6 @@
 """Serves S3 on a socket that is already listening, and keeps moto's memory in step with the ledger."""
 
 import hashlib
-import select
-import sys
 import threading
 from collections.abc import Iterable
 from datetime import datetime
@@ -10,7 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from dagqa.services.s3.ledger import SCHEME, Entry, Ledger
+from dagqa.services.ledger import MISSING, Entry, Ledger
+
+SCHEME = "s3://"
 
 
 class Application:
@@ -38,12 +38,12 @@ class Application:
                 self._assume_bucket(target)
             body = list(self._moto(environ, start_response))
             if copied != SCHEME:
-                self._ledger.note_read(copied)
+                self._ledger.note(copied, "read")
             source = target if copied == SCHEME else copied
             if _parts(source)[1] and not self._find(source):
-                self._ledger.note_missed(source)
+                self._ledger.note(source, MISSING)
             if environ["REQUEST_METHOD"] == "GET" and _parts(target)[1]:
-                self._ledger.note_read(target)
+                self._ledger.note(target, "read")
             elif environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
                 self._report(target)
         return body
@@ -104,12 +104,7 @@ def _parts(name: str) -> tuple[str, str]:
     return bucket, key
 
 
-def serve(listener: int, folder: Path) -> None:
-    select.select([listener], [], [])
+def main(listener: int, folder: str) -> None:
     from werkzeug.serving import make_server
 
-    make_server("127.0.0.1", 0, Application(folder), threaded=True, fd=listener).serve_forever()
-
-
-if __name__ == "__main__":
-    serve(int(sys.argv[1]), Path(sys.argv[2]))
+    make_server("127.0.0.1", 0, Application(Path(folder)), threaded=True, fd=listener).serve_forever()

@@ -293,10 +293,12 @@ class DagRunner:
         if is_sensor and self.waiting.waited and ending.state != "success":
             self.obstacles.block(NEVER_COMES)
         record.obstacle = self.obstacles.take(ending.error)
-        # What a later try misses, an earlier one may have removed.
-        if ending.error and attempt.number == 1 and (lacked := self.stand_ins.lacked(ending.error)):
-            trace = project_trace(self.project, ending.error.__traceback__)
-            record.obstacle = record.obstacle or structs.replace(lacked, trace=trace)
+        unmet = self.stand_ins.take_obstacle(failed=bool(ending.error))
+        if ending.error and attempt.number == 1:  # What a later try misses, an earlier one may have removed.
+            unmet = unmet or self.stand_ins.lacked(ending.error)
+        if unmet and not record.obstacle:
+            trace = project_trace(self.project, ending.error.__traceback__ if ending.error else None)
+            record.obstacle = structs.replace(unmet, trace=trace)
         self._attribution.note_try(task_id, pulled=ending.pulled, blocked=bool(record.obstacle))
         if ending.error:
             record.error = self._describe(ending.error, record.log, task_id, record.obstacle)

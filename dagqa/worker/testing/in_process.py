@@ -181,7 +181,8 @@ class InProcessRunner:
                 if obstacle is None:
                     raise
             else:
-                obstacle = self._obstacles.take(failure())
+                unmet = self._stand_ins.take_obstacle(failed=bool(failure()))
+                obstacle = self._obstacles.take(failure()) or unmet
         if obstacle and obstacle.trace == project_trace(self._project, sys._getframe()):
             # The kernel's refusals are read afterwards, so only the task's error can tell their line.
             trace = project_trace(self._project, getattr(failure(), "__traceback__", None))

@@ -1,4 +1,4 @@
-"""The list of objects, in a file that the server and its owner both add to. Neither has to call the other."""
+"""What a stand-in holds, in a file that its server and its owner both add to. Neither has to call the other."""
 
 import json
 import os
@@ -6,28 +6,33 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-SCHEME = "s3://"
-_READ, _MISSED = "read", "missed"
+MISSING = "missing"
+"""The kind of note for something that a client asked for, and that was never there."""
 
 
 class Entry(NamedTuple):
     file: str = ""
-    """Holds the content, and never changes. Empty for a bucket."""
+    """Holds the content, and never changes. Empty for what has none, such as a bucket."""
     metadata: tuple[tuple[str, str], ...] = ()
     modified: str = ""
 
 
+class Note(NamedTuple):
+    """Something that happened to a client's request, such as that it read an object."""
+
+    subject: str
+    kind: str
+
+
 class Ledger:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._file = folder / "ledger"
         self._file.touch()
         self._read = 0
         self.entries: dict[str, Entry] = {}
-        """By `s3://bucket/key`, or `s3://bucket/`."""
         self.touched: set[str] = set()
-        self.read: list[str] = []
-        """The objects that clients have fetched or copied."""
-        self.last_missed = ""
+        self._notes: list[Note] = []
 
     def catch_up(self) -> set[str]:
         """Read what the other side added, and say which names that concerns."""
@@ -38,11 +43,8 @@ class Ledger:
                 lines = [line for line in file if line.endswith(b"\n")]
             self._read += sum(map(len, lines))
             for name, fields in map(json.loads, lines):
-                if fields == _READ:
-                    self.read.append(name)
-                    continue
-                if fields == _MISSED:
-                    self.last_missed = name
+                if isinstance(fields, str):
+                    self._notes.append(Note(name, fields))
                     continue
                 names.add(name)
                 if fields:
@@ -52,14 +54,24 @@ class Ledger:
         self.touched |= names
         return names
 
-    def note_read(self, name: str) -> None:
-        self.write({name: _READ})
+    def note(self, subject: str, kind: str) -> None:
+        self.write({subject: kind})
 
-    def note_missed(self, name: str) -> None:
-        self.write({name: _MISSED})
+    def take_notes(self) -> list[Note]:
+        """Return the notes since the last call, in order."""
+        self.catch_up()
+        notes, self._notes = self._notes, []
+        return notes
 
     def write(self, changes: Mapping[str, Entry | str | None]) -> None:
         if changes:
             with self._file.open("a") as file:
                 file.writelines(json.dumps(change) + "\n" for change in changes.items())
             self.catch_up()
+
+    def capture(self) -> dict[str, Entry]:
+        self.catch_up()
+        return dict(self.entries)
+
+    def restore(self, captured: Mapping[str, Entry]) -> None:
+        self.write({name: captured.get(name) for name, _ in captured.items() ^ self.capture().items()})

@@ -1,0 +1,176 @@
+"""The tables of the BigQuery stand-in, as state that can be compared and rolled back."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, get_args
+
+from dagqa.config.settings import BigQuery
+from dagqa.facts.runs import AccessKind, Item, Obstacle, table_name
+from dagqa.records.tables import Rows
+from dagqa.rerun.state import Event, Version, Versions
+from dagqa.services import Fields, Service, ServiceContext, seed_files
+from dagqa.services.bigquery import catalog
+from dagqa.services.bigquery.catalog import SEEDED, TABLE, Table, TableId, visible
+from dagqa.services.gcs.buckets import GcsBuckets, anonymous_connection, cannot_handle, default_project
+from dagqa.services.gcs.rest import UNSUPPORTED
+from dagqa.services.hosting import PythonServer, bypass_proxies, unmet
+from dagqa.services.ledger import MISSING, Entry, Ledger
+
+_NAME = "BigQuery "
+
+Capture = dict[str, Entry]
+"""What tasks did. The seed is left out, since the server runs it only when a first client comes."""
+
+
+class Datasets(Service):
+    """Each project is a database, whose tables are named `dataset.table`."""
+
+    def __init__(self, context: ServiceContext, requirements: Sequence[str]) -> None:
+        self._context, self._requirements = context, requirements
+        self._settings = context.project.settings.bigquery or BigQuery()
+        root = context.project.root
+        seeds = {str(file.relative_to(root)): str(file) for file in seed_files(root, self._settings.seeds)}
+        gcs = context.open_other("gcs")
+        self._gcs = gcs if isinstance(gcs, GcsBuckets) else None
+        folder = context.folder / "bigquery"
+        folder.mkdir(exist_ok=True)
+        self._ledger = Ledger(folder)
+        self._events: list[Event] = []
+        self._notes: dict[str, list[str]] = defaultdict(list)
+        """Of the current try, by kind."""
+        self._last_try: dict[str, list[str]] = self._notes
+        options = {"project": default_project(context), "seeds": seeds, "gcs": self._gcs and str(self._gcs.folder)}
+        self._server = PythonServer(context, f"{__package__}.server", folder, **options)
+        self.url = self._server.url
+
+    def close(self) -> None:
+        self._server.close()
+
+    def connection(self, conn_id: str, own: Fields) -> Fields | None:
+        return anonymous_connection(self._context, own)
+
+    def redirect(self, environment: MutableMapping[str, str]) -> None:
+        environment.update(BIGQUERY_EMULATOR_HOST=self.url, **bypass_proxies())
+
+    def intercept(self, client: str, original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """Point the clients that do not heed the environment at the server, and keep them from the Storage API."""
+        if client.endswith("bqstorage_client"):
+            return None
+        if client.endswith("init_api_root"):
+            return True, f"{self.url}/bigquery/v2"
+        if client.endswith("build_from_document"):
+            document = json.loads(arguments[0]) if isinstance(arguments[0], str | bytes) else arguments[0]
+            own = {"rootUrl": f"{self.url}/"} if document.get("name") == "bigquery" else {}
+            return original(document | own, *arguments[1:], **options)
+        if self._unmet:
+            raise self._context.block(
+                f"needs the BigQuery stand-in, which needs {' and '.join(self._unmet)}",
+                "Run `dagqa install-servers`, which leaves Airflow's own packages as they are.",
+            )
+        return original(*arguments, **options)
+
+    @cached_property
+    def _unmet(self) -> list[str]:
+        return unmet(self._requirements)
+
+    def take_obstacle(self, *, failed: bool) -> Obstacle | None:
+        self._take_notes()
+        notes = self._last_try = self._notes
+        self._notes = defaultdict(list)
+        if failures := notes[catalog.SEED_FAILED]:
+            return Obstacle(f"needs BigQuery, whose seed {failures[0]}", "Mend the seed.")
+        if obstacle := cannot_handle("BigQuery", self._server, notes[UNSUPPORTED]):
+            return obstacle
+        if notes[catalog.INVALID] and not failed:
+            return Obstacle(f"went on after BigQuery refused its SQL ({notes[catalog.INVALID][0]})", "Mend the SQL.")
+        return self._undeclared(notes[catalog.UNDECLARED])
+
+    def lacked(self, error: BaseException) -> Obstacle | None:
+        return self._undeclared(self._last_try[MISSING]) if getattr(error, "code", None) == 404 else None
+
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        self._take_notes()
+        refusals = (*self._notes[catalog.INVALID], *self._last_try[catalog.INVALID])
+        return any(refusal in str(error) or repr(refusal) in str(error) for refusal in refusals)
+
+    def _undeclared(self, names: list[str]) -> Obstacle | None:
+        """A table that the task went on to make was only looked for."""
+        if not (name := next((name for name in names if TABLE + name not in self._ledger.entries), None)):
+            return None
+        return Obstacle(
+            f"needs the table {name}, which is declared nowhere",
+            "Declare it in a SQL file, and name that as `seed` under [tool.dagqa.bigquery].",
+            setting="" if self._settings.seeds else 'bigquery.seed = "FILE.sql"',
+        )
+
+    def stamps(self) -> dict[Item, tuple[tuple[str, Entry], ...]]:
+        by_project = defaultdict(list)
+        for name, entry in self.capture().items():
+            if name.startswith(TABLE):
+                by_project[TableId.parse(name.removeprefix(TABLE)).project].append((name, entry))
+        return {_item(project): tuple(entries) for project, entries in by_project.items()}
+
+    def events(self) -> list[Event]:
+        self._take_notes()
+        events, self._events = self._events, []
+        return events
+
+    def capture(self) -> Capture:
+        return {name: entry for name, entry in self._ledger.capture().items() if not name.startswith(SEEDED)}
+
+    def restore(self, captured: Capture) -> None:
+        self._take_notes()
+        self._notes.clear()
+        self._ledger.restore(self._seeded() | captured)
+
+    def versions(self, captured: Capture) -> Versions:
+        by_project: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for name, entry in visible(self._seeded() | captured, TABLE).items():
+            by_project[TableId.parse(name).project][name] = entry
+        return {_item(project): _version(tables) for project, tables in by_project.items()}
+
+    def initial(self, item: Item) -> Version | None:
+        return _version({}) if item.kind == "database" and item.name.startswith(_NAME) else None
+
+    def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
+        for name, entry in visible(self._seeded() | captured, TABLE).items():
+            project, dataset, table = TableId.parse(name)
+            if entry.file:
+                yield (project, f"{dataset}.{table}"), _rows(name, entry)
+
+    def _seeded(self) -> Capture:
+        return {name: entry for name, entry in self._ledger.capture().items() if name.startswith(SEEDED)}
+
+    def _take_notes(self) -> None:
+        for subject, kind in self._ledger.take_notes():
+            if kind in get_args(AccessKind):
+                project, dataset, name = TableId.parse(subject)
+                self._events.append((kind, _item(project, f"{dataset}.{name}")))  # type: ignore[arg-type]
+            else:
+                self._notes[kind].append(subject)
+
+
+def _item(project: str, table: str = "") -> Item:
+    return Item(_NAME + project, "database", table_name(table))
+
+
+def _version(tables: dict[str, Entry]) -> Version:
+    content = {".".join(TableId.parse(name)[1:]): _rows(name, entry) for name, entry in tables.items()}
+    return Version(repr(sorted((name, rows.digest) for name, rows in content.items())), lambda: content)
+
+
+def _rows(name: str, entry: Entry) -> Rows:
+    """A view or an external table has one row, its definition."""
+    if entry.file:
+        return Rows("row", partial(_read_lines, Path(entry.file)), digest=entry.file, is_table=True)
+    resource = Table.of(name, entry).resource
+    definition = [resource[key] for key in ("view", "externalDataConfiguration") if key in resource]
+    return Rows("row", lambda: definition, digest=repr(definition), is_table=True)
+
+
+def _read_lines(file: Path) -> Iterator[Any]:
+    with file.open() as lines:
+        yield from map(json.loads, lines)

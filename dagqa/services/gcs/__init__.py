@@ -1,0 +1,28 @@
+"""A server for Google Cloud Storage, and what every Google client needs in place of credentials."""
+
+from dagqa.services import Service, ServiceContext, ServiceKind
+
+CONNECTION_TYPES = ("google_cloud_platform", "gcpbigquery")
+
+
+def _open(context: ServiceContext) -> Service:
+    from dagqa.services.gcs.buckets import GcsBuckets
+
+    return GcsBuckets(context)
+
+
+KIND = ServiceKind(
+    _open,
+    connection_types=CONNECTION_TYPES,
+    connection_ids=("google_cloud_*default", "bigquery_default"),
+    clients=(
+        "google.auth:default",
+        "google.auth.credentials:AnonymousCredentials.refresh",
+        "google.oauth2.service_account:Credentials.from_service_account_file",
+        "google.oauth2.service_account:Credentials.from_service_account_info",
+        "google.cloud.bigquery.client:Client.from_service_account_json",
+        "google.cloud.storage.client:Client.from_service_account_json",
+        "google.cloud.storage.client:Client.__init__",
+        "gcsfs.core:GCSFileSystem.__init__",
+    ),
+)
