@@ -38,7 +38,7 @@ $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dagqa needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[s3]' \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[all]' \
 		$(if $(AIRFLOW),'apache-airflow==$(AIRFLOW)' --group airflow$(firstword $(subst ., ,$(AIRFLOW))),--group lint) --group test $(EXTRA_GROUPS:%=--group %) \
 		$(CONSTRAINTS:%=--constraint %)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --group schemas
