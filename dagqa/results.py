@@ -34,6 +34,8 @@ class Grounds(Struct):
     left_out: dict[str, ExclusionReason] = {}
     not_exercised: list[str] = []
     """The writes that never ran or moved no data, each as its task and line."""
+    made_up: list[str] = []
+    """The tables and files whose rows dagqa made up."""
 
 
 class DagResult(Struct):

@@ -308,6 +308,8 @@ class Evidence(Struct, kw_only=True):
     divergences: list[Divergence] = []
     """In the order in which they were found. Each later one is about other state."""
     exclusions: list[Exclusion] = []
+    made_up: list[str] = []
+    """The tables and files whose rows dagqa made up."""
     idle_writes: list[IdleWrite] = []
     shared_scratch: list[SharedScratch] = []
     interruption: str | None = None

@@ -101,6 +101,8 @@ class Coverage:
         unfinished = proof.reason or "Its run did not finish."
         if check == "rerun":
             return unfinished if proof.verdict == "not-verified" else None
+        if proof.evidence.made_up and proof.verdict != "not-verified":
+            unfinished = f"No contract is held to made-up rows. Seed {some(proof.evidence.made_up)}."
         if check == "run" and (proof.completed or proof.verdict == "idempotent"):
             return _never_worked(proof.evidence)
         if not proof.completed:
@@ -133,6 +135,7 @@ def _grounds(evidence: Evidence) -> Grounds:
         [str(item) for item in islice(compared, _MOST_LISTED)],
         {str(each.item): each.reason for each in evidence.exclusions[:_MOST_LISTED]},
         [f"{each.task_id} ({each.trace[-1]})" if each.trace else each.task_id for each in evidence.idle_writes],
+        evidence.made_up,
     )
 
 

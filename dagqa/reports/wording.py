@@ -67,6 +67,8 @@ def totals(results: Results) -> list[str]:
     )
     if names := list(dict.fromkeys(map(one_line, left_out))):
         lines.append(f"Not compared: {some(names)}.")
+    if names := list(dict.fromkeys(one_line(name) for dag in of_rerun for name in dag.evidence.made_up)):
+        lines.append(f"Made-up rows: {some(names)}.")
     reported = {finding.dag_id for finding in results.findings if finding.check == "rerun"}
     if names := [
         one_line(dag.dag_id) for dag in of_rerun if dag.rerun == "not-idempotent" and dag.dag_id not in reported

@@ -49,7 +49,7 @@ def _accesses(events: Iterable[tuple[Event, Trace]], tables_of: Callable[[Item],
     for event, trace in events:
         if isinstance(event, Statement):
             tables = [*map(table_name, tables_of(event.database))]
-            for kind, name, has_rows in table_uses(event.text, event.dialect):
+            for kind, name, has_rows in () if event.is_accounted else table_uses(event.text, event.dialect):
                 # A name without a schema may be found on the search path.
                 meant = [name] if name in tables else [table for table in tables if table.endswith(f".{name}")]
                 item = replace(event.database, table=meant[0] if len(meant) == 1 else name)

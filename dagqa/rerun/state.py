@@ -45,6 +45,8 @@ class Statement(NamedTuple):
     database: Item
     dialect: str
     text: str
+    is_accounted: bool = False
+    """Its reads and writes are events of their own."""
 
 
 Event = tuple[AccessKind, Item] | Statement

@@ -30,12 +30,13 @@ def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> 
                 error=divergence.error,
                 change=_change(divergence) if divergence.differences else "",
             )
+            made_up = proof.evidence.made_up and f"This rests on made-up rows in {some(proof.evidence.made_up)}."
             yield Fault(
                 trace,
                 words,
                 remedy_for(divergence, proof.dag_id),
                 related=tuple(place for place in (trace[0], divergence.source) if place and place != trace[-1]),
-                detail=tuple(_detail(divergence, trace)),
+                detail=(*_detail(divergence, trace), *([made_up] if made_up else [])),
                 dag_id=proof.dag_id,
                 task_id=divergence.task_id,
                 replay=("--explore", str(proof.explored)) if divergence.story else (),

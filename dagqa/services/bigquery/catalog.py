@@ -34,6 +34,11 @@ class TableId(NamedTuple):
         return cls(*text.rsplit(".", 2))
 
     @property
+    def sql(self) -> str:
+        """Its name in a query, without a partition."""
+        return ".".join(f"`{part.partition('$')[0]}`" for part in self)
+
+    @property
     def reference(self) -> Resource:
         return {"projectId": self.project, "datasetId": self.dataset, "tableId": self.name}
 

@@ -3,14 +3,17 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import closing
 from functools import cached_property, partial
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, get_args
 
 from dagqa.config.settings import BigQuery
 from dagqa.facts.runs import AccessKind, Item, Obstacle, table_name
+from dagqa.inputs import Database, MissingFile, SqlFailed
 from dagqa.records.tables import Rows
-from dagqa.rerun.state import Event, Version, Versions
+from dagqa.rerun.state import Event, Statement, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext, seed_files
 from dagqa.services.bigquery import catalog
 from dagqa.services.bigquery.catalog import SEEDED, TABLE, Table, TableId, visible
@@ -39,6 +42,7 @@ class Datasets(Service):
         folder.mkdir(exist_ok=True)
         self._ledger = Ledger(folder)
         self._events: list[Event] = []
+        self._wanted: dict[str, str] = {}
         self._notes: dict[str, list[str]] = defaultdict(list)
         """Of the current try, by kind."""
         self._last_try: dict[str, list[str]] = self._notes
@@ -96,15 +100,44 @@ class Datasets(Service):
         refusals = (*self._notes[catalog.INVALID], *self._last_try[catalog.INVALID])
         return any(refusal in str(error) or repr(refusal) in str(error) for refusal in refusals)
 
+    def database(self, item: Item) -> Database | None:
+        return Database("bigquery", self._execute) if item == _item("") else None
+
+    def take_wanted(self) -> Iterator[tuple[Database, MissingFile | str]]:
+        self._take_notes()
+        wanted, self._wanted = self._wanted, {}
+        database = Database("bigquery", self._execute)
+        for subject, kind in wanted.items():
+            if kind == catalog.LOAD and (load := json.loads(subject))["columns"]:
+                query = Statement(_item(""), "bigquery", f"SELECT * FROM {load['table']}{load['where']}")
+                write = partial(self._execute, load=load)
+                yield database, MissingFile(load["uri"], load["table"], load["columns"], query, write)
+            elif kind == catalog.UNDECLARED and not self._unmet:
+                from dagqa.services.bigquery.declarations import find_declaration
+
+                if TABLE + subject not in self._ledger.entries and (
+                    sql := find_declaration(self._context.project.root, TableId.parse(subject))
+                ):
+                    yield database, sql
+
+    def _execute(self, sql: str, **more: object) -> Any:
+        with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+            connection.request("POST", "/dagqa/input", json.dumps({"sql": sql, **more}))
+            answer = json.load(connection.getresponse())
+        if "error" in answer:
+            raise SqlFailed(answer["error"])
+        return answer["rows"]
+
     def _undeclared(self, names: list[str]) -> Obstacle | None:
         """A table that the task went on to make was only looked for."""
         if not (name := next((name for name in names if TABLE + name not in self._ledger.entries), None)):
             return None
-        return Obstacle(
-            f"needs the table {name}, which is declared nowhere",
-            "Declare it in a SQL file, and name that as `seed` under [tool.dagqa.bigquery].",
-            setting="" if self._settings.seeds else 'bigquery.seed = "FILE.sql"',
-        )
+        from dagqa.inputs.drafts import draft_table
+
+        drafts = (draft_table(sql, "bigquery", name) for sql in self._last_try[catalog.FAILED_SQL])
+        draft = next((f" A draft, to review: {each}" for each in drafts if each), "")
+        where = ", ".join(self._settings.seeds) or "a SQL file, and name that as `seed` under [tool.dagqa.bigquery]"
+        return Obstacle(f"needs the table {name}, which is declared nowhere", f"Declare it in {where}.{draft}")
 
     def stamps(self) -> dict[Item, tuple[tuple[str, Entry], ...]]:
         by_project = defaultdict(list)
@@ -149,8 +182,11 @@ class Datasets(Service):
             if kind in get_args(AccessKind):
                 project, dataset, name = TableId.parse(subject)
                 self._events.append((kind, _item(project, f"{dataset}.{name}")))  # type: ignore[arg-type]
+            elif kind == catalog.QUERY:
+                self._events.append(Statement(_item(""), "bigquery", subject, is_accounted=True))
             else:
                 self._notes[kind].append(subject)
+                self._wanted |= {subject: kind} if kind in (catalog.LOAD, catalog.UNDECLARED) else {}
 
 
 def _item(project: str, table: str = "") -> Item:

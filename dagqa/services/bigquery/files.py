@@ -11,7 +11,7 @@ from typing import Any
 
 from dagqa.records.tables import quoted
 from dagqa.services.bigquery import schemas
-from dagqa.services.bigquery.catalog import LOAD
+from dagqa.services.bigquery.catalog import LOAD, TableId
 from dagqa.services.bigquery.schemas import Field, by_name, new_field
 from dagqa.services.bigquery.storage import Relation, Row, Storage, text
 from dagqa.services.gcs.rest import ApiError, Resource, Unsupported
@@ -33,8 +33,8 @@ _DETECTED = {
 csv.field_size_limit(2**27)
 
 
-def fetch(storage: Storage, options: Resource, fields: list[Field]) -> list[bytes]:
-    """Return the content of each object that a load names."""
+def fetch(storage: Storage, options: Resource, fields: list[Field], table: TableId, where: str = "") -> list[bytes]:
+    """Return the content of each object that a load into a table names."""
     contents: list[bytes] = []
     uris = options["sourceUris"]
     for uri in [uris] if isinstance(uris, str) else uris:
@@ -46,7 +46,9 @@ def fetch(storage: Storage, options: Resource, fields: list[Field]) -> list[byte
             known = storage.objects.ledger.entries
             if not any(name.startswith(prefix) if star else name == uri for name in known):
                 storage.objects.ledger.note(uri, MISSING)
-                storage.ledger.note(json.dumps({"uri": uri, "options": options, "fields": fields}), LOAD)
+                columns = [(field["name"], schemas.googlesql_type(field)) for field in fields]
+                load = {"uri": uri, "table": table.sql, "columns": columns, "where": where, "options": options}
+                storage.ledger.note(json.dumps(load), LOAD)
             raise ApiError(f"Not found: {'Uris' if star else 'URI'} {uri}", 404, "notFound")
         contents += map(storage.objects.read, names)
     return contents
@@ -182,6 +184,15 @@ def export(storage: Storage, relation: Relation, options: Resource) -> list[str]
         raise Unsupported(f"an export to {', '.join(uris)}")
     storage.objects.write(uris[0].replace("*", "0" * 12), encode(storage, relation, options), {})
     return ["1"]
+
+
+def write_for_load(storage: Storage, relation: Relation, load: Resource) -> None:
+    """Write the file that `fetch` missed, in the form that its load expects."""
+    options = load["options"]
+    form = {"destinationFormat": options.get("sourceFormat"), "fieldDelimiter": options.get("fieldDelimiter")}
+    skipped = int(options.get("skipLeadingRows") or 0) if options.get("sourceFormat", "CSV").upper() == "CSV" else 0
+    content = b"#\n" * (skipped - 1) + encode(storage, relation, form | {"printHeader": bool(skipped)})
+    storage.objects.write(load["uri"].replace("*", "made-up"), content, {})
 
 
 def encode(storage: Storage, relation: Relation, options: Resource) -> bytes:

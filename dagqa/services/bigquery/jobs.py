@@ -32,7 +32,7 @@ def read_table(storage: Storage, table_id: TableId, note: str = UNDECLARED) -> t
     if not table.file:
         raise ApiError(f"{table.id} is not allowed for this operation because it is a {table.resource['type']}.")
     storage.note(table.id, "read")
-    storage.note_query(f"SELECT * FROM `{table.id}`{_partition_filter(table, partition)}")
+    storage.note_query(f"SELECT * FROM {table.id.sql}{_partition_filter(table, partition)}")
     return table, storage.scan(table, partition)
 
 
@@ -115,7 +115,9 @@ def run_load(storage: Storage, project: str, job: Resource, content: bytes | Non
         job.get("writeDisposition") == "WRITE_TRUNCATE" and old and old.id == destination
     )
     declared = fields or (old.fields if old else [])
-    contents = [content] if content is not None else files.fetch(storage, job, declared)
+    partitioned = old if old and old.partitioning else Table(destination, job)
+    condition = _partition_filter(partitioned, destination.name.partition("$")[2])
+    contents = [content] if content is not None else files.fetch(storage, job, declared, destination, condition)
     detects = not fields and may_change and (job.get("autodetect") or job.get("sourceFormat") == "PARQUET")
     rows = files.read(storage, contents, job, [] if detects else declared)
     storage.write(destination, rows, job, "WRITE_APPEND")

@@ -212,7 +212,7 @@ class Query:
 
     def _scan(self, table: Table, node: Any) -> Relation:
         if external := table.resource.get("externalDataConfiguration"):
-            return read_external(self._storage, external, table.fields)
+            return read_external(self._storage, external, table.fields, table.id)
         if not table.file:
             raise Unsupported(f"a table without a schema ({table.id})")
         _check_partition_filter(table, node.root())
@@ -305,7 +305,7 @@ class Query:
         """Return the query with full names and with its variables filled in, from which input can be made up."""
         sql = self.tree.sql("bigquery")
         for name, table in self._tables.items():
-            sql = sql.replace(f"`{name}`", f"`{table.id}`")
+            sql = sql.replace(f"`{name}`", table.id.sql)
         return str(sql)
 
     def _with_bigquery_names(self, result: Relation) -> Relation:
@@ -418,9 +418,9 @@ def _check_partition_filter(table: Table, tree: Any) -> None:
         raise Invalid(f"Cannot query over table '{table.id}' without a filter over column(s) '{wanted}'")
 
 
-def read_external(storage: Storage, external: Resource, fields: list[Field]) -> Relation:
+def read_external(storage: Storage, external: Resource, fields: list[Field], table: TableId) -> Relation:
     options = external | external.get("csvOptions", {})
-    return files.read(storage, files.fetch(storage, options, fields), options, fields)
+    return files.read(storage, files.fetch(storage, options, fields, table), options, fields)
 
 
 def _partitions(storage: Storage, table: Table) -> list[Any]:

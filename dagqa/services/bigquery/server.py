@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dagqa.services.bigquery import jobs, schemas
+from dagqa.patching import patched
+from dagqa.services.bigquery import files, jobs, schemas
 from dagqa.services.bigquery.catalog import DATASET, INVALID, JOB, SEED_FAILED, UNDECLARED, Table, TableId, entry_of
 from dagqa.services.bigquery.queries import Session, read_external
 from dagqa.services.bigquery.schemas import Field, by_name
@@ -55,7 +56,7 @@ class Server(Api):
             f"DELETE {_TABLE}": self._delete_table,
             f"GET {_TABLE}/data": self._list_rows,
             f"POST {_TABLE}/insertAll": self._insert_rows,
-            "POST /dagqa/seed": self._add_seed,
+            "POST /dagqa/input": self._make_input,
         }
         super().__init__(ledger, routes)  # type: ignore[arg-type]
 
@@ -78,17 +79,18 @@ class Server(Api):
             self._ledger.note(str(error), INVALID)
         return super().failure(error)
 
-    def _seed(self, sql: str) -> Relation | None:
-        self._storage.seeding = True
-        try:
-            return Script(Session(self._storage, self._project)).run(sql).result
-        finally:
-            self._storage.seeding = False
+    def _seed(self, sql: str) -> None:
+        with patched([(self._storage, "seeding", True), (self._storage, "quiet", True)]):
+            Script(Session(self._storage, self._project)).run(sql)
 
-    def _add_seed(self, request: Request) -> Resource:
-        """For the owner, which makes up input: it runs SQL as a seed, and its errors are nobody's obstacle."""
+    def _make_input(self, request: Request) -> Resource:
+        """Run SQL for the owner, or write its rows to the file that a load missed. Its errors are no obstacle."""
+        asked = request.json()
         try:
-            found = self._seed(request.json()["sql"])
+            with patched([(self._storage, "quiet", True)]):
+                found = Script(Session(self._storage, self._project)).run(asked["sql"]).result
+            if found and "load" in asked:
+                files.write_for_load(self._storage, found, asked["load"])
         except Exception as error:
             return {"error": str(error)}
         rows = self._storage.rows(found) if found else []
@@ -114,16 +116,14 @@ class Server(Api):
             "configuration": configuration,
         }
         job |= {"status": {"state": "DONE"}, "statistics": times}
-        self._storage.dry_run = bool(configuration.get("dryRun"))
         try:
-            job["statistics"] |= self._work(project, configuration, content)
+            with patched((self._storage, flag, bool(configuration.get("dryRun"))) for flag in ("dry_run", "quiet")):
+                job["statistics"] |= self._work(project, configuration, content)
         except Exception as error:
             failure = self.failure(error)
             if configuration.get("dryRun"):
                 raise failure from None
             job["status"] |= {"errorResult": failure.detail, "errors": [failure.detail]}
-        finally:
-            self._storage.dry_run = False
         self._storage.put(JOB, name, entry_of(job))
         return job
 
@@ -244,7 +244,7 @@ class Server(Api):
                 Table(old.id, resource | {"type": "VIEW", "view": view | {"useLegacySql": True}}), "replace"
             )
         if external:
-            fields = fields or read_external(self._storage, external, []).fields
+            fields = fields or read_external(self._storage, external, [], old.id).fields
             return self._storage.save(
                 Table(old.id, resource | {"type": "EXTERNAL", "schema": {"fields": fields}}), "replace"
             )

@@ -167,7 +167,7 @@ class _Change:
         given = [each for each in found.fields if each["name"] != _ROW]
         if len(given) != len(fields):
             raise Invalid(f"Inserted row has wrong column count; Has {len(given)}, expected {len(fields)}")
-        if not self._storage.seeding and isinstance(query.tree, exp.Select):
+        if not self._storage.quiet and isinstance(query.tree, exp.Select):
             for node, actual, wanted in zip(query.tree.selects, given, fields, strict=False):
                 _check_assignment(node.unalias(), actual, wanted)
         columns = [
@@ -391,7 +391,7 @@ def _definition(session: Session, tree: Any) -> tuple[Resource, list[Relation]]:
     fields, rows = declared_fields(tree.this), []
     if tree.find(exp.ExternalProperty):
         external = _as_configuration(_options(session, tree.args["properties"])) | {"autodetect": not fields}
-        fields = fields or read_external(storage, external, []).fields
+        fields = fields or read_external(storage, external, [], session.id_of(tree.this.find(exp.Table))).fields
         return {"type": "EXTERNAL", "externalDataConfiguration": external, "schema": {"fields": fields}}, []
     if copied := tree.args.get("clone") or tree.find(exp.LikeProperty):
         if copied.this.args.get("version"):
@@ -533,7 +533,7 @@ def _load(session: Session, tree: Any) -> None:
     options = _as_configuration(_options(session, tree.args["files"]))
     old = storage.find(table_id)
     fields = declared_fields(tree.this) or (old.fields if old else [])
-    rows = read_external(storage, options | {"autodetect": not fields}, fields)
+    rows = read_external(storage, options | {"autodetect": not fields}, fields, table_id)
     storage.write(table_id, rows, {}, "WRITE_TRUNCATE" if tree.args.get("overwrite") else "WRITE_APPEND")
 
 

@@ -49,6 +49,8 @@ class Storage:
         self.ledger = ledger
         self._objects = objects
         self.seeding = self.dry_run = False
+        self.quiet = False
+        """What runs is not a task's, so its reads and writes are not reported."""
         self.transaction: dict[str, Entry] | None = None
         """What is written but not yet committed."""
         offline = dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), "false")
@@ -148,17 +150,17 @@ class Storage:
         """`note` says how much it matters if the table was never there."""
         if table := self.find(table_id):
             return table
-        if not self.was_removed(TABLE, table_id):
+        if not self.was_removed(TABLE, table_id) and (self.dry_run or not self.quiet):
             self.ledger.note(str(table_id), note)
         raise ApiError(f"Not found: Table {table_id.project}:{table_id.dataset}.{table_id.name}", 404, "notFound")
 
     def note(self, table_id: TableId, *kinds: AccessKind) -> None:
-        for kind in kinds if table_id.dataset and not (self.seeding or self.dry_run) else ():
+        for kind in kinds if table_id.dataset and not self.quiet else ():
             self.ledger.note(str(table_id), kind)
 
     def note_query(self, sql: str) -> None:
         """Tell the owner of a query, with full names and no variables, for which it may make up input."""
-        if not self.seeding:
+        if not self.quiet:
             self.ledger.note(sql, QUERY)
 
     def save(self, table: Table, *kinds: AccessKind) -> Table:

@@ -15,6 +15,7 @@ from sqlalchemy.pool import Pool
 
 from dagqa.errors import UsageError
 from dagqa.facts.runs import Item, Obstacle
+from dagqa.inputs import Database, SqlFailed
 from dagqa.phrases import toml_key
 from dagqa.records.tables import Rows, quoted
 from dagqa.rerun.state import Statement, Version, Versions
@@ -157,6 +158,19 @@ class Databases(Service):
             f'Put the schema and a few rows in an SQL file, and name it as `seed = "..."` under [tool.dagqa.{table}].',
             setting=f'{table}.seed = "SCHEMA_AND_ROWS.sql"',
         )
+
+    def database(self, item: Item) -> Database | None:
+        names = (name for name in self._seeded if _item(name) == item)
+        return next((Database("postgres", partial(self._execute, name)) for name in names), None)
+
+    def _execute(self, database: str, sql: str) -> list[Any]:
+        assert self._server
+        with closing(self._server.connect(database)) as connection:
+            try:
+                query(connection, "SET session_replication_role = replica")  # Neither foreign keys nor triggers.
+                return query(connection, sql)
+            except connection.Error as error:
+                raise SqlFailed(str(error)) from None
 
     def is_invalid_sql(self, error: BaseException) -> bool:
         state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)

@@ -3,7 +3,7 @@
 import linecache
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,6 +45,7 @@ class Failure(NamedTuple):
     stubbed: Collection[str]
     blocked: bool
     of_callback: Inputs | None
+    made_up: Sequence[str] = ()
 
 
 class Attribution:
@@ -95,6 +96,7 @@ class Attribution:
             yield from (callback.given, callback.fetched)
         yield from (own.given, own.fetched if in_own_code else None)
         if in_own_code or own.pulled:
+            yield from (Lack(Grade.MADE_UP, f"made-up rows in {name}") for name in failure.made_up)
             yield from self._lacked_upstream(failure, own.pulled or bool(callback))
         yield from (self._parse.given, self._parse.fetched)
         if in_own_code:

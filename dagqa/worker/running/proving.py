@@ -20,6 +20,7 @@ from dagqa.rerun.writes import idle_writes
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.alerts import try_failure_callbacks
 from dagqa.worker.running.handoffs import find_handoffs
+from dagqa.worker.running.inputs import begin_scenarios
 from dagqa.worker.running.outputs import export_outputs
 from dagqa.worker.running.paths import DagSource, variants
 from dagqa.worker.running.runner import DagRunner
@@ -74,9 +75,8 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     upstream = Upstream(runner, request.links)
     spec, neighbours = upstream.aligned(spec, neighbours)
     spec, evidence.upstream_gaps = upstream.feed(spec), list(upstream.gaps)
-    untouched = runner.checkpoint()
-    scenarios = runner.past_obstacles(lambda: Scenarios(runner, spec, untouched, neighbours))
-    first = scenarios.first
+    scenarios = begin_scenarios(runner, spec, neighbours)
+    first, untouched, evidence.made_up = scenarios.first, scenarios.untouched, runner.made_up
     evidence.first, evidence.stubbed = first.evidence, runner.stubbed
     for instance, xcoms in first.xcoms.items():
         for value in xcoms.values():
@@ -87,9 +87,9 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     if why_incomplete(request.dag_id, evidence):
         return
     if did_work(evidence, first.evidence):
-        proof.completed = not runner.unrun.met
         proof.skipped = sorted(evidence.working - first.evidence.succeeded)
         proof.outputs = list(export_outputs(runner, first, untouched.state.written()))
+        proof.completed = not (runner.unrun.met or (runner.made_up and proof.outputs))
     if not request.repeat:
         if request.for_run:
             varied = (scenarios.varied(each).first for each in variants(dag, spec, source.lines, thorough=True))

@@ -139,6 +139,8 @@ class DagRunner:
         self.preparations: list[Callable[[Any], contextlib.AbstractContextManager[object]]] = []
         """Each is entered with the freshly parsed DAG, for the length of a run."""
         self.stubbed: set[str] = set()
+        self.made_up: list[str] = []
+        """The tables and files whose rows dagqa made up."""
         self.unrun = UnrunTasks(self.stubbed.add)
         self.periods: list[tuple[float, float]] = []
         """When each run went on, by the clock that it saw."""
@@ -387,7 +389,7 @@ class DagRunner:
         name = "RuntimeError" if isinstance(error, Refusal) else type(error).__name__
         described = TaskError(name, shortened(self.shown_in(message), _LONGEST_ERROR), trace)
         found = diagnose(self.project, error, self.stand_ins)
-        failure = Failure(self._dag_run, task_id, self.stubbed, bool(obstacle), of_callback)
+        failure = Failure(self._dag_run, task_id, self.stubbed, bool(obstacle), of_callback, self.made_up)
         return self._attribution.attribute(described, found, failure) if found else described
 
     def _run_tasks(

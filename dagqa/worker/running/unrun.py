@@ -36,12 +36,24 @@ class UnrunTasks:
         """Whether a task that meets an obstacle joins them. After the first run that would spoil the comparison."""
         self.sensors_only = False
         """For a test, whose run ends where a task is blocked."""
-        self.learnt = 0
+        self._learnt: list[str] = []
         self.met: dict[str, Obstacle] = {}
         """Those that a run came to, but for satisfied sensors."""
 
+    @property
+    def learnt(self) -> int:
+        return len(self._learnt)
+
     def leave(self, task_id: str, obstacle: Obstacle | None) -> None:
         self._known[task_id] = obstacle
+
+    def forget(self, stubbed: set[str]) -> None:
+        """Let the tasks that runs showed to be blocked try again, and take them out of the stubbed."""
+        for task_id in self._learnt:
+            self._known.pop(task_id, None)
+            self.met.pop(task_id, None)
+            stubbed.discard(task_id)
+        self._learnt.clear()
 
     def applied(self, dag: Any) -> AbstractContextManager[None]:
         """Leave unrun those that are known, and those whose class says that they run elsewhere."""
@@ -63,7 +75,7 @@ class UnrunTasks:
             self.leave(task.task_id, obstacle)
         else:
             return None
-        self.learnt += 1
+        self._learnt.append(task.task_id)
         return passing_over(task.dag, [task.task_id], self._note_use)
 
     def _waits_on_the_world(self, sensor: Any, obstacle: Obstacle) -> bool:
