@@ -112,7 +112,9 @@ UNPROVED = {
     "hides_an_error": python(
         "raised FileNotFoundError", f'try:\n    open("drop.csv")\n    {APPEND}\nexcept OSError:\n    pass'
     ),
-    "empty_table": python("moved no data into table facts", script(TABLES + "INSERT INTO facts SELECT * FROM stage")),
+    "no_row_passes": python(
+        "moved no data into table facts", script(TABLES + "INSERT INTO facts SELECT * FROM stage WHERE 1 = 0")
+    ),
     "no_rows_given": python(
         "moved no data into table facts",
         script(TABLES) + '\n    db.executemany("INSERT INTO facts VALUES (?)", [*Path("inbox").glob("*")])',

@@ -48,7 +48,7 @@ def _partition_filter(table: Table, partition: str) -> str:
 def run_query(storage: Storage, project: str, job: Resource) -> Outcome:
     for option in filter(job.get, _UNKNOWN_QUERY_OPTIONS):
         raise Unsupported(f"the query option {option}")
-    session = Session(storage, project)
+    session = Session(storage, project, has_destination=bool(job.get("destinationTable")))
     if default := job.get("defaultDataset"):
         session.dataset = default.get("projectId") or project, default["datasetId"]
     given = [(each.get("name"), _literal(each)) for each in job.get("queryParameters") or ()]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import Any
 
 import sqlglot
@@ -49,6 +50,7 @@ class Session:
     project: str
     dataset: tuple[str, str] | None = None
     """The default one, with its project."""
+    has_destination: bool = False
     values: dict[str, str] = field(default_factory=dict)
     """Literals by name in lower case: of a variable, an `@parameter` or an `@@system.variable`."""
     tables: dict[str, Table] = field(default_factory=dict)
@@ -82,9 +84,13 @@ class Session:
             return self.functions.get(parts[0].lower())
         return self.storage.resource(ROUTINE, self.locate(parts))
 
-    def query(self, tree: Any, target: Any = None) -> Relation:
-        """Run a query. `target` is the node for the table that it is to change, which does not count as read."""
-        return Query(self, tree, target).run()
+    def query(self, tree: Any, *, is_stored: bool = False) -> Relation:
+        """Run a query. One whose result `is_stored` as a table or a view may not have two columns of one name."""
+        query = Query(self, tree)
+        result, names = query.run(), query.tree.named_selects
+        if is_stored and (repeated := [name for name in names if names.count(name) > 1 and name != "*"]):
+            raise Invalid(f"Duplicate column names in the result are not supported. Found duplicate(s): {repeated[0]}")
+        return result
 
     def evaluate(self, expression: object) -> tuple[Any, Field]:
         """Return the value of an expression, and its type."""
@@ -94,6 +100,7 @@ class Session:
 
 class Query:
     def __init__(self, session: Session, tree: Any, target: Any = None) -> None:
+        """`target` is the node for the table that the query is to change, which does not count as read."""
         self._session, self._storage = session, session.storage
         self._target = target and session.id_of(target)
         self._sources: dict[str, Relation] = {}
@@ -114,16 +121,33 @@ class Query:
         check_comparisons(self.tree, {source.alias for source in sources} - others)
         for member in self.tree.find_all(exp.PropertyEQ):
             member.this.set("this", self._spellings.get(member.name, member.name))
+        ungrouped = next(_ungrouped_columns(self.tree), None)
         sql = to_duckdb(self.tree, {name: source.sql for name, source in self._sources.items()}, self._session.now)
-        result = self._storage.materialize(sql, spell=lambda name: names.get(name) or self._spellings.get(name, name))
+        try:
+            result = self._storage.materialize(
+                sql, spell=lambda name: names.get(name) or self._spellings.get(name, name)
+            )
+        except Unsupported:
+            if ungrouped:  # Both sqlglot and DuckDB find fault with it.
+                raise Invalid(
+                    f"SELECT list expression references column {ungrouped} which is neither grouped nor aggregated"
+                ) from None
+            raise
         return self._with_bigquery_names(result)
 
     def _expand(self, tree: Any, depth: int) -> None:
         """Put in what views and functions stand for, and find the tables."""
         if depth > _MOST_NESTING:
             raise Unsupported(f"views or functions nested over {_MOST_NESTING} deep")
+        for table in tree.find_all(exp.Table):
+            if (
+                not isinstance(table.this, exp.Identifier | exp.Dot)
+                or table.args.get("version")
+                or table.args.get("sample")
+            ):
+                raise Unsupported(f"the source {table.sql('bigquery')[:60]}")
         for node in reversed([*tree.walk()]):
-            if isinstance(node, exp.Table) and not isinstance(node.this, exp.Unnest):
+            if isinstance(node, exp.Table):
                 self._find_table(node, depth)
             elif isinstance(node, exp.Anonymous):
                 self._inline_function(node, depth)
@@ -161,13 +185,17 @@ class Query:
                     node.expressions[names.index(first)].copy(),
                     routine["arguments"][names.index(first)]["type"],
                 )
-                value = exp.cast(given, kind, dialect="bigquery") if kind else exp.paren(given)
+                value = (
+                    exp.cast(given, kind, dialect="bigquery")
+                    if kind
+                    else given
+                    if given.key == "column"
+                    else exp.paren(given)
+                )
                 column.replace(exp.Dot.build([exp.paren(value), *column.parts[1:]]) if column.parts[1:] else value)
         call.replace(exp.cast(body, routine["returns"], dialect="bigquery") if routine["returns"] else body)
 
     def _find_table(self, node: Any, depth: int) -> None:
-        if not isinstance(node.this, exp.Identifier | exp.Dot) or node.args.get("version") or node.args.get("sample"):
-            raise Unsupported(f"the source {node.sql('bigquery')[:60]}")
         parts = ".".join(part.name for part in node.parts).split(".")
         if len(parts) == 1 and parts[0].lower() in _common_tables(node):
             return
@@ -270,6 +298,7 @@ class Query:
             self._check_names(declared.keys() | defined)
             raise Unsupported(f"this SQL, of which sqlglot says: {error}") from None
         self._check_names(declared.keys() | defined)
+        _mend_stars(self.tree)
 
     def _put_variable(self, column: Any, declared: dict[str, str]) -> None:
         """A column of the same name comes before a variable."""
@@ -333,9 +362,43 @@ def _output_names(tree: Any) -> dict[str, str]:
     """Return how the query spells its columns, and keep sqlglot from naming those that have no name."""
     for select in tree.find_all(exp.Select):
         for number, each in enumerate(select.expressions):
+            each.unalias().meta["is_written"] = True
             if not isinstance(each, exp.Alias | exp.Column | exp.Dot | exp.Star):
                 each.replace(exp.alias_(each, f"_col_{number}"))
     return {name.lower(): name for name in tree.named_selects}
+
+
+def _mend_stars(tree: Any) -> None:
+    """A star gives the fields of an array's structs and then their offset. sqlglot puts the struct itself first."""
+    for unnest in tree.find_all(exp.Unnest):
+        if unnest.arg_key == "this" and unnest.alias and unnest.is_type("struct"):
+            select, offset = unnest.parent_select, unnest.args.get("offset")
+            columns = [
+                each.this for each in select.selects if isinstance(each, exp.Alias) and each.this.key == "column"
+            ]
+            own = [each for each in columns if each.table == unnest.alias and "is_written" not in each.meta]
+            if any(each.name in unnest.alias_column_names for each in own):
+                fields = [each.parent.copy() for each in own if each.name not in unnest.alias_column_names]
+                fields.sort(key=lambda each: bool(offset) and each.alias == offset.name)
+                for column, replacement in zip_longest(own, fields):
+                    column.parent.replace(replacement)
+
+
+def _ungrouped_columns(tree: Any) -> Iterator[str]:
+    """Yield the bare columns that are selected beside aggregates without being grouped by."""
+    for select in tree.find_all(exp.Select):
+        group = select.args.get("group") or exp.Group()
+        calls = (call for each in select.selects for call in each.find_all(exp.AggFunc))
+        aggregates = group.expressions or any(call.find_ancestor(exp.Window, exp.Select) is select for call in calls)
+        if aggregates and not group.args.get("all") and not any(each.is_number for each in group.expressions):
+            grouped, own = (
+                {each.name for each in group.find_all(exp.Column)},
+                {each.alias for each in _sources_of(select)},
+            )
+            for each in select.selects:
+                column = each.unalias()
+                if column.key == "column" and column.table in own and not grouped & {column.name, each.alias}:
+                    yield column.name
 
 
 def _names_in(fields: list[Field]) -> Iterator[str]:

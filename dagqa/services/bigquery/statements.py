@@ -32,7 +32,7 @@ class Outcome:
 
 def run_statement(session: Session, tree: Any) -> Outcome:
     if isinstance(tree, exp.Query):
-        return Outcome("SELECT", session.query(tree))
+        return Outcome("SELECT", session.query(tree, is_stored=session.has_destination))
     kind = f"{tree.key} {tree.args.get('kind') or ''}".strip().upper().replace(" ", "_")
     if kind not in _STATEMENTS:
         raise Unsupported(f"the statement {kind.replace('_', ' ')}")
@@ -134,7 +134,7 @@ class _Change:
         return self._counts
 
     def _run(self, tree: Any) -> Relation:
-        return self._session.query(tree, self.node)
+        return Query(self._session, tree, self.node).run()
 
     def _field(self, name: str, *inner: str) -> Field:
         found = by_name(stored_fields(self.table)).get(
@@ -296,9 +296,12 @@ def _merge(session: Session, tree: Any) -> dict[str, int]:
 
 
 def _merge_insert(change: _Change, rows: Any, action: Any) -> None:
-    names = [each.name for each in action.this.expressions] if action.this else []
-    if action.expression:
-        change.insert(lambda fields: [change.selecting(rows, action.expression.expressions, fields)], names)
+    columns, values = action.this, action.expression
+    if columns and columns.key != "tuple" and columns.name.upper() != "ROW":  # sqlglot takes `VALUES (...)` for a call.
+        columns, values = None, columns
+    names = [each.name for each in columns.expressions] if columns else []
+    if values:
+        change.insert(lambda fields: [change.selecting(rows, values.expressions, fields)], names)
     else:
         change.insert(lambda _: [rows.select("*")], names)
 
@@ -404,7 +407,7 @@ def _definition(session: Session, tree: Any) -> tuple[Resource, list[Relation]]:
     else:
         layout = _layout(session, tree)
     if tree.expression:
-        found = session.query(tree.expression)
+        found = session.query(tree.expression, is_stored=not fields)
         fields = fields or _named(tree.expression, found.fields)
         pairs = enumerate(zip(found.fields, fields, strict=True), 1)
         columns = (f"{_coerced(f'#{number}', old, new)} AS {quoted(new['name'])}" for number, (old, new) in pairs)
@@ -423,7 +426,11 @@ def _named(query: Any, fields: list[Field]) -> list[Field]:
 
 
 def view_resource(session: Session, sql: str) -> Resource:
-    return {"type": "VIEW", "view": {"query": sql}, "schema": {"fields": session.query(parse(sql)).fields}}
+    return {
+        "type": "VIEW",
+        "view": {"query": sql},
+        "schema": {"fields": session.query(parse(sql), is_stored=True).fields},
+    }
 
 
 def _drop_table(session: Session, tree: Any) -> None:

@@ -118,7 +118,7 @@ def _syntax_error(problem: str, script: str, offset: int) -> Invalid:
 
 class _Parser:
     def __init__(self, text: Text) -> None:
-        self._text, self._keys = text, [*text.keys, "", ""]
+        self._text, self._keys = text, [*text.keys, "", "", ""]
         self._at = self._depth = 0
 
     def statements(self, *until: str) -> list[Text | Block]:
@@ -152,7 +152,7 @@ class _Parser:
             block = Block(key, label, list(self._branches(key)))
             self._until(";", "")
             return block
-        start, self._at = self._at, min([*self._keys, ";"].index(";", self._at), len(self._keys) - 2)
+        start, self._at = self._at, min([*self._keys, ";"].index(";", self._at), len(self._keys) - 3)
         _check(self._text[start : self._at])
         return self._text[start : self._at]
 
@@ -204,6 +204,8 @@ class _Level:
 
 def _check(statement: Text) -> None:
     keys = [*statement.keys, "", ""]
+    if not statement:
+        raise Invalid("Syntax error: Unexpected end of statement")
     if keys[0] not in _FIRST_WORDS:
         statement.fail(f'Unexpected "{statement[:1]}"', 0)
     if keys[0] in ("GRANT", "REVOKE") or "|>" in keys or "{" in keys:  # Other grammars, with rules of their own.
