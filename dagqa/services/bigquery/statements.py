@@ -297,8 +297,8 @@ def _merge(session: Session, tree: Any) -> dict[str, int]:
 
 def _merge_insert(change: _Change, rows: Any, action: Any) -> None:
     columns, values = action.this, action.expression
-    if columns and columns.key != "tuple" and columns.name.upper() != "ROW":  # sqlglot takes `VALUES (...)` for a call.
-        columns, values = None, columns
+    if columns and (call := columns.find(exp.Anonymous)):  # sqlglot takes `VALUES (...)` alone for a call.
+        columns, values = None, call
     names = [each.name for each in columns.expressions] if columns else []
     if values:
         change.insert(lambda fields: [change.selecting(rows, values.expressions, fields)], names)

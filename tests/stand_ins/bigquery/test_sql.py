@@ -108,9 +108,10 @@ def test_a_value_is_the_same_after_a_load_and_as_a_literal(seeded, row):
         ]
 
 
-@given(
-    st.lists(st.sampled_from([*"();,:'", *("BEGIN END IF THEN ELSE CASE WHEN LOOP SELECT x CREATE PROCEDURE".split())]))
-)  # noqa: SIM905
+WORDS = (*"();,:'", "BEGIN", "END", "IF", "THEN", "ELSE", "CASE", "WHEN", "LOOP", "SELECT", "x", "CREATE PROCEDURE")
+
+
+@given(st.lists(st.sampled_from(WORDS)))
 def test_any_script_is_parsed_or_refused(words):
     with contextlib.suppress(Invalid, Unsupported):
         assert isinstance(parse_script(" ".join(words)), list)
