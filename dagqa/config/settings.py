@@ -51,6 +51,11 @@ class BigQuery(StandIn):
     """For names that leave it out, where the Connection has none."""
 
 
+class Snowflake(StandIn):
+    seed: str | list[str] = []
+    """SQL files or globs, from the project root."""
+
+
 Seconds = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(gt=0)]
 
@@ -126,6 +131,7 @@ class Settings(Table):
     s3: Buckets | None = None
     gcs: Buckets | None = None
     bigquery: BigQuery | None = None
+    snowflake: Snowflake | None = None
     dag: dict[str, DagSettings] = {}
     data: list[Contract] = []
 

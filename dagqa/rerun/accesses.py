@@ -52,6 +52,8 @@ def _accesses(events: Iterable[tuple[Event, Trace]], tables_of: Callable[[Item],
             for kind, name, has_rows in () if event.is_accounted else table_uses(event.text, event.dialect):
                 # A name without a schema may be found on the search path.
                 meant = [name] if name in tables else [table for table in tables if table.endswith(f".{name}")]
+                if not meant and name.count(".") == 2:  # The tables of one database are listed without its name.
+                    meant = [table for table in tables if table == table_name(name.partition(".")[2])]
                 item = replace(event.database, table=meant[0] if len(meant) == 1 else name)
                 yield Access(kind, item, trace, 1 if has_rows else None)
         else:

@@ -73,6 +73,8 @@ def _writes(node: Any) -> Iterator[tuple[AccessKind, Any]]:
     kind: AccessKind | None = None
     is_table = str(given.get("kind")).upper() == "TABLE"
     match node.key:
+        case "insert" if given.get("overwrite"):
+            kind = "replace"
         case "insert":
             kind = "update" if given.get("conflict") or given.get("alternative") else "append"
         case "copy" if given.get("kind"):
@@ -92,4 +94,4 @@ def _writes(node: Any) -> Iterator[tuple[AccessKind, Any]]:
 
 
 def _name(table: Any) -> str:
-    return table_name(f"{table.db}.{table.name}" if table.db else table.name)
+    return table_name(".".join(filter(None, (table.catalog, table.db, table.name))))
