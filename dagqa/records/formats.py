@@ -119,7 +119,7 @@ def _file_reader(name: str, file: IO[bytes], layout: Layout, columns: Collection
         raise Refused("ambiguous", "is a database, not a file of records", format="table")
     if found == "json" or (layout.records and not found):
         return JsonReader(file, layout, columns, **for_json)
-    if "\0" in _as_text(head) and not layout.encoding:
+    if "\0" in _as_text(head) and not (found or layout.encoding):
         raise Refused("unreadable", "is not JSON, CSV or Parquet")
     return CsvReader(file, layout, columns)
 
