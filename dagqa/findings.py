@@ -81,6 +81,8 @@ class Fault(Struct, frozen=True):
     """The files and tables that it is about. A baseline's entry covers no others."""
     order: int | None = None
     """Among the faults that one DAG's scenarios showed. Only the first that is not excused is reported."""
+    dags: tuple[str, ...] = ()
+    """Further DAGs that it concerns, such as those on a loop."""
 
     @property
     def trace(self) -> Trace:
@@ -109,6 +111,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     """The `dagqa run` command that shows the task's log and traceback."""
     state: tuple[str, ...] = ()
     order: int | None = None
+    dags: tuple[str, ...] = ()
+    """Every DAG that it concerns. None at all when it concerns its files as a whole."""
 
     @property
     def paths(self) -> set[str]:

@@ -49,6 +49,10 @@ class DagResult(Struct):
     skipped: list[str] = []
     """Tasks that the run did not take."""
     evidence: Grounds = field(default_factory=Grounds)
+    unverified: dict[str, str] = {}
+    """The checks that proved nothing about this DAG, each with its reason."""
+    nothing_to_check: dict[str, str] = {}
+    """The checks that had nothing to judge, each with its reason."""
 
 
 class KnownFinding(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -51,7 +51,8 @@ class Profile:
         self._counted[name] = records, nulls
 
     def count_in_range(self, name: str, scales: list[Array], bounds: Bounds) -> None:
-        first, bins = self._ranges.setdefault(name, (bounds, HistogramBuilder(bounds.of_moments, arrays.edges(bounds))))
+        builder = HistogramBuilder(bounds.of_moments, arrays.edges(bounds), (bounds.strict_low, bounds.strict_high))
+        first, bins = self._ranges.setdefault(name, (bounds, builder))
         for scale in scales if first is bounds else ():  # A column with two ranges is drawn with its first.
             bins.add(scale)
 
@@ -84,10 +85,18 @@ class Profile:
 class HistogramBuilder:
     """Counts values as they stream past. When they outgrow the bins, the width doubles and neighbours merge."""
 
-    def __init__(self, of_moments: bool, allowed: tuple[float | None, float | None] = (None, None)) -> None:
+    def __init__(
+        self,
+        of_moments: bool,
+        allowed: tuple[float | None, float | None] = (None, None),
+        strict: tuple[bool, bool] = (False, False),
+    ) -> None:
+        self._strict = strict
         self._of_moments = of_moments
         self._allowed = allowed
         self._counts: Counter[int] = Counter()
+        self._below: Counter[int] = Counter()
+        self._above: Counter[int] = Counter()
         self._width = _FINEST
         self._least, self._most = math.inf, -math.inf
 
@@ -102,15 +111,23 @@ class HistogramBuilder:
         if needed > self._width:
             doublings = math.ceil(math.log2(needed) - math.log2(self._width))
             self._width = math.ldexp(self._width, doublings)
-            merged: Counter[int] = Counter()
-            for number, count in self._counts.items():
-                merged[number >> doublings] += count
-            self._counts = merged
-        first = math.floor(least / self._width)
-        numbers = values * (1 / self._width)
-        numpy.floor(numbers, out=numbers)
-        numbers -= first
-        self._counts.update(dict(enumerate(numpy.bincount(numbers.astype(numpy.intp)).tolist(), first)))
+            for counts in self._counts, self._below, self._above:
+                finer = counts.copy()
+                counts.clear()
+                for number, count in finer.items():
+                    counts[number >> doublings] += count
+        self._count(self._counts, values)
+        (low, high), (strict_low, strict_high) = self._allowed, self._strict
+        if low is not None and least <= low:
+            self._count(self._below, values[values <= low if strict_low else values < low])
+        if high is not None and most >= high:
+            self._count(self._above, values[values >= high if strict_high else values > high])
+
+    def _count(self, counts: Counter[int], values: Array) -> None:
+        if values.size:
+            numbers = numpy.floor(values / self._width)
+            numbers -= (first := int(numbers.min()))
+            counts.update(dict(enumerate(numpy.bincount(numbers.astype(numpy.intp)).tolist(), first)))
 
     def histogram(self) -> Histogram | None:
         if not self._counts:
@@ -126,4 +143,6 @@ class HistogramBuilder:
             most=self._most / unit,
             of_moments=self._of_moments,
             allowed=(low, high),
+            below=[self._below[number] for number in range(first, last + 1)],
+            above=[self._above[number] for number in range(first, last + 1)],
         )

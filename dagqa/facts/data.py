@@ -53,6 +53,9 @@ class Histogram(Struct):
     of_moments: bool = False
     """The numbers are seconds since 1970."""
     allowed: tuple[float | None, float | None] = (None, None)
+    below: list[int] = []
+    """How many of each bin's values are too low. A bound may lie within a bin."""
+    above: list[int] = []
 
 
 class Column(Struct):

@@ -136,7 +136,7 @@ def _add_outcomes(results: Results, facts: Facts, checks: list[str], scope: Scop
         file = facts.files.get(path)
         results.files.append(FileResult(path, outcomes, file.seconds if file else None))
         if file:
-            results.dags += masker.mask(scope.coverage.dag_results(path))
+            results.dags += masker.mask(scope.coverage.dag_results(path, of_file))
     by_item = results.by_item()
     for result in results.files:
         for check, outcome in result.checks.items():

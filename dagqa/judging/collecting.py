@@ -32,6 +32,7 @@ class Collector:
         self.ignores = Ignores(self._lines_of, project.settings.per_file_ignores)
         self._found: dict[Key, Finding] = {}
         self._via: dict[Key, set[Place]] = {}
+        self._dags: dict[Key, dict[str | None, None]] = defaultdict(dict)
         self._ignored: dict[Key, Finding] = {}
         self._explained: dict[str, set[object]] = defaultdict(set)
         """The tasks and lines for which each rule and each check has an error."""
@@ -56,7 +57,14 @@ class Collector:
 
     @property
     def findings(self) -> list[Finding]:
-        return [replace(finding, via=tuple(sorted(self._via[key] - {key[1]}))) for key, finding in self._found.items()]
+        return [
+            replace(
+                finding,
+                via=tuple(sorted(self._via[key] - {key[1]})),
+                dags=() if None in self._dags[key] else tuple(filter(None, self._dags[key])),
+            )
+            for key, finding in self._found.items()
+        ]
 
     @property
     def ignored(self) -> list[Finding]:
@@ -96,6 +104,7 @@ class Collector:
             self._ignored[key] = finding
             return
         self._via.setdefault(key, set()).update(via)
+        self._dags[key].update(dict.fromkeys((fault.dag_id, *fault.dags)))
         first = self._found.setdefault(key, finding)
         # An error outranks a warning, and what a run showed outranks a suspicion.
         if (first.severity, first.suspected) > (finding.severity, finding.suspected):

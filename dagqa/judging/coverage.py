@@ -30,17 +30,18 @@ class Coverage:
         self.unchecked_by_ruff = unchecked_by_ruff(facts, rules)
         self._facts = facts
         self._validated = {dataset.dag_id for dataset in facts.datasets}
+        self._under_contract = {dataset.dag_id for dataset in facts.datasets if dataset.contract}
         # A crash that names no file concerns them all.
         self._crashed = {(each.check, at and at.path): each.rule for each in crashes for at in each.via or [None]}
         self._proofs: dict[str, dict[str, Proof]] = defaultdict(dict)
         for proof in facts.proofs:
             self._proofs[proof.path][proof.dag_id] = proof
 
-    def why_not_verified(self, path: str, check: str) -> str | None:
-        """Return the reasons, one to a line, or None if the run saw all that the check needs."""
-        return self._gap(path, check) or (self.unchecked_by_ruff.get(path) if check == "practices" else None)
+    def why_not_verified(self, path: str, check: str, dag_id: str | None = None) -> str | None:
+        """Return the reasons, one to a line, or None if the run saw all that the check needs of a file or one DAG."""
+        return self._gap(path, check, dag_id) or (self.unchecked_by_ruff.get(path) if check == "practices" else None)
 
-    def _gap(self, path: str, check: str) -> str | None:
+    def _gap(self, path: str, check: str, dag_id: str | None) -> str | None:
         file = self._facts.files.get(path)
         if crashed := self._crashed.get((check, path)) or self._crashed.get((check, None)):
             return f"The rule {crashed} crashed."
@@ -57,18 +58,21 @@ class Coverage:
             return "The file does not load."
         if not file.dags:
             return "A cluster policy skips its DAGs." if file.left_out else "The file yields no DAG."
-        if check == "load" and file.failures:
-            broken = {str(failure.dag_id) for failure in file.failures}
+        broken = {str(failure.dag_id) for failure in file.failures if dag_id in (None, failure.dag_id)}
+        if check == "load" and broken:
             return f"{listed(sorted(broken))} {'do' if len(broken) > 1 else 'does'} not load."
         if CHECKS[check].needs_tasks:
-            gaps = {dag.dag_id: gap for dag in file.dags if (gap := self._gap_in_run(path, dag.dag_id, check))}
-            return _joined(gaps, named=len(file.dags) > 1)
+            ids = [dag_id] if dag_id else [dag.dag_id for dag in file.dags]
+            gaps = {each: gap for each in ids if (gap := self._gap_in_run(path, each, check))}
+            return _joined(gaps, named=len(ids) > 1)
         return None
 
-    def dag_results(self, path: str) -> list[DagResult]:
+    def dag_results(self, path: str, checks: Collection[str]) -> list[DagResult]:
         results = []
         for dag in self._facts.files[path].dags:
             proof = self._proofs[path].get(dag.dag_id)
+            gaps = {check: gap for check in checks if (gap := self.why_not_verified(path, check, dag.dag_id))}
+            no_data = self._why_no_data(proof) if proof and "data" in checks and "data" not in gaps else None
             results.append(
                 DagResult(
                     dag.dag_id,
@@ -78,11 +82,20 @@ class Coverage:
                     stubbed=proof.stubbed if proof else [],
                     skipped=proof.skipped if proof else [],
                     evidence=_grounds(proof.evidence) if proof else Grounds(),
+                    unverified=gaps,
+                    nothing_to_check={"data": no_data} if no_data else {},
                     tasks=list(dict.fromkeys(task.task_id for task in dag.tasks)),
                     edges=list(dict.fromkeys((edge.upstream, edge.downstream) for edge in dag.edges)),
                 )
             )
         return results
+
+    def _why_no_data(self, proof: Proof) -> str | None:
+        if not proof.outputs:
+            return "It wrote no JSON, and nothing that a data contract covers."
+        if proof.dag_id not in self._under_contract:
+            return "No data contract covers what it wrote. Of its JSON only the syntax was checked."
+        return None
 
     def _unread_tasks(self, path: str) -> list[str]:
         """Only the source shows how a task uses Variables."""

@@ -2,9 +2,8 @@
 
 from dagqa.facts.data import Column, Dataset, ExpectationResult, Histogram, Offender
 from dagqa.findings import CHECKS, Finding, Place
-from dagqa.results import DagResult, FileResult, Outcome, Results
+from dagqa.results import DagResult, FileResult, Grounds, Outcome, Results
 
-TASKS = ["extract", "clean", "enrich", "load", "notify"]
 EDGES = [("extract", "clean"), ("extract", "enrich"), ("clean", "load"), ("enrich", "load"), ("load", "notify")]
 
 
@@ -16,7 +15,11 @@ def finding(check, rule, dag_id, **fields):
 def add_dag(results, dag_id, outcomes=None, rerun="idempotent", edges=EDGES):
     checks = dict.fromkeys(CHECKS, Outcome("passed")) | (outcomes or {})
     results.files.append(FileResult(f"dags/{dag_id}.py", checks, 0.002 * (len(results.files) % 97 + 1)))
-    results.dags.append(DagResult(dag_id, f"dags/{dag_id}.py", rerun, checks["rerun"].reason, [], TASKS, edges))
+    gaps = {check: outcome.reason for check, outcome in checks.items() if outcome.reason}
+    tasks = list(dict.fromkeys(task for edge in edges for task in edge))
+    results.dags.append(
+        DagResult(dag_id, f"dags/{dag_id}.py", rerun, gaps.get("rerun"), [], tasks, edges, unverified=gaps)
+    )
 
 
 def many_dags(count):
@@ -49,7 +52,7 @@ def dataset(path, column, offending):
     verdict = ExpectationResult(
         "expect", "range", False, "between 0 and 20", column, 1, 9, offenders=[Offender(4, offending)]
     )
-    histogram = Histogram(-4, 4, [1, 2, 5, 0, 1], least=-3, most=15, allowed=(0, 20))
+    histogram = Histogram(-4, 8, [3, 5, 1], least=-3, most=15, allowed=(0, 20), below=[1, 0, 0])
     columns = [Column(column, 10, 1, ["number"], histogram)]
     return Dataset(path, 10, {column: 1}, contract=path, verdicts=[verdict], columns=columns)
 
@@ -60,11 +63,14 @@ def filled_with(text):
     fields = dict.fromkeys(["rule", "message", "fix", "path", "dag_id", "task_id", "code", "again"], text)
     data = dataset(text, text, text)
     data.dag_id, data.task_id, data.trace = text, text, (Place(text, 1),)
+    data.title = [text]
+    evidence = Grounds([text], {text: "log"}, [text], [text])
+    reasons = {"unverified": {"rerun": text}, "nothing_to_check": {"data": text}}
     return Results(
         passed=False,
         findings=[Finding(check="load", severity="error", line=1, via=(Place(text, 2),), detail=(text,), **fields)],
         files=[FileResult(text, outcomes, 0.1)],
-        dags=[DagResult(text, text, "not-verified", text, [text], [text, "b"], [(text, "b")])],
+        dags=[DagResult(text, text, "not-verified", text, [text], [text, "b"], [(text, "b")], [], evidence, **reasons)],
         data=[data, Dataset(text, error=text, refusal="malformed")],
         notes=[text],
     )

@@ -21,6 +21,7 @@ def loop_fault(
     dag_id: str,
     tasks: Sequence[str] = (),
     severity: Severity | None = None,
+    dags: Sequence[str] = (),
 ) -> Fault:
     """Make the fault for a loop, at the link that was written last, which is mostly the one that closed it."""
     names = [link.start for link in links]
@@ -34,6 +35,7 @@ def loop_fault(
         dag_id=dag_id,
         tasks=tuple(tasks),
         severity=severity,
+        dags=tuple(dags),
     )
 
 

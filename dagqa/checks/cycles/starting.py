@@ -96,7 +96,9 @@ def _fault(facts: Facts, starts: Starts, loop: list[tuple[str, str]], severity: 
         task, argument, words = starts[up, down]
         links.append(Link(up, f"{up} › {task.task_id} {words} {down}", at_argument(facts, task, argument)))
     fix = "remove one of these links, or put a condition in front of it that ends the loop."
-    return loop_fault(links, "Each run starts the next, for ever", fix, loop[0][0], severity=severity)
+    return loop_fault(
+        links, "Each run starts the next, for ever", fix, loop[0][0], severity=severity, dags=[up for up, _ in loop]
+    )
 
 
 def _starts_without_end(dags: list[DagFacts], past_sensors: bool) -> Starts:

@@ -79,7 +79,9 @@ def sensor_deadlock(facts: Facts) -> Iterator[Fault]:
                 fix = (
                     "wait for an earlier run with `execution_delta`, or for a task that does not depend on the sensor."
                 )
-                yield loop_fault(links, "These runs wait for each other", fix, loop[0][0][0])
+                yield loop_fault(
+                    links, "These runs wait for each other", fix, loop[0][0][0], dags=[up[0] for up, _ in loop]
+                )
 
 
 def _needs_trigger(facts: Facts, dags: list[DagFacts]) -> Iterator[tuple[Node, Node]]:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
+from typing import Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
@@ -17,9 +18,17 @@ from dagqa.phrases import count, printable
 from dagqa.reports import wording
 from dagqa.reports.html import charts
 from dagqa.reports.html.graph import Graph, draw
-from dagqa.results import DagResult, FileResult, Outcome, Results, Status
+from dagqa.results import DagResult, FileResult, Results, Status
 
-WORST_FIRST: tuple[Status, ...] = ("failed", "warned", "not-verified", "passed")
+Sign = Status | Literal["nothing"]
+WORST_FIRST: tuple[Sign, ...] = ("failed", "warned", "not-verified", "passed", "nothing")
+LEFT_OUT = {
+    "scratch": "scratch: each run replaces it and then makes something else from it",
+    "log": "a log",
+    "tool": "a tool's own files",
+    "temporary": "temporary",
+    "volatile": "volatile, by the settings",
+}
 _SLOWEST = 10
 _FINDINGS_WITH_GRAPHS = 100
 _LINKS = 20
@@ -43,6 +52,7 @@ def render(results: Results) -> str:
         view=View(results),
         wording=wording,
         plot=charts.plot,
+        left_out=LEFT_OUT,
         severities=Counter(finding.severity for finding in results.findings),
         by_check=sorted(
             Counter(f.check for f in results.findings).items(), key=lambda pair: list(CHECKS).index(pair[0])
@@ -57,38 +67,73 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
+Numbered = tuple[int, Finding]
+
+
 @dataclass
 class Row:
-    """A DAG, or a file that yields none."""
+    """A DAG, or what a file has in place of one."""
 
+    name: str
     file: FileResult
     dag: DagResult | None
-    outcomes: dict[str, Outcome]
-    findings: list[tuple[int, Finding]]
+    findings: list[Numbered]
+    results: Results
 
-    @property
-    def statuses(self) -> list[Status]:
-        """Those of its checks, worst first. It counts as passed only when all of them did."""
-        found = {outcome.status for outcome in self.outcomes.values()}
-        return [status for status in WORST_FIRST if status in found and (status != "passed" or len(found) == 1)]
+    @cached_property
+    def cells(self) -> dict[str, list[tuple[Sign, int | None]]]:
+        """The signs of each check, each with the number of the finding behind it."""
+        return {check: self._signs(check) for check in self.file.checks}
+
+    @cached_property
+    def statuses(self) -> list[Sign]:
+        """Those of its checks, worst first. It counts as passed only when none of them says otherwise."""
+        found = {sign for signs in self.cells.values() for sign, _ in signs}
+        return [status for status in WORST_FIRST[:3] if status in found] or [min(found, key=WORST_FIRST.index)]
+
+    @cached_property
+    def unverified(self) -> dict[str, str]:
+        if self.dag:
+            return self.dag.unverified
+        if self.name:
+            return dict.fromkeys(self.file.checks, f"{self.name} does not load.")
+        return {check: outcome.reason for check, outcome in self.file.checks.items() if outcome.reason}
 
     @property
     def reasons(self) -> dict[str, list[str]]:
         checks = defaultdict(list)
-        for check, outcome in self.outcomes.items():
-            if outcome.status == "not-verified":
-                checks[outcome.reason or ""].append(check)
+        for check, reason in self.unverified.items():
+            if self.cells[check][0][0] != "failed":
+                checks[reason].append(check)
         return checks
 
     @property
-    def links(self) -> list[tuple[int, Finding]]:
+    def is_excused(self) -> bool:
+        """It is not idempotent, and the baseline or an ignore lets that pass."""
+        is_faulty = self.dag is not None and self.dag.rerun == "not-idempotent" and "rerun" in self.file.checks
+        return is_faulty and not any(finding.check == "rerun" for _, finding in self.findings)
+
+    @property
+    def links(self) -> list[Numbered]:
         return self.findings[:_LINKS]
 
-    def first(self, check: str) -> int | None:
-        return next((number for number, finding in self.findings if finding.check == check), None)
-
     def graph(self) -> Graph | None:
-        return draw(self.dag, [f for _, f in self.findings if f.dag_id == self.dag.dag_id]) if self.dag else None
+        return draw(self.dag, [f for _, f in self.findings if self.name in _dags_of(f)]) if self.dag else None
+
+    def _signs(self, check: str) -> list[tuple[Sign, int | None]]:
+        first = next(((number, finding) for number, finding in self.findings if finding.check == check), None)
+        if first and self.results.fails(first[1]):
+            return [("failed", first[0])]
+        signs: list[tuple[Sign, int | None]] = []
+        if first or (check == "rerun" and self.is_excused):
+            signs.append(("warned", first[0] if first else None))
+        if check in self.unverified:
+            signs.append(("not-verified", None))
+        return signs or [("nothing" if self.dag and check in self.dag.nothing_to_check else "passed", None)]
+
+
+def _dags_of(finding: Finding) -> tuple[str, ...]:
+    return finding.dags or ((finding.dag_id,) if finding.dag_id else ())
 
 
 class View:
@@ -103,24 +148,31 @@ class View:
 
     @cached_property
     def rows(self) -> list[Row]:
-        dags: dict[str, list[DagResult | None]] = defaultdict(list)
+        dags: dict[str, dict[str, DagResult | None]] = {file.path: {} for file in self._results.files}
+        paths_of = defaultdict(list)
         for each in self._results.dags:
-            dags[each.path].append(each)
-        of_dag, of_file = defaultdict(list), defaultdict(list)
+            dags[each.path][each.dag_id] = each
+            paths_of[each.dag_id].append(each.path)
+        own: dict[tuple[str, str], list[Numbered]] = defaultdict(list)
         for number, finding in self.findings:
-            of_dag[finding.dag_id].append((number, finding))
-            for path in finding.paths:
-                if (path, finding.dag_id) not in self._dags:
-                    of_file[path].append((number, finding))
-        rows = []
-        for file in self._results.files:
-            for dag in dags[file.path] or [None]:
-                own = [*(of_dag[dag.dag_id] if dag else ()), *of_file[file.path]]
-                rows.append(Row(file, dag, self._outcomes(file, dag, [finding for _, finding in own]), own))
-        return sorted(rows, key=lambda row: min(map(WORST_FIRST.index, row.statuses), default=0))
+            names = _dags_of(finding)
+            for path in finding.paths & dags.keys() or {path for name in names for path in paths_of.get(name, ())}:
+                # A DAG that failed to load is known only from its finding. Else the whole file answers for it.
+                concerned = [name for name in names if name in dags[path]] or [
+                    name for name in names if name not in paths_of
+                ]
+                for name in concerned or [name for name, dag in dags[path].items() if dag] or [""]:
+                    dags[path].setdefault(name, None)
+                    own[path, name].append((number, finding))
+        rows = [
+            Row(name, file, dag, own[file.path, name], self._results)
+            for file in self._results.files
+            for name, dag in (dags[file.path] or {"": None}).items()
+        ]
+        return sorted(rows, key=lambda row: min(WORST_FIRST.index(row.statuses[0]), WORST_FIRST.index("passed")))
 
     @cached_property
-    def statuses(self) -> list[tuple[Status, int]]:
+    def statuses(self) -> list[tuple[Sign, int]]:
         counts = Counter(status for row in self.rows for status in row.statuses)
         return [(status, counts[status]) for status in WORST_FIRST if counts[status]]
 
@@ -141,11 +193,11 @@ class View:
         return graph if graph and graph.links and any(node.mark for node in graph.nodes) else None
 
     @staticmethod
-    def status_of(dataset: Dataset) -> Status:
+    def status_of(dataset: Dataset) -> Sign:
         if not dataset.passed:
             return "failed"
         if dataset.contract is None:
-            return "not-verified"
+            return "nothing"
         return "passed" if all(verdict.success for verdict in dataset.verdicts) else "warned"
 
     @staticmethod
@@ -156,14 +208,3 @@ class View:
             verdicts[verdict.column or ""].append(verdict)
         columns = {column.name: column for column in dataset.columns}
         return [(name, columns.get(name), verdicts.get(name, [])) for name in dict.fromkeys([*verdicts, *columns])]
-
-    def _outcomes(self, file: FileResult, dag: DagResult | None, findings: list[Finding]) -> dict[str, Outcome]:
-        """Checks are judged by file, but each DAG of a file has a rerun of its own."""
-        outcomes = dict(file.checks)
-        if dag and "rerun" in outcomes and outcomes["rerun"].status != "passed":
-            own = {"idempotent": Outcome("passed"), "not-verified": Outcome("not-verified", dag.reason)}
-            outcomes["rerun"] = own.get(dag.rerun, outcomes["rerun"])
-        return {
-            check: self._results.outcome_with(outcome, [finding for finding in findings if finding.check == check])
-            for check, outcome in outcomes.items()
-        }
