@@ -48,9 +48,9 @@ class Scenarios:
         self._tried: set[Hashable] = set()
         self._neighbours = neighbours
         self._between: dict[str, Run] = {}
+        self._may_stage = False
         self._begin(spec)
         self._usual = self.first
-        self._may_stage = bool(consumed_in(self.first))
 
     def _begin(self, spec: RunSpec) -> None:
         self.spec, self.start = spec, spec.run_after + START_DELAY
@@ -65,6 +65,7 @@ class Scenarios:
     def trace(self, spec: RunSpec, start: Checkpoint, at: datetime) -> Run:
         self.runner.restore(start)
         self.traced.append(self.runner.run(spec, at, traced=True))
+        self._may_stage |= bool(consumed_in(self.traced[-1]))
         return self.traced[-1]
 
     def takes_new_path(self, run: Run) -> bool:
@@ -134,7 +135,7 @@ class Scenarios:
 
     def shared_scratch(self) -> Iterator[SharedScratch]:
         """Yield the scratch in which the runs of two dates hold different things."""
-        if not self._may_stage and "scratch" not in self.exclusions.reasons.values():
+        if not self._may_stage:
             return
         usual = {record.instance: record for record in self._usual.tries}
         for item, (writer, write, reader) in self.scratch.items():
@@ -159,7 +160,10 @@ class Scenarios:
             return None
         # Tracing is slow, so it is done only now. Random names differ each time, so this run's own are taken.
         traced = self.trace(original.spec, start, at)
-        differences = self.in_results(self.differences(start.state, traced.end.state), traced) or differences
+        own = self.in_results(self.differences(start.state, traced.end.state), traced)
+        differences = own or self.in_results(differences, again)
+        if not differences:
+            return None
         real = [difference for difference in differences if difference.kind != "wall-clock"]
         divergence = Divergence(scenario=scenario, run=self.label_of(original), differences=real or differences)
         divergence.walked_a_set = traced.walked_a_set
@@ -222,7 +226,11 @@ class Scenarios:
             differences = [difference for difference in differences if difference.kind == "grew"]
         kept = []
         for difference in differences:
-            if difference.kind not in ("added", "removed") and any(map(difference.item.is_in, self.scratch)):
+            if (
+                self._may_stage
+                and difference.kind not in ("added", "removed")
+                and any(map(difference.item.is_in, self.scratch))
+            ):
                 self.exclusions.reasons[difference.item] = "scratch"
             else:
                 kept.append(difference)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, MutableMapping
+from functools import cache
 from typing import Any
 
 from dagqa.facts.runs import Obstacle
@@ -48,13 +49,24 @@ class S3Buckets(ObjectStore):
                 raise self._context.block("needs the S3 stand-in", "Install it: `pip install 'dagqa[s3]'`.")
             if (url := options.get("endpoint_url")) and not (_is_mocked() or self._context.is_tests_own(url)):
                 options["endpoint_url"] = self.url
-        return original(*arguments, **options)
+        result = original(*arguments, **options)
+        if client.endswith("__init__") and "AWS_DATA_PATH" not in os.environ:
+            arguments[0].register_component("data_loader", _shared_loader())
+        return result
 
     def lacked(self, error: BaseException) -> Obstacle | None:
         response = getattr(error, "response", None) if hasattr(error, "operation_name") else None
         if not isinstance(response, dict) or response.get("Error", {}).get("Code") not in ("NoSuchKey", "404"):
             return None
         return self._not_seeded()
+
+
+@cache
+def _shared_loader() -> Any:
+    """Each session would read botocore's descriptions of the services anew, which is most of what a task costs."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
 
 
 def _is_mocked() -> bool:
