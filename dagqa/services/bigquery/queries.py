@@ -18,7 +18,7 @@ from dagqa.records.tables import quoted
 from dagqa.services.bigquery import files, schemas
 from dagqa.services.bigquery.catalog import ROUTINE, UNDECLARED, Table, TableId
 from dagqa.services.bigquery.schemas import Field, googlesql_type, new_field
-from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, partition_id, text
+from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, text
 from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.bigquery.translation import check_comparisons, check_functions, to_duckdb
 from dagqa.services.gcs.rest import ApiError, Resource, Unsupported
@@ -486,13 +486,6 @@ def read_external(storage: Storage, external: Resource, fields: list[Field], tab
     return files.read(storage, files.fetch(storage, options, fields, table), options, fields)
 
 
-def _partitions(storage: Storage, table: Table) -> list[Any]:
-    if not table.file:
-        return []
-    found = partition_id(table) if table.partitioning else "NULL"
-    return list(storage.execute(f"SELECT {found}, count(*) FROM ({storage.scan(table).sql}) GROUP BY 1").fetchall())
-
-
 _TABLE = "table_catalog STRING, table_schema STRING, table_name STRING"
 _METADATA: dict[str, tuple[str, Callable[[Storage, Table], list[Any]]]] = {
     "TABLES": (
@@ -506,7 +499,7 @@ _METADATA: dict[str, tuple[str, Callable[[Storage, Table], list[Any]]]] = {
             for number, each in enumerate(table.fields, 1)
         ],
     ),
-    "PARTITIONS": (f"{_TABLE}, partition_id STRING, total_rows INTEGER", _partitions),
+    "PARTITIONS": (f"{_TABLE}, partition_id STRING, total_rows INTEGER", Storage.partitions),
     "__TABLES__": (
         "project_id STRING, dataset_id STRING, table_id STRING, row_count INTEGER",
         lambda _, table: [[table.resource.get("numRows", 0)]],

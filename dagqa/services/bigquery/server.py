@@ -26,6 +26,7 @@ _DATASET = _PROJECT + "/datasets/{}"
 _TABLE = _DATASET + "/tables/{}"
 _RESULTS = "_results"
 """The dataset of the anonymous tables that hold the results of queries."""
+_PARTITIONS, _PARTITION_FIELDS = "$__PARTITIONS_SUMMARY__", [schemas.new_field("partition_id", "STRING")]
 _INSERT_IDS, _REMEMBERED_SECONDS = "inserted:", 60
 
 
@@ -174,9 +175,6 @@ class Server(Api):
         answer = {"jobReference": job["jobReference"], "jobComplete": True, **statistics}
         if "results" not in statistics:
             return answer
-        # All rows at once, unless fewer are asked for: a client that has them all makes no call to the Storage API.
-        if str(request.query.get("maxResults")) == "0":
-            del request.query["maxResults"]
         return answer | _rows_page(request, *self._results[statistics["results"]])
 
     def _list_datasets(self, request: Request, project: str) -> Resource:
@@ -267,6 +265,8 @@ class Server(Api):
             )
         base, _, partition = name.partition("$")
         table = self._storage.get(self._storage.locate(project, dataset, base))
+        if name.endswith(_PARTITIONS):
+            return _described(Table(table.id._replace(name=name), {"schema": {"fields": _PARTITION_FIELDS}}), project)
         counted = {"numRows": str(self._storage.count(self._storage.scan(table, partition).sql))} if partition else {}
         return _described(replace(table, id=table.id._replace(name=name)), project) | counted
 
@@ -281,6 +281,9 @@ class Server(Api):
     def _list_rows(self, request: Request, project: str, dataset: str, name: str) -> Resource:
         if dataset == _RESULTS:
             fields, rows = self._results[name]
+        elif name.endswith(_PARTITIONS):
+            table = self._storage.get(self._storage.locate(project, dataset, name.removesuffix(_PARTITIONS)))
+            fields, rows = _PARTITION_FIELDS, [{"partition_id": each} for each, _ in self._storage.partitions(table)]
         else:
             table, scanned = jobs.read_table(self._storage, self._storage.locate(project, dataset, name))
             fields, rows = table.fields, self._storage.rows(scanned)

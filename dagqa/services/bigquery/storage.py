@@ -185,6 +185,15 @@ class Storage:
         sql = f"SELECT *, file_row_number AS {ROW_NUMBER['name']} FROM read_parquet({file})"
         return Relation(f"FROM ({sql}) WHERE {partition_id(table)} = {text(partition)}" if partition else sql, fields)
 
+    def partitions(self, table: Table) -> list[Any]:
+        """Return the id of each partition, with its number of rows."""
+        if not table.file:
+            return []
+        found = partition_id(table) if table.partitioning else "NULL"
+        return list(
+            self.execute(f"SELECT {found}, count(*) FROM ({self.scan(table).sql}) GROUP BY 1 ORDER BY 1").fetchall()
+        )
+
     def filled(self, table: Table, sources: Sequence[Relation], ingested: str = "now()") -> Table:
         """Return a table with these rows in place of its own. A column that a source lacks is null."""
         fields = stored_fields(table)

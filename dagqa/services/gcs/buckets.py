@@ -32,6 +32,7 @@ class GcsBuckets(ObjectStore):
     def redirect(self, environment: MutableMapping[str, str]) -> None:
         environment.update(
             STORAGE_EMULATOR_HOST=self.url,
+            CLOUD_STORAGE_EMULATOR_ENDPOINT=self.url,  # For the client in C++, which PyArrow has.
             GOOGLE_APPLICATION_CREDENTIALS=str(self.folder / "credentials.json"),
             GOOGLE_CLOUD_PROJECT=default_project(self._context),
             NO_GCE_CHECK="true",
