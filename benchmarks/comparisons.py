@@ -49,6 +49,10 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     yield Comparison("Lint of one file of 300", Command([*DAGQA, "lint", "dags/dag_7.py"], large), [bare(large, 12)])
     twice = Peer("migration and dag.test() twice", Command([sys.executable, PEERS / "dag_test.py"], small), 5)
     yield Comparison("Every check, 10 DAGs", Command([*PYTEST, "--dagqa", "--dagqa-no-cache"], small), [twice], True)
+    every = [*DAGQA, "check", "--no-cache"]
+    files = Peer("10 DAGs that write files", Command(every, small), 1 / 3)
+    warehouse = Command(every, projects.with_bigquery(folder / "warehouse", 10))
+    yield Comparison("Every check, 10 DAGs on GCS and BigQuery", warehouse, [files])
     plain = projects.write(folder / "plain", {"tests/test_nothing.py": "def test_sum():\n    assert 1 + 1 == 2"})
     alone = Peer("pytest without the plugin", Command([*PYTEST, *WITHOUT_DAGQA, "tests"], plain), 1 / 1.03)
     yield Comparison("pytest without --dagqa", Command([*PYTEST, "tests"], plain), [alone])

@@ -148,6 +148,29 @@ for number in range({count}):
     return write(root, {"dags/factory.py": source})
 
 
+def with_bigquery(root: Path, count: int) -> Path:
+    """DAGs that load a day's file from GCS into its partition, and then sum it up in another table."""
+    body = """
+    from airflow.providers.google.cloud.operators.bigquery import BigQueryInsertJobOperator
+    from airflow.providers.google.cloud.transfers.gcs_to_bigquery import GCSToBigQueryOperator
+
+    sql = "DELETE mart.NAME WHERE day = '{{ ds }}'; INSERT mart.NAME SELECT day, SUM(n) FROM raw.NAME "
+    GCSToBigQueryOperator(
+        task_id="load", bucket="landing", source_objects="{{ ds }}.csv", write_disposition="WRITE_TRUNCATE",
+        destination_project_dataset_table="raw.NAME${{ ds_nodash }}", autodetect=None,
+    ) >> BigQueryInsertJobOperator(
+        task_id="sum_up",
+        configuration={"query": {"query": sql + "WHERE day = '{{ ds }}' GROUP BY day", "useLegacySql": False}},
+    )
+"""
+    names = [f"dag_{number}" for number in range(count)]
+    files = {f"dags/{name}.py": dag_file(name, body.replace("NAME", name)) for name in names}
+    tables = (f"{dataset}.{name}" for name in names for dataset in ("raw", "mart"))
+    files["seed.sql"] = "".join(f"CREATE TABLE {table} (day DATE, n INT64) PARTITION BY day;\n" for table in tables)
+    files |= {f"gcs/landing/2025-01-0{day}.csv": f"2025-01-0{day},{day}\n" * 50 for day in (1, 2, 3)}
+    return write(root, files | {"dagqa.toml": 'bigquery.seed = "seed.sql"\ngcs.seed = "gcs"'})
+
+
 def with_bash(root: Path, count: int) -> Path:
     """DAGs of six tasks, half of them Bash, that read an input file through the shell."""
     body = """

@@ -119,6 +119,7 @@ _REMEDIES = {
     "shell-appends": "write one file for each run, with `{{ ds }}` in its name, using `>`.",
     "inserts": "delete this run's rows in the same transaction before inserting, or upsert (MERGE) on a natural key.",
     "new-object": "name it after the logical date alone and pass `replace=True`, or empty the date's prefix first.",
+    "job-id": "pass `force_rerun=True`, so that each try starts a job of its own.",
     "object-exists": "pass `replace=True`, so that a run overwrites its own object.",
     "creates-table": "replace the table, or create it IF NOT EXISTS and delete this run's rows first, or upsert.",
     "replaces-table": "replace only this run's rows: DELETE its interval and INSERT, MERGE, or load its own partition.",
@@ -180,6 +181,10 @@ def cause_of(divergence: Divergence) -> str:
         return "triggers-again"
     if divergence.scenario == "first":
         return "first-fails"
+    if divergence.error.name == "NotFound":
+        return "consumes"
+    if "force_rerun" in divergence.error.message:
+        return "job-id"
     if divergence.store and divergence.store.kind == "object":
         return "object-exists"
     if divergence.store and divergence.store.table:

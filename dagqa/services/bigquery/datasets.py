@@ -54,7 +54,7 @@ class Datasets(Service):
         self._server.close()
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
-        return anonymous_connection(self._context, own)
+        return anonymous_connection(self._context, conn_id, own)
 
     def redirect(self, environment: MutableMapping[str, str]) -> None:
         environment.update(BIGQUERY_EMULATOR_HOST=self.url, **bypass_proxies())

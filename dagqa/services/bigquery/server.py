@@ -344,7 +344,8 @@ def _rows_page(request: Request, fields: list[Field], rows: list[Row]) -> Resour
     cells = [
         schemas.as_cell(row, schemas.new_field("", "RECORD", fields=fields), in_microseconds=exact) for row in shown
     ]
-    return {"totalRows": str(len(rows)), "rows": cells, **({"pageToken": token} if token else {})}
+    answer = {"totalRows": str(len(rows)), "rows": cells, "pageToken": token}
+    return {key: value for key, value in answer.items() if value}
 
 
 def main(listener: int, folder: str, **options: Any) -> None:

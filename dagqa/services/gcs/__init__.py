@@ -11,6 +11,11 @@ def _open(context: ServiceContext) -> Service:
     return GcsBuckets(context)
 
 
+def _is_for_google(*arguments: object, **options: object) -> bool:
+    """pandas, which alone passes `storage_options`, also opens other paths."""
+    return "storage_options" not in options or str(arguments[0]).startswith(("gs://", "gcs://"))
+
+
 KIND = ServiceKind(
     _open,
     connection_types=CONNECTION_TYPES,
@@ -24,5 +29,8 @@ KIND = ServiceKind(
         "google.cloud.storage.client:Client.from_service_account_json",
         "google.cloud.storage.client:Client.__init__",
         "gcsfs.core:GCSFileSystem.__init__",
+        "gcloud.aio.auth.token:get_service_data",
+        "pandas.io.parquet:_get_path_or_handle",
     ),
+    wants=_is_for_google,
 )

@@ -23,16 +23,15 @@ class GcsBuckets(ObjectStore):
         self._unsupported: list[str] = []
         # Of all kinds of default credentials, this one needs no key and says where its tokens come from.
         secrets = dict.fromkeys(("audience", "refresh_token", "client_id", "client_secret"), _TOKEN)
-        credentials = {"type": "external_account_authorized_user", "token_url": f"{self.url}/token", **secrets}
-        (self.folder / "credentials.json").write_text(json.dumps(credentials))
+        self._credentials = {"type": "external_account_authorized_user", "token_url": f"{self.url}/token", **secrets}
+        (self.folder / "credentials.json").write_text(json.dumps(self._credentials))
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
-        return anonymous_connection(self._context, own)
+        return anonymous_connection(self._context, conn_id, own)
 
     def redirect(self, environment: MutableMapping[str, str]) -> None:
         environment.update(
             STORAGE_EMULATOR_HOST=self.url,
-            CLOUD_STORAGE_EMULATOR_ENDPOINT=self.url,  # For the client in C++, which PyArrow has.
             GOOGLE_APPLICATION_CREDENTIALS=str(self.folder / "credentials.json"),
             GOOGLE_CLOUD_PROJECT=default_project(self._context),
             NO_GCE_CHECK="true",
@@ -50,6 +49,8 @@ class GcsBuckets(ObjectStore):
         if name == "refresh":  # The asynchronous hooks ask for a token.
             arguments[0].token = _TOKEN
             return None
+        if name == "get_service_data":
+            return self._credentials | {"type": "authorized_user", "token_uri": self._credentials["token_url"]}
         if name == "from_service_account_json":
             return original.__self__(project=options.get("project"))  # type: ignore[attr-defined]
         if name.startswith("from_service_account"):
@@ -57,6 +58,8 @@ class GcsBuckets(ObjectStore):
             credentials.project_id, credentials.service_account_email = default_project(self._context), _TOKEN
             credentials.with_scopes = credentials.with_subject = lambda *_, **__: credentials
             return credentials
+        if client.startswith("pandas"):  # With options it takes gcsfs, and not PyArrow's own client.
+            options["storage_options"] = {"token": "anon"}
         if client.startswith("gcsfs"):
             options |= {"token": "anon", "endpoint_url": self.url} if len(arguments) < 4 else {}
         return original(*arguments, **options)
@@ -88,12 +91,13 @@ def default_project(context: ServiceContext) -> str:
     return (settings and settings.project) or os.environ.get("GOOGLE_CLOUD_PROJECT") or DEFAULT_PROJECT
 
 
-def anonymous_connection(context: ServiceContext, own: Fields) -> Fields:
+def anonymous_connection(context: ServiceContext, conn_id: str, own: Fields) -> Fields:
     """Return a Google Connection without its keys, and without whom it impersonates."""
     extra = {name.removeprefix("extra__google_cloud_platform__"): value for name, value in own["extra"].items()}
     kept = {name: value for name, value in extra.items() if name in _KEPT_EXTRAS and value not in (None, "")}
     extra = {"project": default_project(context), **kept, "is_anonymous": True}
-    return {"conn_type": own.get("conn_type") or "google_cloud_platform", "extra": extra}
+    usual = "gcpbigquery" if conn_id == "bigquery_default" else "google_cloud_platform"
+    return {"conn_type": own.get("conn_type") or usual, "extra": extra}
 
 
 def cannot_handle(service: str, server: PythonServer, unsupported: list[str]) -> Obstacle | None:
