@@ -21,7 +21,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: $(READY)  ## Two of its rows have environments of their own.
+	$(MAKE) -s setup VENV=.venv-airflow-2.11.2 AIRFLOW=2.11.2
+	$(MAKE) -s setup VENV=.venv-airflow-providers EXTRA_GROUPS=providers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(READY)  ## Write docs/rules/ from the rules' docstrings.

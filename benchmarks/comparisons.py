@@ -30,6 +30,7 @@ class Comparison(NamedTuple):
     ours: Command
     peers: list[Peer]
     slow: bool = False
+    memory: bool = True
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:

@@ -1,6 +1,6 @@
-"""Times a warm `run_dag` and `run_task` beside a warm `dag.test()`, on a DAG of ten Python tasks.
+"""Times a warm `run_dag`, `run_task` or `dag.test()` on a DAG of ten Python tasks.
 
-python benchmarks/fixtures.py
+python -m benchmarks.fixtures run_dag
 """
 
 import os
@@ -26,34 +26,36 @@ with DAG("chain", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=Fa
     for index in range(10):
         number = step.override(task_id=f"step{index}")(number)
 """
-TIMING = """
-import statistics, sys, time
+TIMING = f"""
+import sys
+sys.path += [{str(Path(__file__).parents[1])!r}, "dags"]
+from benchmarks.timing import time_steps
 
-def report(label, call, times):
-    call(), call()
-    taken = []
-    for _ in range(times):
-        start = time.perf_counter()
-        call()
-        taken.append(time.perf_counter() - start)
-    with open("figures", "a") as figures:
-        print(f"{label:12} {statistics.median(taken) * 1000:7.1f} ms, best {min(taken) * 1000:7.1f}", file=figures)
+def report(call, times):
+    with open("figures", "w") as figures:
+        figures.write(time_steps(lambda: call() and None, times))
 """
 OURS = """
-def test_speed(run_dag, run_task):
+def test_run_dag(run_dag):
     assert run_dag("chain").xcom("step9") == 10
-    report("run_dag", lambda: run_dag("chain"), 30)
-    report("run_task", lambda: run_task("chain", "step1", xcoms={"step0": 1}), 100)
+    report(lambda: run_dag("chain"), 30)
+
+def test_run_task(run_task):
+    report(lambda: run_task("chain", "step1", xcoms={"step0": 1}), 100)
 """
 AIRFLOWS = """
-sys.path.insert(0, "dags")
 from chain import dag
 assert dag.test().state == "success"
-report("dag.test()", dag.test, 5)
+report(dag.test, 5)
 """
+COMMANDS = {
+    "run_dag": [["-m", "pytest", "test_speed.py::test_run_dag"]],
+    "run_task": [["-m", "pytest", "test_speed.py::test_run_task"]],
+    "dag.test": [["-m", "airflow", "db", "migrate"], ["theirs.py"]],
+}
 
 
-def main() -> None:
+def main(call: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "dags").mkdir()
@@ -67,13 +69,14 @@ def main() -> None:
         env |= {
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{folder}/airflow.db",
             "AIRFLOW__CORE__FERNET_KEY": "",
+            "AIRFLOW__CORE__DAGS_FOLDER": f"{folder}/dags",
         }
-        for command in (["-m", "pytest", "test_speed.py"], ["-m", "airflow", "db", "migrate"], ["theirs.py"]):
+        for command in COMMANDS[call]:
             done = subprocess.run([sys.executable, *command], cwd=root, env=env, capture_output=True, text=True)
             if done.returncode:
                 sys.exit(done.stdout[-2000:] + done.stderr[-2000:])
-        print((root / "figures").read_text(), end="")
+        print((root / "figures").read_text())
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -187,3 +187,47 @@ def with_bash(root: Path, count: int) -> Path:
 """
     files = {f"dags/dag_{n}.py": dag_file(f"dag_{n}", body.replace("NAME", f"dag_{n}")) for n in range(count)}
     return write(root, {**files, "input.csv": "100\n"})
+
+
+def with_pandas_and_failures(root: Path, count: int) -> Path:
+    """Every file imports pandas. A third of them lack a package, and a sixth raise."""
+    varied(root, count)
+    tops = ["", "import in_house_client\n", "", "import in_house_client\n", "", "RETRIES = int('three')\n"]
+    for number in range(count):
+        file = root / f"dags/dag_{number}.py"
+        file.write_text(f"import pandas\n{tops[number % 6]}{file.read_text()}")
+    return root
+
+
+PROVIDER_TASKS = {
+    "google.cloud.operators.bigquery import BigQueryInsertJobOperator": 'configuration={"query": {}}',
+    "google.cloud.transfers.gcs_to_bigquery import GCSToBigQueryOperator": (
+        'bucket="raw", source_objects=["{{ ds }}.csv"], destination_project_dataset_table="shop.orders"'
+    ),
+    "google.cloud.transfers.gcs_to_gcs import GCSToGCSOperator": 'source_bucket="raw", source_object="{{ ds }}.csv"',
+    "cncf.kubernetes.operators.pod import KubernetesPodOperator": 'image="etl", arguments=["{{ ds }}"]',
+    "google.cloud.operators.kubernetes_engine import GKEStartPodOperator": 'location="eu", cluster_name="etl"',
+}
+# As in a repository that was written for another Airflow, or whose own packages are not installed.
+BROKEN_IMPORTS = [
+    "from airflow.contrib.operators import gcs_to_bq",
+    "from utils.cloud import submit",
+    "from airflow.providers.google.cloud.operators.bigquery import BigQueryExecuteQueryOperator",
+    "import in_house_client",
+]
+
+
+def with_providers(root: Path, count: int, failing: int) -> Path:
+    """Each file has four tasks of the Google and Kubernetes providers. The failing ones stop at their last import."""
+    chance = random.Random(count)
+    broken = set(chance.sample(range(count), failing))
+    helper = "from airflow.providers.google.cloud.hooks.gcs import GCSHook\nimport in_house_client\n"
+    files = {"dags/utils/__init__.py": "", "dags/utils/cloud.py": helper}
+    for number in range(count):
+        used = chance.sample(list(PROVIDER_TASKS), 2)
+        imports = [f"from airflow.providers.{name}" for name in used]
+        imports += [chance.choice(BROKEN_IMPORTS)] if number in broken else []
+        tasks = [f'{name.split()[-1]}(task_id="t{n}", {PROVIDER_TASKS[name]})' for n, name in enumerate(used * 2)]
+        body = f"\n    chain({', '.join(tasks)})\n"
+        files[f"dags/dag_{number}.py"] = "\n".join([*imports, dag_file(f"dag_{number}", body)])
+    return write(root, files)

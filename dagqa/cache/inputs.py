@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from dagqa.project import Project, Read, is_safe_airflow_setting
 from dagqa.sandbox.paths import inode_of, is_folder, link_target
 
 DIGEST_LENGTH = 32
+_MODULE = re.compile(r"\w+(\.pyc?|(\.[\w-]+)?\.so)?")
 _LARGEST_HASHED = 4 * 2**20
 _TIMESTAMP_GRAIN_NS = 20_000_000
 
@@ -42,6 +44,7 @@ def inputs_of_load(project: Project, path: str, source: SourceFacts | None, obse
     if observed and observed.inputs:
         inputs.update(Input("file", name) for name in observed.inputs.files)
         inputs.update(Input("folder", name) for name in observed.inputs.folders)
+        inputs.update(Input("modules", name) for name in observed.inputs.searched)
         inputs.update(Input("env", name) for name in observed.inputs.env)
     # A new module beside one that was imported may hide it.
     modules = [each.name for each in inputs if each.is_module and not os.path.isabs(each.name)]
@@ -126,7 +129,11 @@ class Fingerprints(dict[Input, object]):
         if is_folder and each.kind in ("file", "age"):
             return "folder" if each.kind == "file" else status.st_mtime_ns
         if is_folder and each.kind == "modules":
-            return _modules_in(path)
+            names = _modules_in(path)
+            files = (os.path.join(path, name) for name in names if "." in name)
+            if status.st_ctime_ns >= self._began and any(os.lstat(file).st_ctime_ns >= self._began for file in files):
+                self.changed_during_run.add(each)
+            return names
         if is_folder:
             return sorted((entry.name, entry.is_dir(), entry.is_symlink()) for entry in os.scandir(path))
         is_code = each.name.endswith(".py")
@@ -169,7 +176,7 @@ def _of_surroundings(each: Input) -> str:
 
 def _modules_in(folder: str | Path) -> list[str]:
     names = os.listdir(folder) if os.path.isdir(folder) else []
-    return sorted(name for name in names if name.removesuffix(".py").isidentifier() and name != "__pycache__")
+    return sorted(name for name in names if _MODULE.fullmatch(name) and name != "__pycache__")
 
 
 def digest(content: bytes) -> str:

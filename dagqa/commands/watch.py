@@ -14,7 +14,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import NoReturn
 
-from dagqa.cache.inputs import inputs_of_load, inputs_of_reads, installation_fingerprint
+from dagqa.cache.inputs import Input, inputs_of_load, inputs_of_reads, installation_fingerprint
 from dagqa.commands.targets import SHARED_FILES
 from dagqa.config.loading import repository_top
 from dagqa.discovery.walking import python_files
@@ -26,7 +26,7 @@ from dagqa.judging import judge
 from dagqa.options import Options
 from dagqa.phrases import one_line, printable, some
 from dagqa.pool import Pool, in_background
-from dagqa.pool.loading import import_airflow
+from dagqa.pool.loading import import_airflow, import_providers
 from dagqa.pool.proving import prepare_to_run_any
 from dagqa.project import Project
 from dagqa.reports.terminal import Progress
@@ -170,6 +170,8 @@ def _paths_read(facts: Facts) -> Iterable[str]:
     inputs = {each for proof in facts.proofs for each in inputs_of_reads(project, proof.reads or [])}
     for path, file in facts.files.items():
         inputs |= inputs_of_load(project, path, facts.source.get(path), file)
+        if file.failures and file.inputs:  # The module that it lacks may yet be written.
+            inputs.update(Input("folder", name) for name in file.inputs.searched if not os.path.isabs(name))
     for each in inputs:
         path = os.path.normpath(project.root / file_holding(each.name))
         is_listed = each.kind == "folder" and path not in ("/tmp", tempfile.gettempdir())
@@ -187,6 +189,7 @@ def _warm_up(pools: Pools) -> None:
         import_airflow(pool)
         pool.sandbox  # noqa: B018 - it is tried now
         pool.retire_idle_workers()
+    import_providers(pools.loading, pools.loading.project.files, least=1)
     prepare_to_run_any(pools.running)
 
 

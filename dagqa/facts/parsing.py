@@ -199,7 +199,9 @@ class Inputs(Struct):
     files: list[str] = []
     """Read, or probed with `stat`, whether or not they exist. From the root, or absolute outside it."""
     folders: list[str] = []
-    """Listed, or searched for a module that was not found."""
+    """Listed."""
+    searched: list[str] = []
+    """Folders that it put on `sys.path`, or in which a module was not found."""
     env: list[str] = []
     """Names looked up, set or not. `*` stands for the whole environment."""
     clock: bool = False

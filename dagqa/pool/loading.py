@@ -1,7 +1,10 @@
 """Has the workers load DAG files, and finds a DAG by its id. A lost worker becomes a failure of its file."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from dagqa.errors import UsageError
 from dagqa.facts.parsing import DagFacts, Failure, FileFacts
@@ -10,17 +13,32 @@ from dagqa.phrases import did_you_mean
 from dagqa.pool import JobRequest, Lost, Pool, in_background
 from dagqa.pool.upstream import Links
 from dagqa.source import read_project
+from dagqa.source.files import read_bytes
 from dagqa.worker import jobs
 from dagqa.worker.job import Call, Link, Step
+
+_IMPORT = re.compile(rb"^\s*(?:import|from) ([\w.]+)", re.MULTILINE)
 
 
 def import_airflow(pool: Pool) -> None:
     pool.interpreter.call(jobs.prepare_to_load)
 
 
+def import_providers(pool: Pool, paths: Iterable[str], least: int = 3) -> None:
+    """Import once, for all workers, the providers' modules that at least so many of these files import."""
+    uses = Counter(name for path in paths for name in imported_by(pool.project.root / path))
+    if names := sorted(name for name in uses if uses[name] >= least and name.startswith("airflow.providers.")):
+        pool.interpreter.call(jobs.import_providers, pool.project, names)
+
+
+def imported_by(file: Path) -> set[str]:
+    return {name.decode() for name in _IMPORT.findall(read_bytes(str(file)) or b"")}
+
+
 def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:
     project = pool.project
     import_airflow(pool)
+    import_providers(pool, paths)
     step = Step("parsing", project.settings.limits.parse_seconds)
     orders = [JobRequest(Call(jobs.load_file, path), project.files[path], step, reads_only=True) for path in paths]
     for path, result in zip(paths, pool.run_all(orders, on_done), strict=True):

@@ -4,21 +4,19 @@ import re
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 import msgspec
 
 from dagqa.facts.runs import Proof
 from dagqa.pool import JobRequest, Lost, Pool, parallel_workers
+from dagqa.pool.loading import imported_by
 from dagqa.sandbox.kinds import UNSANDBOXED
-from dagqa.source.files import read_bytes
 from dagqa.worker import jobs
 from dagqa.worker.job import Call, Job, ProofRequest, Request, Result, Step
 
 _MANY_DAGS = 20
 # Slow to import, and safe both to import outside the sandbox and to fork after.
 _SHAREABLE = re.compile(r"(airflow|dagqa|pandas|numpy|requests|httpx|boto3|botocore|psycopg2?|sqlalchemy|vcr)\b")
-_IMPORT = re.compile(rb"^\s*(?:import|from) ([\w.]+)", re.MULTILINE)
 
 
 def why_tasks_cannot_run(pool: Pool) -> str | None:
@@ -42,7 +40,7 @@ def prepare_to_run(pool: Pool, modules: Sequence[str] = ()) -> None:
 
 def prepare_to_run_any(pool: Pool) -> None:
     """Import all that the project's DAG files share, for a pool that will run them many times."""
-    names = {name for path in pool.project.files for name in _imported_by(pool.project.root / path)}
+    names = {name for path in pool.project.files for name in imported_by(pool.project.root / path)}
     prepare_to_run(pool, shareable(sorted(names)))
 
 
@@ -54,7 +52,7 @@ def task_job(pool: Pool, job: Callable[[Job, Request], Result], request: Request
 
 def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> list[Proof]:
     project = pool.project
-    imports = {path: _imported_by(project.root / path) for path in {request.path for request in requests}}
+    imports = {path: imported_by(project.root / path) for path in {request.path for request in requests}}
     uses = Counter(name for request in requests for name in imports[request.path])
     uses["dagqa.services.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
     prepare_to_run(pool, shareable(name for name, count in uses.items() if count > 1))
@@ -69,10 +67,6 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     while crowded:
         crowded = _prove_together(pool, crowded, proofs, on_done)
     return [proofs[request] for request in requests]
-
-
-def _imported_by(file: Path) -> set[str]:
-    return {name.decode() for name in _IMPORT.findall(read_bytes(str(file)) or b"")}
 
 
 def _batches(pool: Pool, requests: Sequence[ProofRequest]) -> list[list[ProofRequest]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Proof
+from dagqa.project import Project
 from dagqa.sandbox.kinds import try_to_reach
 from dagqa.worker.host.version import without_local_settings
 from dagqa.worker.job import Job, ProofRequest
@@ -20,6 +21,12 @@ def prepare_to_load() -> None:
         from dagqa.worker.parsing import observing
 
     observing.warm_up()
+
+
+def import_providers(project: Project, modules: Collection[str]) -> None:
+    from dagqa.worker.parsing import libraries
+
+    libraries.import_ahead(project, modules)
 
 
 def prepare_to_run(modules: Collection[str]) -> None:

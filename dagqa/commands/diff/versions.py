@@ -6,7 +6,7 @@ from functools import cached_property
 from dagqa.commands.diff.structure import Side
 from dagqa.facts import Facts
 from dagqa.pool import JobRequest, Lost, Pool, in_background
-from dagqa.pool.loading import import_airflow
+from dagqa.pool.loading import import_airflow, import_providers
 from dagqa.pool.proving import prepare_to_run, task_job, unverified
 from dagqa.pool.upstream import Links
 from dagqa.project import Project
@@ -36,6 +36,7 @@ class Version:
     def load(self, now: datetime, dates: dict[str, datetime], date: datetime | None) -> None:
         self._importing.result()
         self.pool.interpreter.call(jobs.prepare_to_outline)
+        import_providers(self.pool, self.project.files)
         project, step = self.project, Step("parsing", self.project.settings.limits.parse_seconds)
         orders = [
             JobRequest(Call(jobs.outline_file, OutlineRequest(path, now, dates, date)), deployment, step, True)

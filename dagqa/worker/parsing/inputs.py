@@ -20,6 +20,7 @@ class InputLog:
     scratch: str
     files: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)
+    searched: set[str] = field(default_factory=set)
     env: set[str] = field(default_factory=set)
     unset: dict[str, None] = field(default_factory=dict)
     """Environment variables that the project's code asked for in vain, in order."""
@@ -59,7 +60,8 @@ class InputLog:
         yield _Environ, "__iter__", names
 
     def summary(self, clock: bool) -> Inputs:
-        return Inputs(self._shown(self.files), self._shown(self.folders), sorted(self.env), clock, self.untracked)
+        files, folders, searched = map(self._shown, (self.files, self.folders, self.searched))
+        return Inputs(files, folders, searched, sorted(self.env), clock, self.untracked)
 
     def _probe(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def probe(path: Any, *args: Any, **kwargs: Any) -> Any:

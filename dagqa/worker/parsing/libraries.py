@@ -5,6 +5,7 @@ and a library weighs as much as the code that it needs beyond what Airflow has l
 """
 
 import builtins
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -19,8 +20,8 @@ from typing import Any
 
 from dagqa.facts.parsing import Effect
 from dagqa.findings import Trace
-from dagqa.frames import project_paths, project_trace
-from dagqa.patching import Patch
+from dagqa.frames import is_project_file, project_paths, project_trace
+from dagqa.patching import Patch, patched
 from dagqa.project import Project
 from dagqa.worker.parsing import drivers
 from dagqa.worker.parsing.importing import is_project_module
@@ -133,6 +134,18 @@ class ImportLog:
         for owner in (*(sys.modules[each] for each in names), *classes):
             if id(owner) not in self._snapshots and owner is not sys:
                 self._snapshots[id(owner)] = owner, dict(vars(owner))
+
+
+def import_ahead(project: Project, providers: Iterable[str]) -> None:
+    """Import providers' modules before any fork, with the import graph that a worker would have noted."""
+    folders = [
+        folder for folder in _import_module("airflow.providers").__path__ if not is_project_file(project, folder)
+    ]
+    with patched(ImportLog(project).patches()):
+        for name in providers:
+            if any(os.path.isdir(f"{folder}/{name.split('.')[2]}") for folder in folders):
+                with contextlib.suppress(Exception):  # The file that needs it will say what is wrong.
+                    importlib.import_module(name)
 
 
 def _with_submodules(name: str, members: Iterable[str]) -> list[str]:

@@ -73,7 +73,7 @@ def watched_parse(job: Job, path: str, clock: ParseClock, env: dict[str, str] | 
         parsed.errors += swallowed.errors
         parsed.failures += swallowed.errors.values()
         added_paths = (os.path.abspath(folder) for folder in set(sys.path) - given_paths)
-        log.inputs.folders.update(imports.folders_of_failed_imports(), added_paths)
+        log.inputs.searched.update(imports.folders_of_failed_imports(), added_paths)
         log.inputs.untracked |= imports.may_read_in_c()
         effects = [*log.effects.values(), *imports.heavy(), *profile.heavy()]
         if deployment.policies:  # Airflow imports them once, so what that does is no work of this file.
