@@ -162,7 +162,7 @@ class Contract(Terms):
 
 def find_tables(tables: Iterable[TableKey], name: str, database: str | None = None) -> list[TableKey]:
     """Return the tables that a name may mean. As in SQL, it may leave out the schema and have any letter case."""
-    tables = [key for key in tables if database is None or _is_database(key[0], database)]
+    tables = [key for key in tables if database is None or _is_in(key, database)]
     wanted = name.casefold()
     return (
         [key for key in tables if key[1] == name]
@@ -171,8 +171,10 @@ def find_tables(tables: Iterable[TableKey], name: str, database: str | None = No
     )
 
 
-def _is_database(name: str, wanted: str) -> bool:
-    return wanted.casefold() in (name.casefold(), PurePosixPath(name).name.casefold()) or matches_glob(wanted, name)
+def _is_in(key: TableKey, database: str) -> bool:
+    """A warehouse's table has its dataset or database in its own name."""
+    names = (key[0], PurePosixPath(key[0]).name, *key[1].split(".")[:-1])
+    return database.casefold() in map(str.casefold, names) or matches_glob(database, key[0])
 
 
 def table_label(key: TableKey) -> str:

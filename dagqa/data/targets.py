@@ -12,7 +12,7 @@ from dagqa.config.contracts import XCOM, Contract, TableKey, table_label
 from dagqa.facts.runs import Proof
 from dagqa.phrases import listed
 from dagqa.records import Refused
-from dagqa.records.formats import Source, exported_table, is_bookkeeping, is_parquet
+from dagqa.records.formats import Source, exported_table, format_by_name, is_bookkeeping, is_parquet
 from dagqa.records.tables import Rows
 
 
@@ -59,14 +59,16 @@ class Produced:
         folders: dict[str | None, dict[str, Path]] = defaultdict(dict)
         for name, file in self.files.items():
             if contract.covers(self.dag_id, name):
-                folder = contract.folder_of(name)
-                if not (folder and is_bookkeeping(name.removeprefix(folder))):
-                    folders[folder][name] = file
+                folders[contract.folder_of(name)][name] = file
         for folder, files in folders.items():
-            parts = {name: file for name, file in files.items() if folder and is_parquet(name, file)}
+            hidden = {name for name in files if folder and is_bookkeeping(name.removeprefix(folder))}
+            parts = {
+                name: file for name, file in files.items() if folder and name not in hidden and is_parquet(name, file)
+            }
             if folder and parts:
                 yield Target(folder, parts, next(iter(parts)))
-            yield from (Target(name, file, name) for name, file in files.items() if name not in parts)
+            left_out = {*parts, *(name for name in hidden if parts or not format_by_name(name))}
+            yield from (Target(name, file, name) for name, file in files.items() if name not in left_out)
 
     def _tables_under(self, contract: Contract) -> Iterator[Target]:
         keys = contract.tables_among(self.dag_id, self.tables)

@@ -73,12 +73,23 @@ def as_values(array: Any) -> list[Any]:
         return as_values(array.dictionary_decode())
     if types.is_float32(kind):  # Or 0.7 would be 0.699999988.
         array = array.cast(pyarrow.string()).cast(pyarrow.float64())
-    if types.is_string(kind) or types.is_large_string(kind):
-        return list(array.to_numpy(zero_copy_only=False))
-    values: list[Any] = array.to_pylist()
-    if types.is_integer(kind) or types.is_float64(kind) or types.is_boolean(kind):
+    try:
+        is_text = types.is_string(kind) or types.is_large_string(kind)
+        values: list[Any] = list(array.to_numpy(zero_copy_only=False)) if is_text else array.to_pylist()
+    except (pyarrow.ArrowException, OverflowError, ValueError) as error:
+        if types.is_temporal(kind):  # Beyond Python's years.
+            return [_moment(array[at : at + 1]) for at in range(len(array))]
+        raise Refused("malformed", f"has a value that is no valid {kind} ({error})") from None
+    if is_text or types.is_integer(kind) or types.is_float64(kind) or types.is_boolean(kind):
         return values
     return [plain(_with_maps(value, kind)) for value in values] if "map<" in str(kind) else list(map(plain, values))
+
+
+def _moment(one: Any) -> Any:
+    try:
+        return plain(one[0].as_py())
+    except (OverflowError, ValueError):
+        return one.cast(pyarrow.string())[0].as_py()
 
 
 def _with_maps(value: Any, kind: Any) -> Any:

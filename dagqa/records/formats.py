@@ -94,7 +94,7 @@ def open_records(
             files = (file for file in sorted(source.rglob("*")) if file.is_file())
             source = {str(file): file for file in files if not is_bookkeeping(file.relative_to(source).as_posix())}
         if isinstance(source, Rows):
-            yield TableReader(source)
+            yield TableReader(source, columns)
         elif isinstance(source, Mapping):
             yield _parquet({part: partial(_unpacked, file) for part, file in source.items()})
         elif not isinstance(source, Path):

@@ -1,7 +1,7 @@
 """Reads the tables of SQLite and DuckDB files. DuckDB is imported only for a file of its own."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dagqa.records import Batch, Reader, Refused, plain
+from dagqa.records import Batch, Reader, Refused, keys_of, plain
 
 _BATCH = 4096
 # A full-text table keeps its index in further tables, whose layout depends on the order of earlier writes.
@@ -23,7 +23,7 @@ _SQLITE_TABLES = """
 _SQLITE_KEY = "SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk"
 _DUCKDB_TABLES = """
     SELECT table_schema, table_name, list(column_name) FILTER (WHERE column_default LIKE 'nextval%'),
-        list(column_name) FILTER (WHERE regexp_matches(data_type, 'TIME ZONE|TIMESTAMP_NS|INTERVAL'))
+        list(column_name) FILTER (WHERE regexp_matches(data_type, 'TIME ZONE|TIMESTAMP_NS|INTERVAL|MAP[(][^V]'))
     FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_schema, table_name)
     WHERE table_type = 'BASE TABLE' GROUP BY ALL
 """
@@ -49,16 +49,23 @@ Content = Mapping[str, Rows]
 
 
 class TableReader(Reader):
-    """Gives a table's rows with their values as JSON would have them."""
+    """Gives a table's rows with their values as JSON would have them. As in SQL, `columns` may have any letter case."""
 
     format = "table"
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, columns: Collection[str] = ()) -> None:
+        self._wanted = dict.fromkeys(key for column in columns for key in keys_of(column))
         self._rows = rows
 
     def batches(self) -> Iterator[Batch]:
         rows = iter(self._rows.read())
         while records := list(map(plain, islice(rows, _BATCH))):
+            spelt = {key.casefold(): key for key in self._wanted if key not in records[0]}
+            names = {
+                own: spelt[own.casefold()] for own in records[0] if own.casefold() in spelt and own not in self._wanted
+            }
+            if names:
+                records = [{names.get(own, own): value for own, value in record.items()} for record in records]
             self.bytes_read += len(records) * len(str(records[0]))
             yield Batch(records)
 
@@ -99,11 +106,11 @@ def read_duckdb(file: Path) -> Content:
     connect = partial(duckdb.connect, str(file), read_only=True, config={"enable_external_access": False})
     content = {}
     with closing(connect()) as connection:
-        for schema, table, numbered, times in connection.execute(_DUCKDB_TABLES).fetchall():
-            # Python's types would round these, or need a further package.
-            as_text = ", ".join(f"CAST({name} AS VARCHAR) AS {name}" for name in map(quoted, times or ()))
+        for schema, table, numbered, odd in connection.execute(_DUCKDB_TABLES).fetchall():
+            # As Python's values these would be rounded, need a further package, or have keys that JSON lacks.
+            as_text = ", ".join(f"CAST({name} AS VARCHAR) AS {name}" for name in map(quoted, odd or ()))
             rows = partial(
-                _table_rows, connect, f"{quoted(schema)}.{quoted(table)}", f"* REPLACE ({as_text})" if times else "*"
+                _table_rows, connect, f"{quoted(schema)}.{quoted(table)}", f"* REPLACE ({as_text})" if odd else "*"
             )
             name = table if schema == "main" else f"{schema}.{table}"
             content[name] = Rows("row", rows, generated=tuple(numbered or ()), is_table=True)

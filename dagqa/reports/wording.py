@@ -40,11 +40,16 @@ def headline(results: Results) -> str:
     counts += [f"{results.known:,} known from the baseline"] if results.known else []
     counts += [f"{results.ignored:,} ignored"] if results.ignored else []
     if results.mode == "data":
-        checked = count(len(results.data), "file")
+        checked = _files_and_tables(results)
     else:
         checked = f"{count(len(results.dags), 'DAG')} in {count(len(results.files), 'file')}"
     source_only = ", source only" if results.mode == "lint" else ""
     return f"{'Passed' if results.passed else 'Failed'}: {', '.join(counts)} ({checked}{source_only})."
+
+
+def _files_and_tables(results: Results) -> str:
+    kinds = Counter("table" if dataset.format == "table" else "file" for dataset in results.data)
+    return " and ".join(count(number, noun) for noun, number in sorted(kinds.items())) or "0 files"
 
 
 def totals(results: Results) -> list[str]:
@@ -76,9 +81,7 @@ def totals(results: Results) -> list[str]:
         lines.append(f"Not idempotent, but baselined or ignored: {some(names)}.")
     if results.data:
         records = sum(dataset.records for dataset in results.data)
-        tables = sum(dataset.format == "table" for dataset in results.data)
-        places = [count(n, noun) for n, noun in ((len(results.data) - tables, "file"), (tables, "table")) if n]
-        lines.append(f"Data: {count(records, 'record')} in {' and '.join(places)}.")
+        lines.append(f"Data: {count(records, 'record')} in {_files_and_tables(results)}.")
         if titled := [one_line(dataset.path) for dataset in results.data if dataset.title]:
             lines.append(f"What stands above the header was taken for a title in {some(titled)}.")
     if results.mended:

@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from dagqa.config.contracts import Contract
+from dagqa.config.contracts import Contract, find_tables
 from dagqa.data import DataError, validate
 
 BIG = 2**53
@@ -194,3 +194,20 @@ def test_a_pattern_is_for_the_whole_value_unless_it_has_an_anchor(pattern, outsi
 def test_types(name, inside):
     values = ["1", "2025-03-01", 2, 3.0, True, [], {}]
     assert offending([*values, None, math.nan], types={"v": name}) == [each for each in values if each not in inside]
+
+
+@pytest.mark.parametrize(
+    ("name", "database", "found"),
+    [
+        ("orders", None, [0, 1]),
+        ("public.orders", "pg", [1]),
+        ("orders", "out/*.db", [0]),
+        ("SALES", None, [2, 3]),
+        ("sales", "analytics", [3]),
+        ("proj.shop.sales", None, [2]),
+        ("ales", None, []),
+    ],
+)
+def test_which_tables_a_name_means(name, database, found):
+    tables = [("out/a.db", "orders"), ("pg", "orders"), ("proj", "shop.sales"), ("Snowflake", "analytics.public.sales")]
+    assert find_tables(tables, name, database) == [tables[number] for number in found]

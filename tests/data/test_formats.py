@@ -294,3 +294,12 @@ def test_a_suite_sees_the_numbers_that_cells_spell(tmp_path):
     suite = {"expectations": [{"type": f"expect_{name}", "kwargs": kwargs} for name, kwargs in asked]}
     (tmp_path / "suite.json").write_text(json.dumps(suite))
     assert validate(file, suite=tmp_path / "suite.json").passed
+
+
+def test_values_that_python_lacks_crash_nothing(tmp_path):
+    odd = "SELECT 'infinity'::date d, MAP {DATE '2025-03-01': 1} m, INTERVAL 1 MONTH i, uuid() u, '\\xff'::blob b"
+    with closing(duckdb.connect(str(tmp_path / "a.duckdb"))) as database:
+        database.execute(f"CREATE TABLE t AS {odd}; COPY t TO '{tmp_path}/a.parquet'")
+    for name, options in ("a.duckdb", {"table": "t"}), ("a.parquet", {}):
+        dataset = judged(tmp_path / name, unique=[*"dmiub"], between={"d": {"max": "2100-01-01"}}, **options)
+        assert (dataset.error, dataset.violations) == (None, {"d": 1})

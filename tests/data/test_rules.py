@@ -103,3 +103,9 @@ def test_a_contract_for_a_producer_that_is_not_there(found, contract, cause):
 def test_a_bad_suite_is_reported_in_the_suite(found):
     ((rule, fault),) = found({"files": "out/*.json", "suite": "absent.json"}, {"out/1.json": [{}]})
     assert (rule, fault.at, fault.related) == ("unusable-expectation", Place("absent.json", 1), WRITTEN_AT[:1])
+
+
+def test_a_folder_loses_only_files_that_are_no_data(found):
+    outputs = {"out/_SUCCESS": "", "out/_rejects.json": [{}], "out/part-0": "id,n\n1,2\n"}
+    ((rule, fault),) = found({**FILLED, "files": "out"}, outputs)
+    assert (rule, fault.message) == ("missing-column", "out/_rejects.json: no record has the column id.")

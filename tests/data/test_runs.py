@@ -33,7 +33,7 @@ BODIES = {
     "ragged": 'Path("ragged.csv").write_text("id,n\\n1,2,3\\n")',
     "free": 'Path("free.csv").write_text("id,n\\n1,2,3\\n")',
     "parts": "duckdb.sql(\"COPY (SELECT 1 id, range n FROM range(2)) TO 'parts' (FORMAT parquet, PARTITION_BY n)\")",
-    "lite": 'sqlite3.connect("a.db").executescript("CREATE TABLE Orders AS SELECT NULL id")',
+    "lite": 'sqlite3.connect("a.db").executescript("CREATE TABLE Orders AS SELECT NULL ID")',
     "duck": 'duckdb.connect("b.db").execute("CREATE SCHEMA s; CREATE TABLE s.orders AS SELECT 1 id, now() t")',
     "twice": 'for db in "c.db", "d.db": sqlite3.connect(db).executescript("CREATE TABLE t AS SELECT 1 id")',
     "seeded": 'sqlite3.connect("seeded.db").executescript("CREATE TABLE other AS SELECT * FROM seed")',
