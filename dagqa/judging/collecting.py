@@ -97,9 +97,9 @@ class Collector:
             again=_again(rule, fault, facts, self._under_pytest),
             debug=_debug(rule, fault, facts),
         )
-        if finding.severity == "error" and not fault.suspected and not rule.unless:
-            self._explained[rule.name] |= _subjects(fault)
-            self._explained[rule.check] |= _subjects(fault)
+        if finding.severity == "error" and not fault.suspected:
+            for name in (rule.name,) if rule.unless else (rule.name, rule.check):
+                self._explained[name] |= _subjects(fault)
         if self.ignores.cover(rule, fault):
             self._ignored[key] = finding
             return

@@ -25,6 +25,7 @@ _MAKES_LINKS = re.compile(rb"Asset|Dataset|outlets|_dag_id")
 def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[[str], Pair]) -> dict[str, Pair]:
     found = {path: read(path) for path in paths}
     words, linked = _search_words(project, found), any(_has_links(facts) for facts, _ in found.values())
+    named = _named_dags(found)
     local = {step.removesuffix(".py") for path in (*project.files, *project.skipped) for step in path.split("/")}
     own_modules = {name.encode() for name in (local | {"include", "plugins"}) - {"airflow"}}
     for path in [path for path in project.files if path not in found]:
@@ -34,6 +35,8 @@ def read_with_neighbours(project: Project, paths: Iterable[str], read: Callable[
         may_link = linked and (_MAKES_LINKS.search(content) or not own_modules.isdisjoint(_IMPORT.findall(content)))
         if not stated or may_link or any(word in content for word in words):
             found[path] = read(path)
+    if named - {dag.dag_id for facts, _ in found.values() for dag in facts.dags}:  # Any other may be the one meant.
+        found |= {path: read(path) for path in project.files if path not in found}
     return found
 
 
@@ -42,14 +45,18 @@ def _search_words(project: Project, found: dict[str, Pair]) -> set[bytes]:
     dags = [dag for facts, _ in found.values() for dag in facts.dags]
     words = {dag.dag_id for dag in dags}
     words |= {PurePosixPath(path).stem for path, (_, source) in found.items() if source.uncalled}
-    arguments = (task.arguments for dag in dags for task in dag.tasks)
-    words |= {str(given[name].value) for given in arguments for name in _LINKS if name in given}
+    words |= _named_dags(found)
     if any(deployment.variables_file for deployment in project.deployments):
         # Another DAG may be the one that sets a Variable.
         tasks = (task for _, source in found.values() for task in source.tasks)
         supplied = {key for deployment in project.deployments for key in deployment.variables}
         words |= {use.key for task in tasks for use in task.variables if use.key not in supplied}
     return {word.encode() for word in words}
+
+
+def _named_dags(found: dict[str, Pair]) -> set[str]:
+    arguments = (task.arguments for facts, _ in found.values() for dag in facts.dags for task in dag.tasks)
+    return {str(given[name].value) for given in arguments for name in _LINKS if name in given}
 
 
 def _has_links(facts: FileFacts) -> bool:

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dagqa import engine
 from dagqa.checks.wiring.references import is_slip
 from dagqa.discovery import discover
 from dagqa.discovery.walking import IgnoreFiles, python_files
+from dagqa.options import Options
 from dagqa.secrets import literal_secrets, mask_code
 from dagqa.worker.host.version import VERSION
 from tests.load_rules.test_cases import IMPORTS
@@ -60,17 +62,17 @@ DEPLOYED = {
 @pytest.mark.smoke
 def test_dags_are_loaded_as_the_deployment_would(tmp_path):
     results = check(tmp_path, DEPLOYED, select=("load", "wiring", "top-level"))
-    assert {(each.path, each.rule) for each in results.findings} == {
+    shadowed = {("dags/old_name.py", "import-error"), ("dags/new_name.py", "shadowed-module")}
+    shadowed = shadowed if VERSION >= (2, 10, 1) else set()
+    assert {(each.path, each.rule) for each in results.findings} == shadowed | {
         ("dags/stubborn.py", "refused-by-policy"),
         ("dags/crash.py", "refused-by-policy"),
         ("dags/pooled.py", "unknown-pool"),
         ("dags/greedy.py", "pool-too-small"),
-        ("dags/old_name.py", "import-error"),
-        ("dags/new_name.py", "shadowed-module"),
     }
     [refused] = findings_in(results, "dags/stubborn.py")
     assert "Too many retries" in refused.message and "retries=9" in refused.code
-    assert "plugins/names.py" in findings_in(results, "dags/old_name.py")[0].fix
+    assert all("plugins/names.py" in each.fix for each in findings_in(results, "dags/old_name.py"))
     assert "draft" not in {each.dag_id for each in results.dags}
 
 
@@ -240,3 +242,39 @@ def test_any_dropped_letter_is_a_slip_and_no_changed_number_is(word, data):
     shorter = word[:at] + word[at + 1 :]
     assert is_slip(f"load_{word}", f"load_{shorter}") and is_slip(f"load_{shorter}", f"load_{word}")
     assert not is_slip(f"{word}_{at}", f"{word}_{at + 1}") and not is_slip(word, word)
+
+
+def test_a_slip_is_found_when_only_its_own_file_is_named(tmp_path):
+    trigger = IMPORTS + "with DAG('a'):\n    TriggerDagRunOperator(task_id='a', trigger_dag_id='ordres')"
+    write_project(tmp_path, {"dags/a.py": trigger, "dags/b.py": "from airflow import DAG\nother = DAG('orders')"})
+    results = engine.lint(discover(tmp_path), Options(frozenset(["dags/a.py"]), ("wiring",), cache=False))
+    assert rules_in(results, "dags/a.py") == ["misspelt-reference"]
+
+
+@pytest.mark.airflow
+@pytest.mark.skipif(VERSION < (3,), reason="Airflow 2 has the key")
+def test_what_both_the_source_and_a_run_show_is_one_finding(tmp_path):
+    def built(name, body):
+        return f"{IMPORTS}with DAG({name!r}, **DAILY):\n    {body}"
+
+    bash = "BashOperator(task_id='a', bash_command={}, on_success_callback={})".format
+    bodies = {
+        "branch-target-not-downstream": "task.branch(task_id='a')(lambda: 'lod')() >> EmptyOperator(task_id='load')",
+        "string-operation-on-template": bash("'echo ' + '{{ ds }}'.upper()", None),
+        "argument-of-wrong-type": bash("'true'", "'alerts.page'"),
+        "callback-fails": bash("'true'", "lambda context: context['execution_date']"),
+    }
+    files = {f"dags/{rule}.py": built(rule, body) for rule, body in bodies.items()}
+    results = check(tmp_path, files, ignore=("rerun", "data"))
+    assert [(each.path, each.rule) for each in results.findings] == [
+        (f"dags/{rule}.py", rule) for rule in sorted(bodies)
+    ]
+
+
+@pytest.mark.airflow
+def test_a_changed_policy_is_not_answered_from_the_cache(tmp_path):
+    files = {name: DEPLOYED[name] for name in ("config/airflow_local_settings.py", "dags/stubborn.py")}
+    lenient = POLICIES.replace("> 5", "> 50").replace("time.sleep(1)", "")
+    assert check(tmp_path, files | {"config/airflow_local_settings.py": lenient}, select=("load",), cache=True).passed
+    write_project(tmp_path, {"config/airflow_local_settings.py": lenient.replace("> 50", "> 5")})
+    assert not check(tmp_path, select=("load",), cache=True).passed

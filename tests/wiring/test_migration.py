@@ -39,6 +39,7 @@ def callback(line):
 
 BREAKS = {
     "template": (bash("echo {{ prev_ds }}"), "use {{ macros.ds_add(ds, -1) }}"),
+    "in_a_condition": (bash("echo {% if ds %}{{ execution_date }}{% endif %}"), "use {{ logical_date }}"),
     "conf": (bash("echo {{ conf.get('core', 'x') }}"), "airflow.configuration.conf"),
     "attribute": (bash("echo {{ dag_run.execution_date }}"), "use {{ logical_date }}"),
     "parameter": (python("execution_date=None", "print(execution_date)"), "use `logical_date`"),
@@ -64,6 +65,7 @@ WORKS_ON = {
     "only_the_end": bash("echo {{ data_interval_end }}", schedule="'@daily'"),
     "own_timetable": bash("echo {{ ds }}", schedule="Cron('@daily', 'UTC')", above=TIMETABLE),
     "run_conf": bash("echo {{ dag_run.conf.get('a') }} {% set next_ds = 1 %}{{ next_ds }}"),
+    "guarded": bash("echo {{ execution_date if execution_date is defined else logical_date }}"),
     "own_argument": dag("task(task_id='a')(lambda execution_date: execution_date)('2025')"),
     "for_both": callback("print(c.get('logical_date') or c.get('execution_date'))"),
     "keyword": python("", "Variable.get('a', default_var=1)"),

@@ -120,8 +120,8 @@ def argument_of_wrong_type(facts: Facts) -> Iterator[Fault]:
         for name, message, fix in _wrong_types(dag.arguments):
             yield Fault(at_argument(facts, dag, name), message, fix, dag_id=dag.dag_id)
         for name, message, fix in _wrong_types(dag.default_args):
-            if any(name not in task.arguments for task in dag.tasks):
-                yield Fault(at_default(facts, dag, name), message, fix, dag_id=dag.dag_id)
+            for task in (task for task in dag.tasks if name not in task.arguments):
+                yield Fault(at_default(facts, dag, name), message, fix, dag_id=dag.dag_id, task_id=task.task_id)
         for task in dag.tasks:
             for name, message, fix in _wrong_types(task.arguments):
                 yield Fault(at_argument(facts, task, name), message, fix, dag_id=dag.dag_id, task_id=task.task_id)

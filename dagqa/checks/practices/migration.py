@@ -21,6 +21,7 @@ _EXAMPLE_DAY = datetime(2025, 1, 15, tzinfo=UTC)
 _FOLLOW_THE_LOGICAL_DATE = (DATED_NAMES | REMOVED_NAMES | REMOVED_ATTRIBUTES.keys()) - {
     *("data_interval_end", "conf", "triggering_dataset_events", "dag_run.external_trigger")
 }
+_GUARDS = {"defined", "default"}
 _CRASHES = {
     "database": (
         "{} needs the metadata database, which Airflow 3 does not let tasks and their callbacks use.",
@@ -121,7 +122,9 @@ def _uses(facts: Facts) -> dict[str, list[Use]]:
     found: dict[str, list[Use]] = {path: [] for path in facts.files}
     for each in templates_of(facts):
         names = context_names_in(each) & (DATED_NAMES | REMOVED_NAMES | {"ti", "task_instance", "dag_run"})
-        for reference in references(each.template.text) if names else ():
+        used = references(each.template.text) if names else ()
+        names -= {one.path[0] for one in used if _GUARDS & {token.text for token in one.following[:3]}}
+        for reference in used:
             key = ".".join(reference.path[:2])
             key = key if key in REMOVED_ATTRIBUTES else reference.path[0]
             if reference.path[0] in names and (key in DATED_NAMES or is_removed_key(key)):

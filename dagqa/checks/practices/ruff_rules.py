@@ -106,7 +106,7 @@ def _before_upgrade(facts: Facts, path: str, removed: dict[str, list[Import]]) -
         )
 
 
-@rule("practices", "warning")
+@rule("practices", "warning", unless=("callback-fails",))
 def removed_in_airflow_3(facts: Facts) -> Iterator[Fault]:
     """The code uses something that Airflow 3 has removed or changed.
 

@@ -94,7 +94,7 @@ def task_fails(facts: Facts) -> Iterator[Fault]:
                     yield _fault(facts, proof, task.task_id, error, f"The task fails with {error}", where)
 
 
-@rule("run", unless=("run",))
+@rule("run", unless=("run", "argument-of-wrong-type"))
 def callback_fails(facts: Facts) -> Iterator[Fault]:
     """A callback crashed by the DAG's own fault when dagqa ran it.
 

@@ -158,8 +158,8 @@ def _error(facts: Facts, dag: DagFacts, task: TaskFacts, text: str) -> TemplateE
 
 
 @cache
-def _needs(text: str) -> dict[str, int] | TemplateError:
-    """Return the names that the template surely takes from its context, each with its line."""
+def _needs(text: str, surely: bool = True) -> dict[str, int] | TemplateError:
+    """Return the names that the template takes from its context, `surely` or on some path, each with its line."""
     if not has_tags(text):
         return {}
     import jinja2
@@ -169,7 +169,7 @@ def _needs(text: str) -> dict[str, int] | TemplateError:
         tree = environment().parse(text)
     except jinja2.TemplateSyntaxError as error:
         return TemplateError("syntax", error.message or "", error.lineno)
-    guarded = any(found.path[0] in _GUARDS for found in references(text))
+    guarded = surely and any(found.path[0] in _GUARDS for found in references(text))
     if guarded or any(tree.find_all((nodes.Import, nodes.FromImport, nodes.Extends))):
         return {}
     used = list(tree.find_all(nodes.Name))
@@ -186,8 +186,8 @@ def _context(facts: Facts, dag: DagFacts) -> set[str] | None:
 
 
 def context_names_in(each: TaskTemplate) -> set[str]:
-    """Return the names that a template surely takes from Airflow's context, and not from the DAG's own macros."""
-    needed, macros = _needs(each.template.text), each.dag.arguments.get("user_defined_macros")
+    """Return the names that a template takes from Airflow's context, and not from the DAG's own macros."""
+    needed, macros = _needs(each.template.text, surely=False), each.dag.arguments.get("user_defined_macros")
     own = macros.value if macros and isinstance(macros.value, dict) else {}
     return set() if isinstance(needed, TemplateError) else needed.keys() - own.keys()
 

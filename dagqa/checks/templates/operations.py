@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dagqa.checks.shared.templates import templates_of
 from dagqa.facts import Facts
 from dagqa.facts.source import TextOperation
 from dagqa.findings import Fault
@@ -41,7 +42,10 @@ def string_operation_on_template(facts: Facts) -> Iterator[Fault]:
         for found in source.text_operations:
             what = "The slice" if found.name == "slice" else f"`{found.name}`"
             message = f"{what} works on the text {shortened(found.template, 60)}, and not on what that renders to."
-            yield Fault(found.trace, message, _fix(found))
+            holders = (each for each in templates_of(facts) if each.dag.path == source.path)
+            holder = next((each for each in holders if any(text in each.template.text for text in found.broken)), None)
+            dag_id, task_id = (holder.dag.dag_id, holder.task.task_id) if holder else (None, None)
+            yield Fault(found.trace, message, _fix(found), dag_id=dag_id, task_id=task_id)
 
 
 def _fix(found: TextOperation) -> str:

@@ -13,7 +13,7 @@ from dagqa.facts.parsing import DagFacts, Template, TemplateError
 from dagqa.findings import Fault, Severity
 from dagqa.phrases import nearest
 from dagqa.rules import rule
-from dagqa.source.versions import DATED_NAMES, REMOVED_NAMES
+from dagqa.source.versions import DATED_NAMES, REMOVED_ATTRIBUTES, REMOVED_NAMES
 from dagqa.templates import references
 
 _UNDEFINED = re.compile(r"'(?P<name>\w+)' is undefined|(?P<owner>.+) has no attribute '(?P<attribute>.+)'")
@@ -94,7 +94,9 @@ def undefined_in_template(facts: Facts) -> Iterator[Fault]:
             uses = (use for use in each.uses(name) if name in use.path[1:])
             owner = next((use.spellings[use.path.index(name, 1) - 1] for use in uses), "")
             reason = _CLASS_PATH.sub(owner.replace("\\", ""), error.message) if owner else error.message
-            yield each.fault(part, f"`{each.template.field}` cannot be rendered: {reason}.", "mend the expression.")
+            is_removed = f"{owner}.{name}" in REMOVED_ATTRIBUTES
+            fix = fix_for_removed(facts, each.dag, f"{owner}.{name}", True) if is_removed else "mend the expression."
+            yield each.fault(part, f"`{each.template.field}` cannot be rendered: {reason}.", fix)
 
 
 @rule("templates")

@@ -105,12 +105,13 @@ def pool_too_small(facts: Facts) -> Iterator[Fault]:
             yield Fault(at, message, "ask for fewer, or enlarge the pool.", dag_id=dag.dag_id, task_id=task.task_id)
 
 
-@rule("wiring", "warning")
+@rule("wiring", "warning", unless=("parallel-writers",))
 def parallel_tasks_lock_file(facts: Facts) -> Iterator[Fault]:
     """Tasks that can run at the same time open one DuckDB file, and one of them for writing.
 
     DuckDB lets no other process open a file while one has it open for writing, so whichever task comes second fails.
-    Running the tasks one by one, as `dag.test()` does, hides this.
+    Running the tasks one by one, as `dag.test()` does, hides this. The source shows it, so this covers `dagqa lint`
+    and DAGs that cannot be run; a run reports it as `parallel-writers`.
 
     Bad:
     ```python

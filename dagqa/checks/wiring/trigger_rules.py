@@ -284,7 +284,7 @@ def failure_ends_green(facts: Facts) -> Iterator[Fault]:
             source = graph.sources.get(last)
             hidden = (before & counted) - noticed - {*(source.takes if source else ())}
             work = [each for each, task in graph.tasks.items() if each in hidden and not is_a(task, *_DO_NO_WORK)]
-            work.sort(key=lambda each: each not in regardless)
+            work.sort(key=lambda each: (graph.rule_of(each) not in _REGARDLESS, each in graph.parents))
             has_fallback = any(graph.rule_of(each) in ("one_failed", "all_failed") for each in before)
             if work and not has_fallback and not _only_collects(graph, last):
                 noticed |= hidden
