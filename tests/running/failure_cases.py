@@ -93,6 +93,10 @@ FAULTS = {
         "for _ in range(3):\n    time.sleep(400)  # here",
         "execution_timeout=timedelta(minutes=15)",
     ),
+    "shell_sleeps_too_long": Case(
+        "AirflowTaskTimeout",
+        'BashOperator(task_id="work", bash_command="sleep 2h", execution_timeout=timedelta(hours=1))  # here',
+    ),
     "type_before_a_cleanup": Case(
         "TypeError",
         """
@@ -180,6 +184,9 @@ EXCUSED = {
 
 SOUND = {
     "sleeps_in_time": passing("", "pass", "time.sleep(600)", "execution_timeout=timedelta(minutes=15)"),
+    "shell_sleeps_in_time": Case(
+        "", 'BashOperator(task_id="work", bash_command="sleep 50m & sleep 50m", execution_timeout=timedelta(hours=1))'
+    ),
     "passes_on_retry": passing("", "pass", '1 / (context["ti"].try_number - 1)', "retries=1"),
     "pops_conf": passing(
         "",
@@ -315,7 +322,7 @@ if not AIRFLOW_3:  # Its runs are slow, so only the cases that depend on Airflow
         for cases, names in (
             (
                 FAULTS,
-                "wrong_type sql_word shell_syntax pushes_an_object maps_too_many branches_nowhere sleeps_too_long",
+                "wrong_type shell_syntax pushes_an_object maps_too_many branches_nowhere shell_sleeps_too_long",
             ),
             (EXCUSED, "unset_upstream variable_default after_a_stub no_conf falls_back"),
             (SOUND, "pops_conf posts_on_failure posts_at_the_start posts_for_the_dag mails_on_retry lazy_client"),

@@ -30,7 +30,7 @@ def airflow_fault(error: BaseException, frames: Sequence[FrameType]) -> FaultKin
     if refusal := next((link for link in (error, error.__cause__) if isinstance(link, Refusal)), None):
         return refusal.kind
     if name == "AirflowTaskTimeout":  # Real time says nothing: this machine is not production's, and tracing is slow.
-        return "timeout" if any(frame.f_code.co_name == "_run_down_alarm" for frame in frames) else None
+        return "timeout" if any(frame.f_code.co_name == "run_down_alarm" for frame in frames) else None
     if name == "ValidationError":
         return _BY_MESSAGE_MODEL.get(getattr(error, "title", ""))
     if isinstance(error, ImportError | OSError):

@@ -15,7 +15,6 @@ from dagqa.facts.runs import Memory, MemoryKind
 from dagqa.frames import project_paths
 from dagqa.patching import Patch, patched
 from dagqa.project import Project
-from dagqa.worker.parsing.importing import project_modules
 from dagqa.worker.running.lacks import package_of
 
 # Every try is compared with all of it, so only what is nearest to a name is kept.
@@ -101,8 +100,9 @@ _Follow = Callable[[tuple[Memory, Any]], object]
 class ProcessMemory:
     """Covers the project's modules, what their names lead to, and the environment. A library's objects are left."""
 
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, project: Project, modules: Callable[[], list[ModuleType]]) -> None:
+        """`modules` gives those of the project that are imported."""
+        self._modules = modules
         self._paths = project_paths(project)
         self._kept: list[_Kept] = []
         self._environment: dict[str, object] = {}
@@ -114,7 +114,7 @@ class ProcessMemory:
     @contextlib.contextmanager
     def after_parsing(self, dag: Any) -> Iterator[None]:
         """Keep what a new process would hold, for the length of a run."""
-        roots: list[tuple[Memory, Any]] = [(Memory("global", ""), each) for each in project_modules(self._project)]
+        roots: list[tuple[Memory, Any]] = [(Memory("global", ""), each) for each in self._modules()]
         for task in dag.tasks:
             given = vars(task) | getattr(task, "partial_kwargs", {})
             roots.append((Memory("variable", ""), given.get("python_callable")))
@@ -145,7 +145,7 @@ class ProcessMemory:
     def _imports(self) -> Iterator[Change]:
         """A module of the project that a task imports is imported anew by the next."""
         if len(sys.modules) != self._module_count or self.shared:
-            for name in sorted({module.__name__ for module in project_modules(self._project)} - self._parsed):
+            for name in sorted({module.__name__ for module in self._modules()} - self._parsed):
                 yield Memory("module", name), partial(sys.modules.pop, name, None)
 
     def _keep(self, roots: list[tuple[Memory, Any]]) -> Iterator[_Kept]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -36,6 +37,7 @@ trap '__dagqa_step "$_"' DEBUG
 """
 _VISITS = 8
 _SHELLS_NOT_FOUND = 127
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def let_forks_end() -> None:
@@ -58,7 +60,8 @@ class ChildProcesses:
         self._clock = clock
         self._programs = folder / "bin"
         self._programs.mkdir()
-        (self._programs / "sleep").write_text("#!/bin/sh\n")
+        (self._programs / "sleep").write_text('#!/bin/sh\n[ -z "$DAGQA_SLEEPS" ] || echo "$@" >> "$DAGQA_SLEEPS"\n')
+        self._sleeps = folder / "sleeps"
         (self._programs / "sleep").chmod(0o755)
         self._script = folder / "before.sh"
         self._script.write_text(_BEFORE_SCRIPTS)
@@ -69,8 +72,22 @@ class ChildProcesses:
         self.processes: list[subprocess.Popen[Any]] = []
         """Those that the current try has started."""
 
-    def patches(self) -> Iterator[Patch]:
+    def patches(self, on_sleep: Callable[[float], object]) -> Iterator[Patch]:
+        """`on_sleep` is told the longest sleep that a child skipped under a time limit. Several may have overlapped."""
         start: Any = subprocess.Popen.__init__
+        wait: Any = subprocess.Popen.wait
+
+        def count_sleeps() -> None:
+            if os.access(self._sleeps, os.F_OK):
+                spans = re.findall(r"(\d+(?:\.\d+)?)([smhd]?)", self._sleeps.read_text())
+                self._sleeps.unlink()
+                on_sleep(max((float(number) * _SECONDS_IN[unit] for number, unit in spans), default=0))
+
+        def wait_and_count(process: Any, *arguments: Any, **options: Any) -> Any:
+            count_sleeps()  # An operator that times out signals its child, which must still be there.
+            status = wait(process, *arguments, **options)
+            count_sleeps()
+            return status
 
         def start_with_environment(process: Any, *arguments: Any, env: Any = None, **options: Any) -> None:
             self.started = True
@@ -82,6 +99,7 @@ class ChildProcesses:
             self.processes.append(process)
 
         yield subprocess.Popen, "__init__", start_with_environment
+        yield subprocess.Popen, "wait", wait_and_count
 
     def running(self) -> list[int]:
         """Return the ids of the current try's child processes that have not ended."""
@@ -123,6 +141,8 @@ class ChildProcesses:
         environment = dict(os.environ if given is None else given)
         path = f"{self._programs}{os.pathsep}{environment.get('PATH', os.defpath)}"
         defaults = {"TMPDIR": os.environ["TMPDIR"], **self._stepping}
+        if signal.getitimer(signal.ITIMER_REAL)[0]:
+            defaults["DAGQA_SLEEPS"] = str(self._sleeps)
         return defaults | environment | self._clock.environment() | {"PATH": path}
 
 
@@ -166,7 +186,7 @@ class Sleeps:
             if seconds <= _POLLING or threading.active_count() > 1:
                 self._sleep(min(seconds, _POLLING))
             if seconds > _POLLING:
-                self._run_down_alarm(self._wait_for_children(seconds))
+                self.run_down_alarm(self._wait_for_children(seconds))
 
         async def async_sleep(delay: float, result: Any = None) -> Any:
             if delay > _POLLING:
@@ -179,7 +199,7 @@ class Sleeps:
             if getattr(module, "__dict__", {}).get("sleep") is self._sleep:
                 yield module, "sleep", sleep
 
-    def _run_down_alarm(self, seconds: float) -> None:
+    def run_down_alarm(self, seconds: float) -> None:
         """Skip a sleep, which counts towards `execution_timeout`. Those of threads overlap, and a sensor's grow."""
         is_alone = threading.current_thread() is threading.main_thread() and not self._polls
         left, interval = signal.getitimer(signal.ITIMER_REAL) if is_alone else (0, 0)

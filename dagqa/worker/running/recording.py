@@ -60,7 +60,7 @@ class _RealSleeps(Sleeps):
     def skip(self, seconds: float) -> None:
         self._sleep(seconds)
 
-    _run_down_alarm = skip  # Real time does that.
+    run_down_alarm = skip  # Real time does that.
 
 
 def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:

@@ -48,7 +48,7 @@ from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed
+from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed, project_modules
 from dagqa.worker.running.attribution import Attribution, Failure
 from dagqa.worker.running.diagnosis import diagnose
 from dagqa.worker.running.lacks import Grade, Inputs, Lacks
@@ -105,7 +105,7 @@ class DagRunner:
         self.store.on_access = self._note_lookup
         self._attribution = Attribution(job.project, path, self.lacks)
         self._task_id: str | None = None
-        self.memory = ProcessMemory(job.project)
+        self.memory = ProcessMemory(job.project, partial(project_modules, job.project))
         self.listener = Listener(job.project, self.files, self.obstacles)
         self.children = ChildProcesses(private / "children", self.clock)
         self.waiting = Sleeps(self.clock, self.children.running)
@@ -170,7 +170,12 @@ class DagRunner:
         with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
             self.job.workspace.refusals()
             with patched(
-                [SetOrder().patch(), *self.waiting.patches(), *self.children.patches(), *self.listener.patches()]
+                [
+                    SetOrder().patch(),
+                    *self.waiting.patches(),
+                    *self.children.patches(self.waiting.run_down_alarm),
+                    *self.listener.patches(),
+                ]
             ):
                 yield self
 
