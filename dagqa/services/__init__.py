@@ -7,6 +7,7 @@ Each package below that has a `KIND` is one stand-in, and `registry` opens it wh
 import fcntl
 import glob
 import json
+import os
 import subprocess
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -53,6 +54,10 @@ class ServiceContext:
     """Call it when a task is given data that dagqa invented, with a phrase such as "made-up rows in orders"."""
     open_other: Callable[[str], "Service | None"] = lambda _: None
     """Return another stand-in by its name, or None if that is turned off."""
+
+    def open_shared(self, name: str, mode: str) -> Any:
+        """Open a file in the folder that all sandboxes share."""
+        return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o600, dir_fd=self.shared))
 
     def is_tests_own(self, address: str | None) -> bool:
         """Whether a host or a URL may be such a server, for which nothing stands in."""

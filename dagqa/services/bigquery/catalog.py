@@ -10,6 +10,7 @@ from dagqa.services.ledger import Entry
 
 SEEDED = "seed:"
 """Before the name of what was there before any task ran. That is never rolled back, only hidden."""
+SEED_DONE = f"{SEEDED}done"
 TABLE, DATASET, ROUTINE, JOB = "table:", "dataset:", "routine:", "job:"
 
 # The kinds of note, besides those that GCS has too.

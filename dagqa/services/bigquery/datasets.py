@@ -1,6 +1,9 @@
 """The tables of the BigQuery stand-in, as state that can be compared and rolled back."""
 
+import hashlib
 import json
+import os
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import closing
@@ -8,6 +11,7 @@ from functools import cached_property, partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, get_args
+from zipfile import ZipFile
 
 from dagqa.config.settings import BigQuery
 from dagqa.facts.runs import AccessKind, Item, Obstacle, table_name
@@ -23,6 +27,7 @@ from dagqa.services.hosting import PythonServer, bypass_proxies, unmet
 from dagqa.services.ledger import MISSING, Entry, Ledger
 
 _NAME = "BigQuery "
+_INDEX = "index.json"
 
 Capture = dict[str, Entry]
 """What tasks did. The seed is left out, since the server runs it only when a first client comes."""
@@ -46,12 +51,41 @@ class Datasets(Service):
         self._notes: dict[str, list[str]] = defaultdict(list)
         """Of the current try, by kind."""
         self._last_try: dict[str, list[str]] = self._notes
+        self._seed_archive = _archive_name(seeds, default_project(context))
+        seeds = {} if self._unpack_seed() else seeds
         options = {"project": default_project(context), "seeds": seeds, "gcs": self._gcs and str(self._gcs.folder)}
         self._server = PythonServer(context, f"{__package__}.server", folder, **options)
         self.url = self._server.url
 
     def close(self) -> None:
         self._server.close()
+        self._share_seed()
+
+    def _unpack_seed(self) -> bool:
+        """Take what the seed made in another sandbox, and say whether there was that."""
+        try:
+            with self._context.open_shared(self._seed_archive, "rb") as packed, ZipFile(packed) as archive:
+                archive.extractall(folder := self._ledger.folder)
+        except OSError:
+            return False
+        entries = json.loads((folder / _INDEX).read_text())
+        self._ledger.write({name: Entry(file and str(folder / file), *rest) for name, (file, *rest) in entries.items()})
+        return True
+
+    def _share_seed(self) -> None:
+        seeded = self._seeded()
+        if (
+            self._seed_archive
+            and catalog.SEED_DONE in seeded
+            and self._seed_archive not in os.listdir(self._context.shared)
+        ):
+            files = {Path(entry.file) for entry in seeded.values() if entry.file}
+            index = {name: entry._replace(file=Path(entry.file).name) for name, entry in seeded.items()}
+            with self._context.open_shared(part := uuid.uuid4().hex, "wb") as packed, ZipFile(packed, "w") as archive:
+                archive.writestr(_INDEX, json.dumps(index))
+                for file in (file.with_suffix(suffix) for file in files for suffix in (".jsonl", ".parquet")):
+                    archive.writestr(file.name, file.read_bytes())
+            os.rename(part, self._seed_archive, src_dir_fd=self._context.shared, dst_dir_fd=self._context.shared)
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
         return anonymous_connection(self._context, conn_id, own)
@@ -187,6 +221,13 @@ class Datasets(Service):
             else:
                 self._notes[kind].append(subject)
                 self._wanted |= {subject: kind} if kind in (catalog.LOAD, catalog.UNDECLARED) else {}
+
+
+def _archive_name(seeds: dict[str, str], project: str) -> str:
+    """Return the name under which sandboxes share what seeds make. None may, if they read the clock."""
+    texts = [Path(file).read_bytes() for file in seeds.values()]
+    is_fixed = texts and not any(b"CURRENT_" in text.upper() for text in texts)
+    return f"bigquery-{hashlib.sha256(repr((project, texts)).encode()).hexdigest()}.zip" if is_fixed else ""
 
 
 def _item(project: str, table: str = "") -> Item:

@@ -17,7 +17,7 @@ from sqlglot.schema import MappingSchema
 from dagqa.records.tables import quoted
 from dagqa.services.bigquery import files, schemas
 from dagqa.services.bigquery.catalog import ROUTINE, UNDECLARED, Table, TableId
-from dagqa.services.bigquery.schemas import Field, googlesql_type, new_field
+from dagqa.services.bigquery.schemas import Field, googlesql_type, has_type, new_field
 from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, text
 from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.bigquery.translation import check_comparisons, check_functions, to_duckdb
@@ -371,7 +371,7 @@ def _output_names(tree: Any) -> dict[str, str]:
 def _mend_stars(tree: Any) -> None:
     """A star gives the fields of an array's structs and then their offset. sqlglot puts the struct itself first."""
     for unnest in tree.find_all(exp.Unnest):
-        if unnest.arg_key == "this" and unnest.alias and unnest.is_type("struct"):
+        if unnest.arg_key == "this" and unnest.alias and has_type(unnest, "STRUCT"):
             select, offset = unnest.parent_select, unnest.args.get("offset")
             columns = [
                 each.this for each in select.selects if isinstance(each, exp.Alias) and each.this.key == "column"

@@ -102,19 +102,25 @@ def field_from_duckdb(name: str, kind: Any, spell: Callable[[str], str] = str) -
     return new_field(spell(name), found)
 
 
+def has_type(node: Any, *names: str) -> bool:
+    """Tell whether a type, or a value's, has one of sqlglot's names. Its own `is_type` parses each name anew."""
+    kind = node if isinstance(node, exp.DataType) else node.type
+    return getattr(kind and kind.this, "name", None) in names
+
+
 def field_from_sql(name: str, kind: Any, constraints: Iterable[Any] = ()) -> Field:
     """Return the field for a type that sqlglot has parsed."""
-    if kind.is_type("array") and kind.expressions:
+    if has_type(kind, "ARRAY") and kind.expressions:
         return field_from_sql(name, kind.expressions[0]) | {"mode": "REPEATED"}
     field = new_field(name, kind.sql("bigquery").partition("(")[0].partition("<")[0])
-    if kind.is_type("struct"):
+    if has_type(kind, "STRUCT"):
         field["fields"] = [
             field_from_sql(each.name, each.kind, each.constraints)
             if isinstance(each, exp.ColumnDef)
             else field_from_sql(f"_field_{number}", each)
             for number, each in enumerate(kind.expressions, 1)
         ]
-    elif kind.is_type("decimal", "bigdecimal") and kind.expressions:
+    elif has_type(kind, "DECIMAL", "BIGDECIMAL") and kind.expressions:
         field |= dict(zip(("precision", "scale"), (*(each.name for each in kind.expressions), "0"), strict=False))
     for constraint in (each.kind for each in constraints):
         if isinstance(constraint, exp.NotNullColumnConstraint):

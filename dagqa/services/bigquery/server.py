@@ -10,7 +10,17 @@ from typing import Any
 
 from dagqa.patching import patched
 from dagqa.services.bigquery import files, jobs, schemas
-from dagqa.services.bigquery.catalog import DATASET, INVALID, JOB, SEED_FAILED, UNDECLARED, Table, TableId, entry_of
+from dagqa.services.bigquery.catalog import (
+    DATASET,
+    INVALID,
+    JOB,
+    SEED_DONE,
+    SEED_FAILED,
+    UNDECLARED,
+    Table,
+    TableId,
+    entry_of,
+)
 from dagqa.services.bigquery.queries import Session, read_external
 from dagqa.services.bigquery.schemas import Field, by_name
 from dagqa.services.bigquery.scripts import Script
@@ -19,7 +29,7 @@ from dagqa.services.bigquery.storage import Relation, Row, Storage
 from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.gcs.objects import Objects
 from dagqa.services.gcs.rest import Api, ApiError, Request, Resource, Response, Unsupported, merged, page, serve
-from dagqa.services.ledger import Ledger
+from dagqa.services.ledger import Entry, Ledger
 
 _PROJECT = "/bigquery/v2/projects/{}"
 _DATASET = _PROJECT + "/datasets/{}"
@@ -66,6 +76,7 @@ class Server(Api):
             name = next(iter(self._seeds))
             try:
                 self._seed(Path(self._seeds.pop(name)).read_text(encoding="utf-8-sig"))
+                self._ledger.write({} if self._seeds else {SEED_DONE: Entry()})
             except Exception as error:
                 self._seeds, self._seed_failure = {}, f"{name} failed: {error}"
         if self._seed_failure:

@@ -11,7 +11,7 @@ from dagqa.records.tables import quoted
 from dagqa.services.bigquery import files, schemas
 from dagqa.services.bigquery.catalog import DATASET, ROUTINE, Table, TableId, entry_of
 from dagqa.services.bigquery.queries import Query, Session, parse, read_external
-from dagqa.services.bigquery.schemas import NUMBERS, Field, by_name, duckdb_type, googlesql_type
+from dagqa.services.bigquery.schemas import NUMBERS, Field, by_name, duckdb_type, googlesql_type, has_type
 from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, stored_fields
 from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.bigquery.translation import type_of
@@ -508,7 +508,7 @@ def _create_function(session: Session, tree: Any) -> None:
         raise Unsupported("a function that is not an expression in SQL")
     returns = tree.find(exp.ReturnsProperty)
     arguments = [
-        {"name": each.name, "type": "" if each.kind.is_type("variant") else each.kind.sql("bigquery")}
+        {"name": each.name, "type": "" if has_type(each.kind, "VARIANT") else each.kind.sql("bigquery")}
         for each in tree.this.expressions
     ]
     routine = {

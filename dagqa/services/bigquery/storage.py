@@ -66,8 +66,11 @@ class Storage:
             raise Unsupported("files in GCS, whose stand-in is turned off")
         return self._objects
 
-    def execute(self, sql: str, *parameters: object) -> Any:
-        """Any error of DuckDB's own may come from the translation, so it is not the DAG's."""
+    def execute(self, sql: str) -> Any:
+        """Any error of DuckDB's own may come from the translation, so it is not the DAG's.
+
+        Values are written into the SQL, since a parameter would make DuckDB import pandas.
+        """
         try:
             if "farm_fingerprint(" in sql and not self._has_fingerprint:  # DuckDB imports NumPy for a Python function.
                 from farmhash import fingerprint64
@@ -76,17 +79,17 @@ class Storage:
                     "farm_fingerprint", lambda value: (fingerprint64(value) ^ 2**63) - 2**63, ["BLOB"], "BIGINT"
                 )
                 self._has_fingerprint = True
-            return self._database.execute(sql, parameters or None)
+            return self._database.execute(sql)
         except duckdb.Error as error:
             message = str(error).partition("\n")[0]
             if REFUSAL in message:
                 raise ApiError(message.partition(REFUSAL)[2], reason="invalidQuery") from None
             raise Unsupported(f"this SQL, of which DuckDB says: {message}") from None
 
-    def materialize(self, sql: str, *parameters: object, spell: Callable[[str], str] = str) -> Relation:
+    def materialize(self, sql: str, spell: Callable[[str], str] = str) -> Relation:
         """Run a query once, and keep its result until `forget_results`."""
         name = f"result_{len(self._temporary)}"
-        self.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}", *parameters)
+        self.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}")
         self._temporary.append(name)
         columns = self.execute(f"FROM {name} LIMIT 0").description
         return Relation(f"FROM {name}", [schemas.field_from_duckdb(column[0], column[1], spell) for column in columns])
@@ -109,8 +112,8 @@ class Storage:
     def relation_of(self, rows: Iterable[Row], fields: list[Field]) -> Relation:
         record = new_field("row", "RECORD", "REPEATED", fields=fields)
         given = json.dumps(schemas.to_duckdb([[row[field["name"]] for field in fields] for row in rows], record))
-        typed = f"CAST(CAST(CAST(? AS JSON) AS {duckdb_type(record, as_text=True)}) AS {duckdb_type(record)})"
-        return Relation(self.materialize(f"SELECT row.* FROM (SELECT unnest({typed}) AS row)", given).sql, fields)
+        typed = f"CAST(CAST({text(given)}::JSON AS {duckdb_type(record, as_text=True)}) AS {duckdb_type(record)})"
+        return Relation(self.materialize(f"SELECT row.* FROM (SELECT unnest({typed}) AS row)").sql, fields)
 
     def entries(self, kind: str) -> dict[str, Entry]:
         return visible(self.ledger.entries | (self.transaction or {}), kind)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
 from dagqa.records.tables import quoted
-from dagqa.services.bigquery.schemas import NUMBERS, duckdb_type, field_from_sql, new_field
+from dagqa.services.bigquery.schemas import NUMBERS, duckdb_type, field_from_sql, has_type, new_field
 from dagqa.services.bigquery.storage import REFUSAL, text
 from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.gcs.rest import ApiError, Unsupported
@@ -53,7 +54,7 @@ def check_functions(tree: Any) -> None:
             name = f"{node.parent.this.sql('bigquery')}.{name}"
         if name and name.upper() not in FUNCTIONS:
             raise Unsupported(f"the function {name}")
-        is_foreign_type = isinstance(node, exp.DataType) and node.is_type("varchar", "char", "float")
+        is_foreign_type = isinstance(node, exp.DataType) and has_type(node, "VARCHAR", "CHAR", "FLOAT")
         if isinstance(node, exp.ILike | exp.SessionUser | exp.Collate) or (
             is_foreign_type and node.parent.key == "cast"
         ):
@@ -62,11 +63,15 @@ def check_functions(tree: Any) -> None:
 
 def type_of(node: Any) -> str | None:
     """Return the type that sqlglot has found for a value that is no array, as a field would have it."""
+    return _field_type(node.type.this) if node is not None and node.type and not has_type(node, "ARRAY") else None
+
+
+@cache
+def _field_type(kind: Any) -> str | None:
     try:
-        field = field_from_sql("", node.type) if node is not None and node.type else None
+        return str(field_from_sql("", exp.DataType(this=kind))["type"])
     except ApiError:
         return None
-    return field["type"] if field and field["mode"] != "REPEATED" else None
 
 
 def check_comparisons(tree: Any, tables: set[str]) -> None:
@@ -166,8 +171,8 @@ def _average(node: Any) -> str | None:
 
 
 def _data_type(node: Any) -> None:
-    if node.is_type("decimal", "bigdecimal") and not node.expressions:
-        node.replace(exp.DataType.build(_duckdb_type("NUMERIC" if node.is_type("decimal") else "BIGNUMERIC")))
+    if has_type(node, "DECIMAL", "BIGDECIMAL") and not node.expressions:
+        node.replace(exp.DataType.build(_duckdb_type("NUMERIC" if has_type(node, "DECIMAL") else "BIGNUMERIC")))
 
 
 def _cast(node: Any) -> str | None:
@@ -277,7 +282,7 @@ def _format(node: Any) -> str:
 
 def _subscript(node: Any) -> str | None:
     index = node.expressions[0]
-    if not (node.this.is_type("array") or node.args.get("offset") is not None) or index.is_string:
+    if not (has_type(node.this, "ARRAY") or node.args.get("offset") is not None) or index.is_string:
         return None
     array, position = f"({_sql(node.this)})", f"(({_sql(index)}) + {1 - int(node.args.get('offset') or 0)})"
     outside = "NULL" if node.args.get("safe") else _refusal(text("Array index is out of bounds"))
@@ -325,7 +330,7 @@ def _unnest(node: Any) -> str | None:
     if not isinstance(node.parent, exp.From | exp.Join):
         return None
     element, offset = next(iter(node.alias_column_names), "unnest"), node.args.get("offset")
-    fields = [each.name for each in node.type.expressions] if node.type and node.is_type("struct") else []
+    fields = [each.name for each in node.type.expressions] if node.type and has_type(node, "STRUCT") else []
     is_named = element != "unnest" or not fields
     columns = [f"_element AS {quoted(element)}"] * is_named
     columns += [f"_element.{quoted(name)}" for name in fields if name != element]

@@ -54,6 +54,7 @@ class Cluster:
         except KeyError:
             raise UsageError(f"Postgres needs its user to have a name. Add {os.geteuid()} to /etc/passwd.") from None
         self._shared, self._programs = context.shared, programs
+        self._open_shared = context.open_shared
         self.folder = context.folder / "postgres"
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self.home = str(self.folder)
@@ -70,7 +71,7 @@ class Cluster:
             self._initdb()
             self._share()
         else:
-            with self._shared_file("postgres.tar", "rb") as packed:
+            with self._open_shared("postgres.tar", "rb") as packed:
                 self._run(["tar", "-xf", "-", "-C", self.home], stdin=packed)
         return (self.folder / "data" / "password").read_text()
 
@@ -111,9 +112,6 @@ class Cluster:
 
     def _share(self) -> None:
         part = f"postgres.{secrets.token_hex(8)}"
-        with self._shared_file(part, "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
+        with self._open_shared(part, "wb") as packed, tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(self.folder / "data", "data")
         os.rename(part, "postgres.tar", src_dir_fd=self._shared, dst_dir_fd=self._shared)
-
-    def _shared_file(self, name: str, mode: str) -> Any:
-        return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o600, dir_fd=self._shared))

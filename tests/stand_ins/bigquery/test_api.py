@@ -31,10 +31,12 @@ def served(tmp_path_factory, seed):
     }
     files["dagqa.toml"] = 'bigquery = { seed = "*.sql", project = "example-project" }\ngcs.seed = "gcs"'
     write_project(root := tmp_path_factory.mktemp("project"), files)
-    stand_ins = StandIns(ServiceContext(discover(root), tmp_path_factory.mktemp("servers"), -1))
+    shared = os.open(tmp_path_factory.mktemp("shared"), os.O_RDONLY)
+    stand_ins = StandIns(ServiceContext(discover(root), tmp_path_factory.mktemp("servers"), shared))
     with mock.patch.dict(os.environ), stand_ins.serving(os.environ):
         yield stand_ins, State.of([stand_ins])
     stand_ins.close()
+    os.close(shared)
 
 
 @pytest.fixture
