@@ -44,4 +44,9 @@ $(READY): pyproject.toml
 		$(if $(AIRFLOW),'apache-airflow==$(AIRFLOW)' --group airflow$(firstword $(subst ., ,$(AIRFLOW))),--group lint) --group test $(EXTRA_GROUPS:%=--group %) \
 		$(CONSTRAINTS:%=--constraint %)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --group schemas
+ifndef AIRFLOW
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group test --group google
+	AIRFLOW_HOME=$(abspath $(VENV))/airflow PYTHONDONTWRITEBYTECODE= $(BIN)/python -c \
+		'from airflow.providers.google.cloud.operators import bigquery, gcs; import gcsfs' >/dev/null
+endif
 	touch $@

@@ -23,6 +23,7 @@ COMMANDS = {
     "doctor": "show what dagqa finds here and which sandbox works",
     "explain": "list the rules, or explain one",
     "record": "record a DAG's HTTP requests, for checks to replay",
+    "install-servers": "install what the BigQuery and Snowflake stand-ins need, apart from Airflow's packages",
 }
 EPILOG = """\
 a first run:
@@ -86,7 +87,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=raw)
         if argv[:1] == [name]:
-            module = importlib.import_module(f"dagqa.commands.{name}")
+            module = importlib.import_module(f"dagqa.commands.{name.replace('-', '_')}")
             command.description = module.__doc__
             command.set_defaults(run=module.run)
             module.add_arguments(command)

@@ -32,7 +32,8 @@ def import_providers(pool: Pool, paths: Iterable[str], least: int = 3) -> None:
 
 
 def imported_by(file: Path) -> set[str]:
-    return {name.decode() for name in _IMPORT.findall(read_bytes(str(file)) or b"")}
+    source = (read_bytes(str(file)) or b"").replace(b"from google.cloud import ", b"import google.cloud.")
+    return {name.decode() for name in _IMPORT.findall(source)}
 
 
 def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:

@@ -17,6 +17,7 @@ from dagqa.worker.job import Call, Job, ProofRequest, Request, Result, Step
 _MANY_DAGS = 20
 # Slow to import, and safe both to import outside the sandbox and to fork after.
 _SHAREABLE = re.compile(r"(airflow|dagqa|pandas|numpy|requests|httpx|boto3|botocore|psycopg2?|sqlalchemy|vcr)\b")
+_GOOGLE = re.compile(r"airflow\.providers\.google\.|google\.cloud\.(bigquery|storage)$")
 
 
 def why_tasks_cannot_run(pool: Pool) -> str | None:
@@ -29,7 +30,7 @@ def why_tasks_cannot_run(pool: Pool) -> str | None:
 
 
 def shareable(modules: Iterable[str]) -> list[str]:
-    return [name for name in modules if _SHAREABLE.match(name) and "__main__" not in name]
+    return [name for name in modules if (_SHAREABLE.match(name) or _GOOGLE.match(name)) and "__main__" not in name]
 
 
 def prepare_to_run(pool: Pool, modules: Sequence[str] = ()) -> None:
@@ -54,6 +55,9 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     project = pool.project
     imports = {path: imported_by(project.root / path) for path in {request.path for request in requests}}
     uses = Counter(name for request in requests for name in imports[request.path])
+    # The modules of Google's provider and clients take seconds to import, and share most of that.
+    google = [name for name in uses if _GOOGLE.match(name)]
+    uses.update(google if len(google) > 1 else ())
     uses["dagqa.services.http.replay"] = sum(bool(project.settings.of_dag(r.dag_id).http) for r in requests)
     prepare_to_run(pool, shareable(name for name, count in uses.items() if count > 1))
     crowded = _batches(pool, requests)

@@ -7,7 +7,9 @@ modules are, from the outside in: `server`, `jobs`, `scripts`, `statements`, `qu
 from dagqa.services import Service, ServiceContext, ServiceKind
 from dagqa.services.gcs import CONNECTION_TYPES
 
-REQUIREMENTS = ("duckdb>=1.4", "sqlglot>=30.15")
+REQUIREMENTS = ("duckdb>=1.4", "sqlglot>=30.22")
+OPTIONAL = ("pyfarmhash; sys_platform == 'linux' and platform_machine == 'x86_64'",)
+"""For FARM_FINGERPRINT, where there is a wheel."""
 
 
 def _open(context: ServiceContext) -> Service:

@@ -149,6 +149,8 @@ class Query:
         for node in reversed([*tree.walk()]):
             if isinstance(node, exp.Table):
                 self._find_table(node, depth)
+            elif isinstance(node, exp.Array) and node.expressions and isinstance(node.expressions[0], exp.Struct):
+                _name_members(node.expressions)
             elif isinstance(node, exp.Anonymous):
                 self._inline_function(node, depth)
             elif isinstance(node, exp.Parameter) and not isinstance(node.parent, exp.Parameter):
@@ -366,6 +368,15 @@ def _output_names(tree: Any) -> dict[str, str]:
             if not isinstance(each, exp.Alias | exp.Column | exp.Dot | exp.Star):
                 each.replace(exp.alias_(each, f"_col_{number}"))
     return {name.lower(): name for name in tree.named_selects}
+
+
+def _name_members(structs: list[Any]) -> None:
+    """In an array, `(1, 2)` takes its names from the first struct."""
+    names = [member.this for member in structs[0].expressions if isinstance(member, exp.PropertyEQ)]
+    for each in [*structs]:
+        if isinstance(each, exp.Tuple) and len(each.expressions) == len(names):
+            members = zip(names, each.expressions, strict=True)
+            each.replace(exp.Struct(expressions=[exp.PropertyEQ(this=a.copy(), expression=b) for a, b in members]))
 
 
 def _mend_stars(tree: Any) -> None:

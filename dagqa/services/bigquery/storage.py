@@ -56,7 +56,7 @@ class Storage:
         offline = dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), "false")
         self._database = duckdb.connect(config={"threads": "1", "memory_limit": "1GB", "temp_directory": "", **offline})
         self._database.execute(f"SET TimeZone = 'UTC'; SET allowed_directories = [{text(ledger.folder)}]")
-        self._database.execute("SET enable_external_access = false")
+        self._database.execute("SET lambda_syntax = 'ENABLE_SINGLE_ARROW'; SET enable_external_access = false")
         self._temporary: list[str] = []
         self._has_fingerprint = False
 

@@ -320,6 +320,22 @@ def _aggregate(node: Any) -> str | None:
     return None
 
 
+def _anonymous(node: Any) -> str:
+    template = {"ERROR": _refusal("{}"), "IEEE_DIVIDE": "({}) / ({})"}.get(node.name.upper(), "")
+    return template.format(*map(_sql, node.expressions))
+
+
+def _tuple(node: Any) -> str | None:
+    """A table of DuckDB's may not hold a struct without names."""
+    members = (f"_field_{number} := {_sql(each)}" for number, each in enumerate(node.expressions, 1))
+    return f"struct_pack({', '.join(members)})" if isinstance(node.parent, exp.Array | exp.Alias) else None
+
+
+def _timestamp_diff(node: Any) -> str:
+    """BigQuery counts whole units here, where DATE_DIFF counts boundaries."""
+    return _fill(f"date_sub({text(node.text('unit'))}, {{expression}}::TIMESTAMPTZ, {{this}}::TIMESTAMPTZ)", node)
+
+
 def _quantiles(node: Any) -> str:
     count = int(node.expression.name)
     return f"quantile_disc({_sql(node.this)}, {[step / count for step in range(count + 1)]})"
@@ -397,5 +413,8 @@ _RULES: dict[str, str | Callable[[Any], str | None]] = {
     "approxquantiles": _quantiles,
     "unnest": _unnest,
     "ieeedivide": "{this} / {expression}",
-    "anonymous": lambda node: _refusal(_sql(node.expressions[0])) if node.name.upper() == "ERROR" else None,
+    "anonymous": _anonymous,
+    "tuple": _tuple,
+    "regexpextract": "CASE WHEN regexp_matches({this}, {expression}) THEN {all} END",
+    "timestampdiff": _timestamp_diff,
 }

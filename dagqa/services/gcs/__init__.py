@@ -2,6 +2,9 @@
 
 from dagqa.services import Service, ServiceContext, ServiceKind
 
+REQUIREMENTS = ("google-crc32c",)
+"""Google's own client needs it too."""
+
 CONNECTION_TYPES = ("google_cloud_platform", "gcpbigquery")
 
 

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from dagqa.config.settings import Snowflake
 from dagqa.errors import UsageError
 from dagqa.facts.runs import Item, Obstacle
+from dagqa.inputs import Database, SqlFailed
 from dagqa.phrases import shortened
 from dagqa.records.tables import Rows
 from dagqa.rerun.state import Event, Statement, Version, Versions
@@ -106,6 +107,14 @@ class Account(Service):
             setting="" if self._settings.seeds else 'snowflake.seed = "SCHEMA_AND_ROWS.sql"',
         )
 
+    def database(self, item: Item) -> Database | None:
+        return Database("snowflake", self._execute) if item == _ITEM else None
+
+    def _execute(self, sql: str) -> Any:
+        if "failure" in (answer := self._order("run", sql=sql)):
+            raise SqlFailed(answer["failure"])
+        return answer["rows"]
+
     def is_invalid_sql(self, error: BaseException) -> bool:
         return _code_of(error) == SYNTAX_ERROR
 
@@ -145,7 +154,7 @@ class Account(Service):
     def _seed(self, database: str | None, schema: str | None) -> None:
         """What failed once is not tried again."""
         if missing := unmet(self._requirements):
-            raise UsageError(f"Snowflake's needs {missing[0]}. Install it: `pip install 'dagqa[snowflake]'`.")
+            raise UsageError(f"Snowflake's needs {missing[0]}. Run `dagqa install-servers`.")
         if os.getpid() != self._owner:
             raise UsageError("A child process was the first to connect to Snowflake. Connect in the task beforehand.")
         if not self._failure:

@@ -40,6 +40,7 @@ class Server:
         self._sessions: dict[str, tuple[Session, int]] = {}
         """By token, each with its client's process."""
         self._usual_schema: Name = ("DAGQA", "PUBLIC")
+        self._last_schema: Name | None = None
         self._lock = threading.Lock()
 
     def answer(self, path: str, query: Fields, token: str, body: Fields) -> Fields:
@@ -57,6 +58,8 @@ class Server:
         match path.strip("/").split("/"):
             case ["dagqa", "seed"]:
                 return self._seed(body["scripts"], self._schema_of(body["database"], body["schema"]))
+            case ["dagqa", "run"]:
+                return self._run_for_owner(body["sql"])
             case ["dagqa", order]:
                 self._close(*self._sessions)
                 if order == "restore":
@@ -87,6 +90,18 @@ class Server:
         self._usual_schema = max(schemas, key=schemas.__getitem__, default=schema)
         return self._storage.capture()
 
+    def _run_for_owner(self, sql: str) -> Fields:
+        """Run a statement that makes up input, where the last client was. Its errors are nobody's obstacle."""
+        session = Session(self._storage, self._ledger, self._last_schema or self._usual_schema)
+        try:
+            result: Any = statements.run(session, bind(split(sql)[0], {}, {}))
+            rows = result.rows if isinstance(result, Table) else result.fetchall()
+        except Exception as error:
+            return {"failure": _described(error)}
+        finally:
+            session.close()
+        return {"rows": [[None if value is None else str(value) for value in row] for row in rows]}
+
     def _run_seed(self, session: Session, statement: Any) -> None:
         """A dump may define procedures, tasks and the like. Only a task that uses one needs it."""
         try:
@@ -103,7 +118,7 @@ class Server:
     def _log_in(self, query: Fields, parameters: Fields) -> Fields:
         # The transaction of a task that was killed would be in the way of its retry.
         self._close(*(token for token, (_, process) in self._sessions.items() if not _is_alive(process)))
-        schema = self._schema_of(query.get("databaseName"), query.get("schemaName"))
+        schema = self._last_schema = self._schema_of(query.get("databaseName"), query.get("schemaName"))
         autocommit = parameters.get("AUTOCOMMIT", True)
         session = Session(self._storage, self._ledger, schema, autocommit=autocommit)
         self._sessions[token := uuid.uuid4().hex] = session, parameters["DAGQA_PROCESS"]

@@ -27,3 +27,11 @@ def shortcuts(dag: Any) -> Iterator[Patch]:
             for source in {source.task_id for source in node.iter_mapped_dependencies()}:
                 dependants[source].append(node)
     yield AbstractOperator, "iter_mapped_dependants", lambda task: iter(dependants[task.task_id])
+
+
+def import_asset_handlers() -> None:
+    """Import what a hook does when it first notes lineage: the code that every provider has for its kind of Asset."""
+    if AIRFLOW_3:
+        from airflow.sdk.providers_manager_runtime import ProvidersManagerTaskRuntime
+
+        ProvidersManagerTaskRuntime().initialize_providers_asset_uri_resources()

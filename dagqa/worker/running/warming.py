@@ -14,6 +14,7 @@ from dagqa.worker.host.execution import History, begin
 from dagqa.worker.host.logs import without_logs
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.runs import neighbours, scheduled_run
+from dagqa.worker.host.shortcuts import import_asset_handlers
 from dagqa.worker.store import Store, serving
 
 
@@ -41,6 +42,9 @@ def warm_up(libraries: Collection[str]) -> None:
         if name not in sys.modules:
             with contextlib.suppress(Exception, SystemExit):
                 importlib.import_module(name)
+    if "airflow.providers.google.cloud.hooks.gcs" in sys.modules:
+        with contextlib.suppress(Exception), without_logs():
+            import_asset_handlers()
 
 
 def _rehearse() -> None:
