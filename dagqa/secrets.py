@@ -74,9 +74,10 @@ _IN_VALUE = (
     rf"(?:^|[;\s]){_NAME} *= *(?:(?P<quote>['\"])|(?P<brace>\{{))?"
     r"(?P<value>(?(quote)[^'\"]+|(?(brace)[^}]+|[^;\s]+)))",
 )
+# For a line in lower case. It spares most lines the patterns above.
 _MAY_HOLD_SECRET = re.compile(
-    r"(?i:pass|pwd|secret|token|key|auth|cred|hook|jwt|bearer|basic )|://\S*@|\b(?:gh|gl|xox|xapp|[sr]k|whsec|A[KS]IA"
-    r"|AIza|ya29|SG\.|hf_|npm_|shpat|dapi|eyJ)|/bot\d"
+    r"pass|pwd|secret|token|key|auth|cred|webhook|hooks\.slack|jwt|bearer|basic |_pin|://\S*@|/bot\d|gh[pousr]_|github_pat"
+    r"|glpat-|xox|xapp-|k_live|k_test|sk-|whsec|a[ks]ia|aiza|ya29|sg\.|hf_|npm_|shpat|dapi|eyj"
 )
 _PLACEHOLDER = re.compile(
     r"(?i)change_?-?me|your|example|dummy|fake|placeholder|redacted|sample|todo|xxx|\*\*\*|\.\.\.|[<>{}]|^\$|%s|%\(|^/"
@@ -138,7 +139,9 @@ def literal_secrets(code: str) -> list[tuple[int, str]]:
     """
     found = {}
     for number, line in enumerate(code.split("\n"), 1):
-        for pattern in (*_BY_SHAPE, _IN_QUERY, *_IN_CODE) if _MAY_HOLD_SECRET.search(line[:_LONGEST_LINE]) else ():
+        if not _MAY_HOLD_SECRET.search(line[:_LONGEST_LINE].lower()):
+            continue
+        for pattern in (*_BY_SHAPE, _IN_QUERY, *_IN_CODE):
             for match in re.finditer(pattern, line[:_LONGEST_LINE]):
                 if _is_literal_secret(match):
                     found[number] = match.groupdict().get("name") or ""

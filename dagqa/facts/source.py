@@ -179,7 +179,7 @@ class ContextUse(Struct, frozen=True):
 
 
 class DateUse(Struct, frozen=True):
-    """Dates of the run that go, unchanged, into one call, comparison or result. Logging does not count."""
+    """Dates of the run that go, unchanged, into one call, comparison, difference or result. Logging does not count."""
 
     keys: tuple[str, ...]
     trace: Trace

@@ -67,7 +67,7 @@ def _call(machine: Machine, callee: Unknown, call: Call, receiver: Any) -> Any:
         note_xcoms(machine, name, call)
         crashes.note_call(machine, name)
         note_lock(machine, name, call)
-        if not (_PURE.match(name) or _ONLY_LOOKS.match(name)):
+        if name in context.SPANS or not (_PURE.match(name) or _ONLY_LOOKS.match(name)):
             context.note_dates(machine, call.values())
     machine.imports.path_changed |= name.startswith(("sys.path.", "site.addsitedir"))
     result = MODELS[name](machine, call) if name in MODELS else MISSING
@@ -175,5 +175,6 @@ class AirflowMachine(Machine):
     note_access = crashes.note_access
     note_undefined = crashes.note_undefined
     context_item = context.context_item
+    note_dates = context.note_dates
     note_comparison = context.note_comparison
     note_text_operation = unrendered.note_operation

@@ -165,7 +165,8 @@ def is_slip(first: str, second: str) -> bool:
     if len(mine) != len(theirs) or len(differing) != 1:
         return False
     short, long = sorted(differing[0], key=len)
-    if len(long) < _SHORTEST_WORD or not (short + long).isalpha():
+    is_code = len(long) < _SHORTEST_WORD and not (len(long) == _SHORTEST_WORD - 1 and sorted(short) == sorted(long))
+    if is_code or not (short + long).isalpha():
         return False
     at = next((index for index, letter in enumerate(short) if letter != long[index]), len(short))
     swapped = long[:at] + long[at + 1 : at + 2] + long[at] + long[at + 2 :]

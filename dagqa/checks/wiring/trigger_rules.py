@@ -13,6 +13,7 @@ from dagqa.rules import rule
 
 _JOIN_FIX = 'give it trigger_rule="none_failed_min_one_success".'
 _DO_NO_WORK = ("EmptyOperator", "DummyOperator", "ShortCircuitOperator", "LatestOnlyOperator", "TimeDeltaSensor")
+_ONLY_NOTIFY = ("EmailOperator", "SlackWebhookOperator", "SlackAPIPostOperator", "TelegramOperator")
 _REGARDLESS = ("all_done", "always", "dummy")
 
 
@@ -238,9 +239,9 @@ def failure_ends_green(facts: Facts) -> Iterator[Fault]:
     """A run ends green although its work failed, since the last task runs regardless.
 
     Airflow judges a run by its last tasks alone. A clean-up with `trigger_rule="all_done"` succeeds after a failure, so
-    the run counts as a success, and sensors and the DAG's failure callback take it for one. A teardown does not count
-    as a last task. Left alone are a watcher that fails when any task does, a fallback, a last task whose own code
-    raises, and failures of the tasks whose results it collects.
+    the run counts as a success, and sensors and the DAG's failure callback take it for one. So does an email or a
+    chat message with `one_failed`. A teardown does not count as a last task. Left alone are a watcher that fails when
+    any task does, a fallback, a last task whose own code raises, and failures of the tasks whose results it collects.
 
     Bad:
     ```python
@@ -263,9 +264,7 @@ def failure_ends_green(facts: Facts) -> Iterator[Fault]:
     ```
     """
     for graph in graphs(facts):
-        regardless = {
-            each for each in graph.parents if graph.rule_of(each) in _REGARDLESS and not _may_fail(graph, each)
-        }
+        regardless = {each for each in graph.parents if _succeeds_after_failure(graph, each)}
         if not regardless or any("is_teardown" not in task.applied for task in graph.dag.tasks):
             continue
         counted = {
@@ -292,6 +291,13 @@ def failure_ends_green(facts: Facts) -> Iterator[Fault]:
                 message = f"The run ends green when {work[-1]} fails: {last} comes last, and runs on {trigger_rule}."
                 fix = f"make it a teardown with .as_teardown(), or add an empty last task after {work[-1]}."
                 yield _at_task(facts, graph, last, message, fix)
+
+
+def _succeeds_after_failure(graph: Graph, task_id: str) -> bool:
+    """Any failure handler but one that only sends a message may be a fallback, which makes up for the failure."""
+    if graph.rule_of(task_id) == "one_failed":
+        return is_a(graph.tasks[task_id], *_ONLY_NOTIFY)
+    return graph.rule_of(task_id) in _REGARDLESS and not _may_fail(graph, task_id)
 
 
 def _only_collects(graph: Graph, task_id: str) -> bool:

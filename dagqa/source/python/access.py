@@ -9,10 +9,12 @@ from typing import Any
 from dagqa.source.python.functions import NativeFunction
 from dagqa.source.python.machine import Machine, Modelled
 from dagqa.source.python.values import (
+    MAX_OPTIONS,
     MISSING,
     SCALARS,
     DictValue,
     ListValue,
+    OneOf,
     Taint,
     Unknown,
     derived_taints,
@@ -77,7 +79,8 @@ def item(machine: Machine, value: Any, key: Any) -> Any:
     if isinstance(value, Modelled):
         return value.item(machine, key)
     if isinstance(value, dict):
-        return lookup(value, key, Unknown())
+        is_table = isinstance(key, Unknown) and len(value) <= MAX_OPTIONS and is_constant(value)
+        return OneOf(list(value.values())) if is_table and value else lookup(value, key, Unknown())
     if isinstance(value, Unknown):
         return field_of(machine, value, key)
     if isinstance(key, int | slice) and not is_incomplete(value):

@@ -220,6 +220,7 @@ class Machine:
     note_access: ClassVar[Callable[["Machine", Any, Any], None]]
     """Is told of each item that a task takes from a value, and with None for the key, of each attribute."""
     context_item: ClassVar[Callable[["Machine", Any, Any, bool], Unknown | None]]
+    note_dates: ClassVar[Callable[["Machine", Any], None]]
     note_comparison: ClassVar[Callable[["Machine", list[Any]], None]]
     note_text_operation: ClassVar[Callable[["Machine", Any, str, list[Any], Any], None]]
     note_undefined: ClassVar[Callable[["Machine", str], None]]

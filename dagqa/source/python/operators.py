@@ -61,6 +61,8 @@ def binary(machine: Machine, name: str, left: Any, right: Any) -> Any:
     if result is not MISSING:
         return result
     escape([left, right])
+    if name == "Sub" and machine.task:
+        machine.note_dates([left, right])
     # One moment less another is a duration, which names no data.
     elapsed = name == "Sub" and varying(left) and varying(right)
     return Unknown() if elapsed else Unknown("", without_dates(derived_taints([left, right])))

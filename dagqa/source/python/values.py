@@ -17,7 +17,7 @@ OPERATION_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, Attribu
 """What Python raises when it is given known values that do not suit an operation."""
 MAX_LENGTH = 1_000_000
 MAX_PARTS = 20_000
-_MAX_OPTIONS = 32
+MAX_OPTIONS = 32
 MISSING: Any = object()
 VARIABLE_TEXT = "builtins.str(Variable)"
 """The name of a Variable's value that has not been decoded."""
@@ -225,7 +225,7 @@ def join(first: Any, second: Any) -> Any:
     escape([first, second])
     options = [each for side in (first, second) for each in (side.options if type(side) is OneOf else [side])]
     options = list({id(each): each for each in options}.values())
-    return OneOf(options) if len(options) <= _MAX_OPTIONS else Unknown()
+    return OneOf(options) if len(options) <= MAX_OPTIONS else Unknown()
 
 
 def truth(value: Any) -> bool | None:

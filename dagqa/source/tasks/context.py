@@ -2,6 +2,7 @@
 
 import ast
 import re
+from itertools import takewhile
 from typing import Any
 
 from dagqa.facts.source import ContextUse, DateUse
@@ -9,9 +10,10 @@ from dagqa.findings import Place, Trace
 from dagqa.source.python.functions import Function
 from dagqa.source.python.machine import Machine
 from dagqa.source.python.values import NO_TAINTS, Call, MaybeAbsent, Taint, Taints, Unknown, taints_of
-from dagqa.source.versions import CONTEXT_NAMES, DATED_NAMES, REMOVED_ATTRIBUTES
+from dagqa.source.versions import CONTEXT_NAMES, DATED_NAMES, REMOVED_ATTRIBUTES, REMOVED_NAMES
 
 WHOLE_CONTEXT = re.compile(r"context|airflow\.[\w.]*get_current_context\(\)")
+SPANS = ("pendulum.interval", "pendulum.period", "pandas.date_range")
 MOVES_A_DATE = re.compile(r".*\.(?:add|subtract|start_of|end_of|previous|next|set|at|on|ds_add)")
 
 
@@ -42,16 +44,19 @@ def _note(machine: Machine, key: str, required: bool) -> None:
 
 
 def context_parameters(function: Function, call: Call) -> list[ContextUse]:
-    """List the parameters that the context fills and the function uses. `call` holds what the DAG passes."""
-    wanted = CONTEXT_NAMES.intersection(function.parameters) - {*function.positional[: len(call.args)], *call.kwargs}
+    """List the dates and removed keys that a function takes as parameters. `call` holds what the DAG passes."""
+    wanted = (DATED_NAMES | REMOVED_NAMES).intersection(function.parameters)
+    wanted -= {*function.positional[: len(call.args)], *call.kwargs}
     if not wanted or call.open:
         return []
-    used = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
+    unused = {*wanted} & function.defaults.keys()
+    for node in takewhile(lambda _: unused, ast.walk(function.node)):
+        unused.discard(getattr(node, "id", ""))
     path, arguments = function.closure.module.path, function.node.args
     return [
         ContextUse(each.arg, (Place(path, each.lineno),), each.arg not in function.defaults)
         for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
-        if each.arg in wanted and (each.arg in used or each.arg not in function.defaults)
+        if each.arg in wanted - unused
     ]
 
 

@@ -72,7 +72,7 @@ class TaskReader:
 
     def _code(self, task: Task, source: TaskSource) -> tuple[Modelled, Call] | None:
         if task.instance:
-            for name in ("execute", "poke"):
+            for name in ("execute", "poke", "choose_branch"):
                 if isinstance(method := task.instance.cls.find(name), Function):
                     names = task.instance.names
                     names.update({key: self._rendered(value, task) for key, value in names.items()})
@@ -102,7 +102,8 @@ class TaskReader:
         note_dates(self.machine, self.results[task], (task.trace[0], self.machine.place))
         source.takes = [part.task.task_id for part in parts(task.given.kwargs) if isinstance(part, Output)]
         source.raises = bool(source.raises) if source.complete else None
-        if any("Branch" in name for name in task.classes) and not task.instance:
+        chooses = getattr(function, "name", "") == "choose_branch" or not task.instance
+        if chooses and any("Branch" in name for name in task.classes):
             source.branching = branching(function, self.results[task])
 
     def _awaited(self, task: Task) -> tuple[tuple[datetime, tuple[datetime, ...]], ...]:
