@@ -115,6 +115,7 @@ def worker_environment(project: Project, scratch: Path) -> dict[str, str]:
         "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW__CORE__FERNET_KEY": "",
+        "DO_NOT_TRACK": "1",  # dbt and Cosmos would report their use.
         "PYTHONHASHSEED": "0",  # The order of sets must not change a verdict from one run to the next.
     }
 

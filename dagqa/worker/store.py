@@ -84,6 +84,8 @@ def _asking_hook_type() -> str | None:
             kind = owner if isinstance(owner, type) else type(owner)
             if hasattr(kind, "get_connection") and isinstance(conn_type := getattr(kind, "conn_type", None), str):
                 return conn_type
+            if isinstance(conn_type := getattr(kind, "airflow_connection_type", None), str):  # A profile of Cosmos.
+                return conn_type
     return None
 
 

@@ -1,6 +1,14 @@
 """A throwaway PostgreSQL server."""
 
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
 from dagqa.services import Service, ServiceContext, ServiceKind
+
+_DBT = re.compile(r"""(?:^|[\s/;&|("'])dbt["']?\s+[a-z-]""")
 
 
 def _open(context: ServiceContext) -> Service:
@@ -9,9 +17,22 @@ def _open(context: ServiceContext) -> Service:
     return Databases(context)
 
 
+def _wants(*arguments: Any, **options: Any) -> bool:
+    """Every connection, and of programs only dbt. A command may start it from a script."""
+    if not (arguments and isinstance(arguments[0], subprocess.Popen)):
+        return True
+    command = options.get("args") or next(iter(arguments[1:]), "")
+    text = " ".join(map(str, command if isinstance(command, list | tuple) else [command]))
+    scripts = (Path(options.get("cwd") or "", word) for word in re.findall(r"[\w./-]+\.sh\b", text))
+    return any(
+        map(_DBT.search, [text, *(script.read_text(errors="replace") for script in scripts if os.path.isfile(script))])
+    )
+
+
 KIND = ServiceKind(
     _open,
     connection_types=("postgres", "postgresql"),
     connection_ids=("*postgres*",),
-    clients=("psycopg2:_connect", "psycopg:connect"),
+    clients=("psycopg2:_connect", "psycopg:connect", "subprocess:Popen.__init__"),
+    wants=_wants,
 )

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -20,6 +20,7 @@ from dagqa.phrases import toml_key
 from dagqa.records.tables import Rows, quoted
 from dagqa.rerun.state import Statement, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext, seed_files
+from dagqa.services.postgres import dbt
 from dagqa.services.postgres.cluster import USER
 from dagqa.services.postgres.server import HOST, Server, query
 
@@ -133,6 +134,8 @@ class Databases(Service):
 
     def intercept(self, client: str, original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         """Connect to the database of the same name here, whichever server is asked for."""
+        if client.startswith("subprocess"):
+            return original(*arguments, **options | self._for_dbt(options.get("env")))
         if client.startswith("psycopg2"):
             given = sys.modules["psycopg2"].extensions.parse_dsn(arguments[0])
         else:
@@ -222,6 +225,15 @@ class Databases(Service):
 
     def _database_of(self, conn_id: str) -> str:
         return self._settings[conn_id].database or conn_id
+
+    def _for_dbt(self, given: Mapping[Any, Any] | None) -> dict[str, Any]:
+        """Return options of `Popen`. dbt shares the database that the settings name, or that a task has used."""
+        if not dbt.has_postgres_profile(self._context.project.root):
+            return {}
+        databases = sorted({*map(self._database_of, self._settings), *self._seeded}) or ["dbt"]
+        server, *_ = [self._serve(f"The database {database}", database) for database in databases]
+        served = {"host": HOST, "port": server.port, "user": USER, "password": server.password, "databases": databases}
+        return {"env": dbt.environment(given, self._context.folder / "dbt", served)}
 
     def _database_like(self, conn_id: str, own: Fields) -> str:
         """Connections that the project declares for the same database share one."""

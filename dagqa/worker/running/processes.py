@@ -140,7 +140,7 @@ class ChildProcesses:
     def _environment(self, given: Any) -> dict[Any, Any]:
         environment = dict(os.environ if given is None else given)
         path = f"{self._programs}{os.pathsep}{environment.get('PATH', os.defpath)}"
-        defaults = {"TMPDIR": os.environ["TMPDIR"], **self._stepping}
+        defaults = {"TMPDIR": os.environ["TMPDIR"], "DO_NOT_TRACK": "1", **self._stepping}
         if signal.getitimer(signal.ITIMER_REAL)[0]:
             defaults["DAGQA_SLEEPS"] = str(self._sleeps)
         return defaults | environment | self._clock.environment() | {"PATH": path}
