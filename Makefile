@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint bench docs setup clean
+.PHONY: demo test test-dbt lint bench docs setup clean
 
 demo: $(READY)  ## Check the good samples, which pass, and the flawed ones, which fail.
 	$(BIN)/pytest --dagqa sample_dags
@@ -14,6 +14,9 @@ demo: $(READY)  ## Check the good samples, which pass, and the flawed ones, whic
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-dbt:  ## Real dbt and Cosmos, in an environment of their own. It takes minutes.
+	$(MAKE) test VENV=.venv-airflow-dbt EXTRA_GROUPS=dbt ARGS=tests/stand_ins/test_dbt.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

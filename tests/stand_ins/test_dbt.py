@@ -1,14 +1,15 @@
-"""Real dbt, from Bash and from Cosmos. Each verdict starts it a dozen times, so `make test-dbt` runs these, not CI."""
+"""dbt, from Bash and from Cosmos. A verdict starts it a dozen times, so only `make test-dbt` runs the real one."""
 
 import os
+import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
+from dagqa.services.postgres import KIND
 from tests.support.projects import check
 from tests.support.services import dag_file, found, needs_postgres, outcome
-
-pytest.importorskip("cosmos", reason="`make test-dbt` installs dbt and Cosmos.")
 
 MODEL = "{{ config(materialized='incremental'%s) }} SELECT DATE '{{ var('day', '2025-01-01') }}' AS day, 1 AS sold"
 FILES = {
@@ -48,9 +49,26 @@ COSMOS = """
 """
 
 
+@pytest.mark.parametrize(
+    ("command", "is_dbt"),
+    [
+        (["bash", "-c", "cd shop && /opt/bin/dbt run"], True),
+        ("dbt --no-use-colors build", True),
+        (["bash", "-c", "bash nightly.sh"], True),
+        (["/opt/dbt/bin/python", "-c", "pass"], False),
+        ("ls /opt/dbt", False),
+    ],
+)
+def test_only_a_command_that_starts_dbt_opens_postgres(tmp_path, command, is_dbt):
+    (tmp_path / "nightly.sh").write_text("set -e\ndbt seed\n")
+    assert KIND.wants(subprocess.Popen.__new__(subprocess.Popen), command, cwd=tmp_path) == is_dbt
+
+
 @pytest.mark.parametrize("target", ["duckdb", pytest.param("postgres", marks=needs_postgres)])
 @pytest.mark.parametrize("body", [BASH, COSMOS], ids=["bash", "cosmos"])
 def test_an_incremental_model_needs_its_unique_key(tmp_path, monkeypatch, body, target):
+    if not find_spec("cosmos"):
+        pytest.skip("`make test-dbt` installs dbt and Cosmos.")
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     dags = {
         f"dags/{model}.py": dag_file(model, body.replace("TARGET", target).replace("MODEL", model), TOP)

@@ -167,6 +167,7 @@ class DagRunner:
     @contextlib.contextmanager
     def opened(self) -> Iterator["DagRunner"]:
         os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
+        os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = str(self.job.workspace.private / "cosmos")  # Where it is no state.
         with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
             self.job.workspace.refusals()
             with patched(
