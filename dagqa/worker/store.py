@@ -54,6 +54,8 @@ class Store:
 
     def forgives(self, kind: Access, key: str) -> bool:
         """Note a lookup with neither a value nor a default, and tell whether it gets a placeholder."""
+        if str(key).startswith("cosmos_cache__"):  # Cosmos expects its cache to be missing, and then fills it.
+            return False
         if self.on_missing:
             self.on_missing(kind, str(key))
         return self.placeholders

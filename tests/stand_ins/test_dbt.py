@@ -39,7 +39,8 @@ COSMOS = """
     from cosmos.profiles import PostgresUserPasswordProfileMapping
     os.environ["SHOP"] = str(SHOP / "shop.duckdb")
     mapping = PostgresUserPasswordProfileMapping("warehouse", {"schema": "marts"})
-    source = {"profile_mapping": mapping} if "TARGET" == "postgres" else {"profiles_yml_filepath": SHOP / "profiles.yml"}
+    file = SHOP / "profiles.yml"
+    source = {"profile_mapping": mapping} if "TARGET" == "postgres" else {"profiles_yml_filepath": file}
     DbtTaskGroup(
         project_config=ProjectConfig(SHOP),
         profile_config=ProfileConfig("shop", "TARGET", **source),
@@ -77,6 +78,7 @@ def test_an_incremental_model_needs_its_unique_key(tmp_path, monkeypatch, body, 
     results = check(tmp_path, FILES | dags, select=("load", "rerun", "run"))
     assert (outcome(results, "keyed").rerun, outcome(results, "keyed").reason) == ("idempotent", None)
     assert found(results, "keyed") == []
+    assert {file.checks["load"].status for file in results.files} == {"passed"}
     [finding] = found(results, "keyless")
     assert "keyless of" in finding.message
     assert "1 row became 2" in finding.message

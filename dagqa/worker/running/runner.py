@@ -167,7 +167,6 @@ class DagRunner:
     @contextlib.contextmanager
     def opened(self) -> Iterator["DagRunner"]:
         os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
-        os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = str(self.job.workspace.private / "cosmos")  # Where it is no state.
         with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
             self.job.workspace.refusals()
             with patched(
@@ -207,6 +206,8 @@ class DagRunner:
                 result = stack.enter_context(self._parse(lateness))
                 self._load_macros()
                 self.note_input()
+            if cosmos := sys.modules.get("cosmos.settings"):
+                self.files.mark_incidental(str(cosmos.cache_dir), "tool")
             dag = next((dag for dag in result.dags if dag.dag_id == self.dag_id), None)
             if obstacle := self.obstacles.take(failed=dag is None):
                 raise CannotRun(
