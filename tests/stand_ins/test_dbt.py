@@ -75,7 +75,7 @@ def test_an_incremental_model_needs_its_unique_key(tmp_path, monkeypatch, body, 
         f"dags/{model}.py": dag_file(model, body.replace("TARGET", target).replace("MODEL", model), TOP)
         for model in ("keyed", "keyless")
     }
-    results = check(tmp_path, FILES | dags, select=("load", "rerun", "run"))
+    results = check(tmp_path, FILES | dags, select=("load", "top-level", "rerun", "run"))
     assert (outcome(results, "keyed").rerun, outcome(results, "keyed").reason) == ("idempotent", None)
     assert found(results, "keyed") == []
     assert {file.checks["load"].status for file in results.files} == {"passed"}

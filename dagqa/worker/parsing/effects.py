@@ -9,6 +9,7 @@ import re
 import socket
 import sqlite3
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,6 +48,8 @@ class EffectLog:
     refusals: int = 0
 
     def record(self, kind: EffectKind, subject: str, seconds: float | None = None, *, minor: bool = False) -> bool:
+        if self.confined and kind != "network" and _fills_a_cache():
+            return False
         trace = responsible_lines(self.project, sys._getframe(1))
         if trace:
             subject = _PLACEHOLDER.sub(r"what \1 names", subject) if kind not in _LOOKUPS else subject
@@ -84,6 +87,13 @@ def recording_effects(log: EffectLog) -> Iterator[EffectLog]:
         yield log
     finally:
         _logs.pop()
+
+
+def _fills_a_cache() -> bool:
+    """Whether Cosmos is listing a dbt project, which a deployment does once and not at each parse."""
+    cosmos = sys.modules.get("cosmos.settings")
+    stack = traceback.walk_stack(None) if cosmos and cosmos.enable_cache and cosmos.enable_cache_dbt_ls else ()
+    return any(frame.f_code.co_name == "load_via_dbt_ls_without_cache" for frame, _ in stack)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
