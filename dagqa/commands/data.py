@@ -147,8 +147,11 @@ def _validate(project: Project, inputs: Sequence[Input], arguments: Namespace) -
                 f"No data contract matches {name}. Give --suite FILE, propose a contract with --draft, "
                 "or check only that it is well-formed with --profile."
             )
+    from dagqa.data import gx
     from dagqa.data.validation import Validator
 
+    if not arguments.profile:
+        gx.load_without_connectors()
     datasets = []
     with Progress(sys.stderr) as progress:
         for done, (each, terms) in enumerate(plan):

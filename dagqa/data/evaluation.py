@@ -15,7 +15,7 @@ from dagqa.records import Batch, Reader, Refused, flattened, keys_of
 
 # Each call to Great Expectations costs about 10 ms an expectation, so chunks are as large as memory allows.
 CHUNK_RECORDS = 250_000
-_CHUNK_VALUES = 1_500_000
+_CHUNK_VALUES = 1_000_000
 _CHUNK_BYTES = 150 * 1024 * 1024
 _ARROW_CHUNK_BYTES = 24 * 1024 * 1024
 

@@ -19,6 +19,11 @@ from dagqa.records import Refused
 
 # A third of Great Expectations' import, for the sake of one expectation.
 _RARELY_USED = ("scipy.stats", "altair")
+# What it imports, where they are installed, to reach data by itself.
+_CONNECTORS = (
+    *("azure", "boto3", "botocore", "pyathena", "pyspark", "snowflake", "sqlalchemy", "sqlalchemy_bigquery"),
+    *("google.api_core", "google.auth", "google.oauth2"),
+)
 
 Configuration = tuple[str, dict[str, Any]]
 
@@ -56,6 +61,17 @@ def library() -> Any:
         for name, module in deferred.items():
             if sys.modules.get(name) is module:
                 del sys.modules[name]
+
+
+def load_without_connectors() -> None:
+    """Save their time and memory. Only for a process in which no code of the user's runs Great Expectations."""
+    hidden: dict[str, Any] = dict.fromkeys(name for name in _CONNECTORS if name not in sys.modules)
+    sys.modules.update(hidden)
+    try:
+        library()
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def version() -> str:

@@ -19,7 +19,7 @@ MAX_ROW = 16 * 1024 * 1024
 BLOCK = 4 * 1024 * 1024
 """A file of more than one block is read by Arrow."""
 
-_BLOCKS_AHEAD = 6
+_BLOCKS_AHEAD = 4
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 64 * 1024
 _SAMPLE_ROWS = 50
