@@ -23,7 +23,7 @@ from dagqa.source import read_around, read_project
 from dagqa.source.merging import merge
 
 if TYPE_CHECKING:
-    from dagqa.cache import Load
+    from dagqa.cache import Cache
     from dagqa.pool import Pool
     from dagqa.worker.job import ProofRequest
 
@@ -69,7 +69,7 @@ class Engine:
         self._progress = progress
         self._given_pools = self._pools = pools
         self._resources = ExitStack()
-        self._cached_loads: dict[str, Load] | None = None
+        self._cache: Cache | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +103,7 @@ class Engine:
 
         if (note := untested_note()) and note not in self.notes:
             self.notes.append(note)
-        cache = Cache(self.project) if self.options.cache else None
+        self._cache = cache = Cache(self.project) if self.options.cache else None
         loads = cache.loads() if cache else {}
         if paths := [path for path in (*self.project.files, *self.project.skipped) if path not in loads]:
             read, source, observed = self._witness(paths)
@@ -115,7 +115,6 @@ class Engine:
                     cache.add(path, loads[path], observed.get(path))
             if cache:
                 cache.save()
-        self._cached_loads = cache.loads() if cache else {}
         files = {path: load.facts for path, load in sorted(loads.items()) if load.facts}
         sources = {path: load.source for path, load in sorted(loads.items()) if load.source}
         return Facts(self.project, files, sources, VERSION)
@@ -175,9 +174,8 @@ class Engine:
         from dagqa.cache import Cache
         from dagqa.cache.runs import RunCache
 
-        if self._cached_loads is None:  # Another process has loaded the files.
-            self._cached_loads = Cache(self.project).loads()
-        cache = RunCache(self.project, self._cached_loads)
+        self._cache = self._cache or Cache(self.project)  # Another process may have loaded the files.
+        cache = RunCache(self.project, self._cache)
         proofs = cache.proofs(requests, Path(self._resources.enter_context(TemporaryDirectory(prefix="dagqa-"))))
         if missing := [request for request in requests if request not in proofs]:
             proofs |= (fresh := self._run(missing))

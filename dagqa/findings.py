@@ -77,6 +77,8 @@ class Fault(Struct, frozen=True):
     """Inferred from the source or from arguments, not shown by a run."""
     replay: tuple[str, ...] = ()
     """Further `dagqa check` options that the command to reproduce it needs."""
+    run_options: tuple[str, ...] = ()
+    """Those of `dagqa run`, if it is not the usual run that shows it."""
     state: tuple[str, ...] = ()
     """The files and tables that it is about. A baseline's entry covers no others."""
     order: int | None = None

@@ -35,7 +35,8 @@ class Cache:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._fingerprints = Fingerprints(project.root)
-        self._key = project_fingerprint(project), layout_fingerprint(project)
+        self.project_key = project_fingerprint(project)
+        self._key = self.project_key, layout_fingerprint(project)
         self._folder = CacheFolder("loads", project.root)
         self._shared: dict[Input, object] = {}
         """Inputs that hold for every file."""

@@ -4,13 +4,13 @@ import io
 import os
 import pickle
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from dagqa.cache import Load
+from dagqa.cache import Cache
 from dagqa.cache.files import CacheFolder
-from dagqa.cache.inputs import Fingerprints, Input, digest_of, inputs_of_reads, is_whole, project_fingerprint
+from dagqa.cache.inputs import Fingerprints, Input, digest_of, inputs_of_reads, is_whole
 from dagqa.facts.runs import Proof
 from dagqa.project import Project
 from dagqa.worker.job import ProofRequest
@@ -27,11 +27,11 @@ class _Entry(NamedTuple):
 
 
 class RunCache:
-    def __init__(self, project: Project, loads: Mapping[str, Load]) -> None:
-        """`loads` are the cached ones. Any other file may read the clock, and so choose another run each time."""
-        self._project, self._loads = project, loads
+    def __init__(self, project: Project, loads: Cache) -> None:
+        """A file whose load is not cached may read the clock, and so choose another run each time."""
+        self._project, self._loads = project, loads.loads()
         self._fingerprints = Fingerprints(project.root)
-        self._key = project_fingerprint(project)
+        self._key = loads.project_key
         self._folder = CacheFolder("runs", project.root)
 
     def proofs(self, requests: Collection[ProofRequest], outbox: Path) -> dict[ProofRequest, Proof]:

@@ -47,6 +47,7 @@ class Watcher:
         self._start: Path = arguments.project
         self._reports = {os.path.abspath(path) for path in arguments.report}
         self._project: Project | None = None
+        self._facts: Facts | None = None
         self._read: set[str] = set()
         """The paths that the last round depended on."""
         self._pools: Pools | None = None
@@ -72,6 +73,7 @@ class Watcher:
             if is_first and sys.stderr.isatty():
                 print("Watching for changes. Ctrl-C ends it.", file=sys.stderr)
             is_first = False
+            self._read = set(_paths_read(self._facts)) - self._reports if self._facts else set()
             changed = self._wait_for_change(before, began)
             names = some([one_line(os.path.relpath(path)) for path in changed], 3)
             print(f"\n── {time.strftime('%X')}, {names} ──\n", flush=True)
@@ -82,8 +84,7 @@ class Watcher:
         pools = self._pools_for(project)
         try:
             with Progress(sys.stderr) as progress, Engine(project, options, progress, pools) as engine:
-                facts = engine.gather()
-                self._read = set(_paths_read(facts)) - self._reports
+                self._facts = facts = engine.gather()
                 return judge(facts, options, notes=engine.notes)
         finally:
             self._tidy(pools)

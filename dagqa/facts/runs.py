@@ -169,6 +169,8 @@ class RunEvidence(Struct):
     obstacle: Obstacle | None = None
     """One that the DAG met outside its tasks."""
     callback_failures: list[CallbackFailure] = []
+    options: tuple[str, ...] = ()
+    """Those with which `dagqa run` makes the same run."""
 
     @property
     def succeeded(self) -> set[str]:

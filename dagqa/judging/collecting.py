@@ -167,7 +167,7 @@ def _debug(rule: Rule, fault: Fault, facts: Facts) -> str | None:
         return None
     root = facts.project.root
     project = () if Path.cwd().is_relative_to(root) else ("--project", os.path.relpath(root))
-    return shlex.join(["dagqa", "run", fault.dag_id, *project])
+    return shlex.join(["dagqa", "run", fault.dag_id, *fault.run_options, *project])
 
 
 def _crash(rule: Rule, error: BaseException, facts: Facts, culprits: list[str]) -> Finding:

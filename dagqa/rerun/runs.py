@@ -1,5 +1,6 @@
 """The records of a run and of its tries, and the runner that the scenarios drive."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -59,6 +60,15 @@ class RunSpec:
     @property
     def label(self) -> str:
         return self.moment.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """Those of `dagqa run`."""
+        texts = {
+            name: each if isinstance(each, str) else json.dumps(each, default=str) for name, each in self.conf.items()
+        }
+        date = self.moment.isoformat().replace("+00:00", "Z")
+        return (f"--date={date}", *(f"--param={name}={text}" for name, text in texts.items()))
 
 
 class Instance(NamedTuple):
@@ -131,7 +141,8 @@ class Run:
                 task.accesses += record.traced.accesses
                 task.locks += record.traced.locks
         unrun = (TaskEvidence(*instance, state) for instance, state in self.states.items() if instance not in tasks)
-        return RunEvidence(self.spec.label, [*tasks.values(), *unrun], self.obstacle, self.callback_failures)
+        spec = self.spec
+        return RunEvidence(spec.label, [*tasks.values(), *unrun], self.obstacle, self.callback_failures, spec.options)
 
 
 Intervention = Callable[[Try], Try]

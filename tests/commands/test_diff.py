@@ -48,7 +48,7 @@ STEADY = """
     @task
     def work(token, folder):
         return 1  # %s
-    work(str(uuid.uuid4()), str(HERE))
+    work(str(uuid.uuid4()), [str(HERE), __name__, __import__("tempfile").gettempdir()])
     work.partial(folder="a").expand(token=[1, 2])
 """
 OLD = {

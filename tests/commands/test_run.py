@@ -1,12 +1,11 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from dagqa.commands.run import _below, _parts_of
-from tests.support.projects import run_module, write_project
-
-pytestmark = pytest.mark.airflow
+from tests.support.projects import check, run_module, write_project
 
 ORDERS = """
     import sqlite3, subprocess, sys
@@ -58,6 +57,7 @@ FILES = {
 }
 
 
+@pytest.mark.airflow
 def test_a_run_shows_its_tasks_and_keeps_what_it_wrote_without_overwriting(tmp_path):
     root = write_project(tmp_path / "project", FILES)
     arguments = "run", "orders", "--date", "2025-03-01", "--param", "version=1.10", "--param", "rows=2"
@@ -102,3 +102,21 @@ def test_the_log_comes_while_the_task_runs_and_a_time_limit_is_a_failure(tmp_pat
 )
 def test_nothing_is_kept_outside_the_folder(tmp_path, name, kept):
     assert _below(tmp_path, _parts_of(name)) == tmp_path / kept
+
+
+def test_a_finding_gives_the_command_that_shows_its_failure(tmp_path):
+    source = """
+        from datetime import datetime
+        from airflow import DAG
+        from airflow.decorators import task
+
+        with DAG("closing", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False):
+            @task
+            def close(logical_date=None):
+                if logical_date.day == 15:
+                    return "rows: " + logical_date.day
+            close()
+    """
+    [finding] = check(tmp_path, {"dags/closing.py": source}, select=("task-fails",)).findings
+    done = run_module(tmp_path, *shlex.split(finding.debug.partition(" --project")[0]))
+    assert done.returncode == 1 and "TypeError: can only concatenate" in done.stdout

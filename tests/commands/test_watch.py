@@ -4,11 +4,8 @@ import sys
 import threading
 
 import psutil
-import pytest
 
 from tests.support.projects import write_project
-
-pytestmark = pytest.mark.airflow
 
 DAG = """
 from datetime import datetime

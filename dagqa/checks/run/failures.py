@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from dagqa.checks.shared.places import at_keyword, in_task
 from dagqa.facts import Facts
 from dagqa.facts.runs import FaultKind, Proof, RunEvidence, TaskError
@@ -91,7 +93,8 @@ def task_fails(facts: Facts) -> Iterator[Fault]:
                     seen.add((task.task_id, error.trace[-1:]))
                     instance = f", in the mapped instance {task.map_index}" if task.map_index >= 0 else ""
                     where = f"Seen in the run for {run.label}{instance}."
-                    yield _fault(facts, proof, task.task_id, error, f"The task fails with {error}", where)
+                    fault = _fault(facts, proof, task.task_id, error, f"The task fails with {error}", where)
+                    yield fault if run is proof.evidence.first else replace(fault, run_options=run.options)
 
 
 @rule("run", unless=("run", "argument-of-wrong-type"))

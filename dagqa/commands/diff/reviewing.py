@@ -16,7 +16,7 @@ from dagqa.commands.diff.versions import Version
 from dagqa.config.patterns import matches_glob
 from dagqa.errors import UsageError
 from dagqa.judging.masking import Masker
-from dagqa.phrases import did_you_mean, some
+from dagqa.phrases import count, did_you_mean, some
 from dagqa.pool.proving import why_tasks_cannot_run
 from dagqa.rerun.runs import Instance
 from dagqa.sandbox.paths import is_within
@@ -99,14 +99,15 @@ class Reviewer:
         both = []
         for path in sorted(old.keys() | new.keys()):
             before, after = (files[path].failure if path in files else None for files in (old, new))
-            if before and after and path not in self._changed_files and before == after:
-                both.append(path)
+            if before and after and before.rpartition(" (")[0] == after.rpartition(" (")[0]:
+                both.append(f"{path}: {after}")
                 continue
             gaps += [f"{path} does not load in the old version: {before}"] if before else []
             gaps += [f"{path} does not load in this checkout: {after}"] if after else []
             self._review.broken |= bool(after and not before)
         if both:
-            gaps.append(f"{some(both)} {'does' if len(both) == 1 else 'do'} not load in either version.")
+            verb, first = ("does", "") if len(both) == 1 else ("do", "The first is ")
+            gaps.append(f"{count(len(both), 'file')} {verb} not load in either version. {first}{both[0]}")
         for name, version in (("the old version", self._old), ("this checkout", self._new)):
             gaps += [f"{path} defines {dag_id} a second time in {name}." for dag_id, path in version.duplicates.items()]
 
@@ -137,7 +138,9 @@ class Reviewer:
         checkout.share(filter(is_input, checkout.changed))
 
     def _date_of(self, dag_id: str) -> datetime | None:
-        """The date of this checkout's run, unless the old version started later."""
+        """The date of this checkout's run, unless the old version started later. None takes that of its upstream."""
+        if any(link.kind in ("trigger", "asset") for link in self._new.links_to(dag_id) if link.downstream == dag_id):
+            return None
         date = self._new.dags[dag_id].dag.date
         old = self._old.dags.get(self._was.get(dag_id, ""))
         start = old and start_of(old.dag.facts)

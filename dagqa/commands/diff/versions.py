@@ -13,7 +13,7 @@ from dagqa.project import Project
 from dagqa.source import Reader
 from dagqa.worker import jobs
 from dagqa.worker.host.version import VERSION
-from dagqa.worker.job import Call, ProofRequest, Step
+from dagqa.worker.job import Call, Link, ProofRequest, Step
 from dagqa.worker.showing.messages import FileOutline, OutlineRequest, ShownRun, ShowRequest
 from dagqa.worker.testing.request import RunRequest
 
@@ -62,13 +62,18 @@ class Version:
     def ids_in_source(self, path: str) -> set[str]:
         return {dag.dag_id for dag in self._reader.interpret(path)[0].dags}
 
+    def links_to(self, dag_id: str) -> tuple[Link, ...]:
+        return self._links.leading_to(self.dags[dag_id].dag.facts)
+
+    @cached_property
+    def _links(self) -> Links:
+        return Links(self.project, (side.dag.facts for side in self.dags.values()))
+
     def run(self, dates: dict[str, datetime | None], params: dict[str, str]) -> dict[str, ShownRun | str]:
         """Run each of these DAGs once. A text says why a worker was lost."""
         prepare_to_run(self.pool, ["dagqa.worker.showing.running"])
-        dags = {dag_id: side.dag.facts for dag_id, side in self.dags.items()}
-        links = Links(self.project, dags.values())
         requests = [
-            RunRequest(dags[dag_id].path, dag_id, date, links=links.leading_to(dags[dag_id]))
+            RunRequest(self.dags[dag_id].dag.facts.path, dag_id, date, links=self.links_to(dag_id))
             for dag_id, date in dates.items()
         ]
         orders = [

@@ -20,7 +20,7 @@ from typing import Any
 
 from dagqa.facts.parsing import Effect
 from dagqa.findings import Trace
-from dagqa.frames import is_project_file, project_paths, project_trace
+from dagqa.frames import project_paths, project_trace
 from dagqa.patching import Patch, patched
 from dagqa.project import Project
 from dagqa.worker.parsing import drivers
@@ -138,14 +138,18 @@ class ImportLog:
 
 def import_ahead(project: Project, providers: Iterable[str]) -> None:
     """Import providers' modules before any fork, with the import graph that a worker would have noted."""
-    folders = [
-        folder for folder in _import_module("airflow.providers").__path__ if not is_project_file(project, folder)
-    ]
     with patched(ImportLog(project).patches()):
-        for name in providers:
-            if any(os.path.isdir(f"{folder}/{name.split('.')[2]}") for folder in folders):
-                with contextlib.suppress(Exception):  # The file that needs it will say what is wrong.
-                    importlib.import_module(name)
+        for name in filter(may_import_ahead, providers):
+            with contextlib.suppress(Exception):  # The file that needs it will say what is wrong.
+                importlib.import_module(name)
+
+
+def may_import_ahead(name: str) -> bool:
+    """False for a provider that is installed as editable: it is checked code, and the cache must see it being read."""
+    if not name.startswith("airflow.providers."):
+        return True
+    folders = (folder for folder in _import_module("airflow.providers").__path__ if "-packages" in folder)
+    return any(os.path.isdir(f"{folder}/{name.split('.')[2]}") for folder in folders)
 
 
 def _with_submodules(name: str, members: Iterable[str]) -> list[str]:

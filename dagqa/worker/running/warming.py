@@ -15,6 +15,7 @@ from dagqa.worker.host.logs import without_logs
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.runs import neighbours, scheduled_run
 from dagqa.worker.host.shortcuts import import_asset_handlers
+from dagqa.worker.parsing.libraries import may_import_ahead
 from dagqa.worker.store import Store, serving
 
 
@@ -39,7 +40,7 @@ def warm_up(libraries: Collection[str]) -> None:
     with contextlib.suppress(Exception), without_logs():
         _rehearse()
     for name in libraries:
-        if name not in sys.modules:
+        if name not in sys.modules and may_import_ahead(name):
             with contextlib.suppress(Exception, SystemExit):
                 importlib.import_module(name)
     if "airflow.providers.google.cloud.hooks.gcs" in sys.modules:

@@ -119,7 +119,8 @@ class _Outliner:
 
     def _shown(self, text: str) -> str:
         """The two versions lie in different folders."""
-        return re.sub(rf"{PREFIX}(\w+)", r"<\1>", self._root.sub(".", text))
+        text = self._root.sub(".", text).replace(str(self._job.workspace.temporary), "$TMPDIR")
+        return re.sub(rf"{PREFIX}(\w+)", r"<\1>", text)
 
 
 def _next_runs(dag: Any, now: datetime) -> list[str]:

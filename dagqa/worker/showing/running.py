@@ -44,6 +44,7 @@ _LONGEST_VALUE = 2000
 def show_run(job: Job, request: ShowRequest) -> ShownRun:
     observer, skipping = _Observer(request), dict.fromkeys(request.left_out, AirflowSkipException())
     report = run_once(job, replace(request.run, stubs={**request.run.stubs, **skipping}), observer)
+    report.files = {name: copy for name, copy in report.files.items() if name not in observer.given}
     return ShownRun(report, observer.writes, str(job.project.root), observer.periods)
 
 
@@ -51,6 +52,8 @@ class _Observer(RunObserver):
     def __init__(self, request: ShowRequest) -> None:
         self._request = request
         self.writes: list[Write] = []
+        self.given: set[str] = set()
+        """The files and objects that only the DAGs before it wrote."""
         self.periods: list[tuple[float, float]] = []
 
     def prepare(self, runner: DagRunner) -> None:
@@ -66,7 +69,11 @@ class _Observer(RunObserver):
         before = runner.checkpoint().state
         with _Narrator(runner, self._request).telling() if self._request.pipe else contextlib.nullcontext():
             yield
-        self.writes = [write for change in before.changes_to(runner.checkpoint().state) for write in _writes(change)]
+        after = runner.checkpoint().state
+        self.writes = [write for change in before.changes_to(after) for write in _writes(change)]
+        self.given = {name for name, _ in before.written().items() & after.written().items()}
+        same = after.written().keys() - self.given - {write.item.name for write in self.writes}
+        self.writes += [Write(Item(name), "as it was before") for name in sorted(same)]
         self.periods = runner.periods
 
 

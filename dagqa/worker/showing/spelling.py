@@ -35,7 +35,7 @@ class Speller:
         return self._text(value, name) if isinstance(value, str) else self._spell(value, name)
 
     def _text(self, value: str, name: str) -> str:
-        text = self._render(str.__str__(value))
+        text = _ADDRESS.sub("", self._render(str.__str__(value)))
         self.secrets |= secrets_in(text, name)
         return text
 
@@ -94,7 +94,7 @@ class Speller:
         if is_own := is_project_code(self._project, kind):
             self.code.append(kind)
         if not is_own and kind.__repr__ is not object.__repr__ and not hasattr(kind, "__attrs_attrs__"):
-            return self._text(_ADDRESS.sub("", repr(value)), name)
+            return self._text(repr(value), name)
         names = [each.name for each in getattr(kind, "__attrs_attrs__", ())] or getattr(value, "__dict__", [])
         fields = ((field, getattr(value, field, None)) for field in names)
         parts = [f"{field}={self._spell(part, field)}" for field, part in fields if part is not None]

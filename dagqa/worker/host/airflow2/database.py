@@ -9,7 +9,7 @@ from airflow import settings
 from airflow.models.base import Base
 from airflow.models.dagrun import DagRun
 from airflow.models.tasklog import LogTemplate
-from sqlalchemy import Column, Integer, Table, create_engine
+from sqlalchemy import Column, Integer, Table, bindparam, create_engine, inspect
 from sqlalchemy.pool import StaticPool
 
 
@@ -24,8 +24,22 @@ def save(row: Any, session: Any) -> None:
     """Write what has changed in a row. Airflow's `merge` would read it, and its run, first."""
     if row in session:
         session.expunge(row)
-    session.bulk_save_objects([row])
+    state = inspect(row)
+    if state.key is None:
+        session.bulk_save_objects([row])
+    else:
+        changed = (each for each in state.mapper.column_attrs if each.key in state.committed_state)
+        values = {each.columns[0].name: getattr(row, each.key) for each in changed}
+        key = {f"key_{number}": value for number, value in enumerate(state.identity)}
+        session.connection().execute(_update(state.mapper), values | key)
     session.commit()
+
+
+@cache
+def _update(mapper: Any) -> Any:
+    """One statement, which is compiled once. `bulk_save_objects` would compile its own at each call."""
+    key = (column == bindparam(f"key_{number}") for number, column in enumerate(mapper.primary_key))
+    return mapper.local_table.update().where(*key)
 
 
 def forget_runs(session: Any, dag_id: str, kept: Collection[str]) -> None:
