@@ -64,6 +64,7 @@ BEHAVIOURS = {
         ],
         [(5, "a;b")],
     ),
+    "a word of DuckDB's": (["CREATE TABLE t (at INT)", "DELETE FROM items WHERE id NOT IN (SELECT at FROM t)"], []),
     "swap": (["CREATE TRANSIENT TABLE t LIKE items", "ALTER TABLE items SWAP WITH t"], []),
     "clone": (["CREATE TABLE other.x.t CLONE items", "INSERT INTO items SELECT * FROM other.x.t"], [SEEDED] * 2),
     "temporary": (

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fakesnow.instance import FakeSnow
+from sqlglot import Dialect
 
 from dagqa.services.snowflake.syntax import quoted
 
@@ -58,6 +59,11 @@ class Storage:
         self._duck = self.fakesnow.duck_conn
         self._duck.execute("SET GLOBAL autoinstall_known_extensions = false; SET GLOBAL threads = 1")
         self._duck.execute(f"ATTACH ':memory:' AS {_COPIES}")
+        # sqlglot does not know all the words that DuckDB takes as names only in quotes.
+        reserved = self._duck.execute(
+            "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category = 'type_function'"
+        )
+        Dialect.get_or_raise("duckdb").generator_class.RESERVED_KEYWORDS |= {word for (word,) in reserved.fetchall()}
         self._schemas: set[Name] = set()
         self._snapshots: list[tuple[dict[Name, Object], Catalog]] = []
         self._exported: dict[str, list[str]] = {}
