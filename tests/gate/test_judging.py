@@ -256,7 +256,7 @@ def test_each_dag_of_a_file_shows_its_own_reason(tmp_path):
     facts = Facts(project, {"dags/a.py": FileFacts("dags/a.py", True, dags)}, {}, (3, 0), proofs)
     results = judge(facts, Options(select=("rerun", "data")))
     expected = ["one, three: It needs S3.", "two: It needs\\na pod."]
-    assert format_summary(results, Style()).split("\n")[:-2] == [
+    assert format_summary(results, Style()).split("\n")[: len(expected)] == [
         f"Not verified: dags/a.py: {each}" for each in expected
     ]
     assert skip_message(results.files[0].checks["rerun"]) == f"not verified: {' '.join(expected)}"
