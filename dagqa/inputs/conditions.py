@@ -56,6 +56,17 @@ def tables_in(tree: Any) -> Iterator[Any]:
     )
 
 
+def only_excludes(table: Any) -> bool:
+    """Tell whether a table is on the far side of NOT IN, NOT EXISTS or LEFT JOIN ... IS NULL."""
+    if (test := table.find_ancestor(exp.In, exp.Exists)) and isinstance(test.parent, exp.Not):
+        return True
+    where = (
+        table.parent_select and getattr(table.parent, "side", "") == "LEFT" and table.parent_select.args.get("where")
+    )
+    tests = (each for each in where.find_all(exp.Is) if not isinstance(each.parent, exp.Not)) if where else ()
+    return any(each.this.text("table") == table.alias_or_name for each in tests)
+
+
 def name_of(table: Any, dialect: str) -> str:
     """Return a table's name as SQL, without its alias."""
     return ".".join(part.sql(dialect) for part in table.parts)

@@ -25,6 +25,12 @@ _BY_USE = {
 }
 
 
+def offer_draft(sql: str, dialect: str, name: str) -> str:
+    """Return the words that add a draft to a sentence about a missing table, or none if there is no draft."""
+    draft = draft_table(sql, dialect, name)
+    return f". A draft, to review: {draft}" if draft else ""
+
+
 def draft_table(sql: str, dialect: str, name: str) -> str | None:
     """Return a CREATE TABLE with the columns that the SQL seems to take from a table. What it does not type is text."""
     columns: dict[str, str | None] = {}
@@ -40,7 +46,7 @@ def draft_table(sql: str, dialect: str, name: str) -> str | None:
         for column, kind in [*columns.items()][:_MOST_COLUMNS]
     ]
     shown = f"`{name}`" if dialect == "bigquery" else name
-    return f"CREATE TABLE {shown} ({', '.join(definitions)});"
+    return f"CREATE TABLE {shown} ({', '.join(definitions)})"
 
 
 def _columns_of(table: Any) -> Iterator[tuple[str, str | None]]:

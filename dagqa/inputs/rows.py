@@ -188,7 +188,8 @@ class RowMaker:
             with suppress(ValueError):
                 moments += [datetime.fromisoformat(text) + timedelta(seconds=step) for step in (1, -1, 86400, -86400)]
         if family in ("integer", "number"):
-            numbers = [float(node.name) + step for node in literals if node.is_number for step in (1, -1, 0, 0.5)]
+            bounds = (float(node.name) * (-1 if node.parent.key == "neg" else 1) for node in literals if node.is_number)
+            numbers = [bound + step for bound in bounds for step in (1, -1, 0, 0.5)]
             numbers += [int(f"{self._moment:%Y%m%d}"), *((self._moment.timestamp() + 60) * 1000**n for n in range(3))]
             yield from (exp.Literal.number(int(each) if family == "integer" else each) for each in numbers)
         elif family in _FORMATS:

@@ -15,6 +15,7 @@ from dagqa.source.locate import keyword_line, text_line
 
 _OTHERS_NAMED = 3
 _ENTRIES = 10
+_WRITING_ARGUMENTS = ("bash_command", "sql", "write_disposition", "configuration")
 
 
 def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> Iterator[Fault]:
@@ -76,7 +77,7 @@ def _where(facts: Facts, proof: Proof, divergence: Divergence) -> Trace:
     texts = {"later": ["$(date", "`date"], "backfill": ["rm "]}.get(divergence.scenario, [">>"])
     is_table = any(difference.item.table for difference in divergence.differences[:1])
     candidates = [] if is_table else [text_line(root, call, text) for text in (*texts, *names)]
-    candidates += [keyword_line(root, call, keyword) for keyword in ("bash_command", "sql")]
+    candidates += [keyword_line(root, call, keyword) for keyword in _WRITING_ARGUMENTS]
     return (*defined[:-1], next((place for place in candidates if place != call), call))
 
 
@@ -119,6 +120,7 @@ _REMEDIES = {
     "shell-appends": "write one file for each run, with `{{ ds }}` in its name, using `>`.",
     "inserts": "delete this run's rows in the same transaction before inserting, or upsert (MERGE) on a natural key.",
     "new-object": "name it after the logical date alone and pass `replace=True`, or empty the date's prefix first.",
+    "loads": "replace the run's own partition (`table$20250301` with WRITE_TRUNCATE), DELETE its rows first, or MERGE.",
     "job-id": "pass `force_rerun=True`, so that each try starts a job of its own.",
     "object-exists": "pass `replace=True`, so that a run overwrites its own object.",
     "creates-table": "replace the table, or create it IF NOT EXISTS and delete this run's rows first, or upsert.",
@@ -213,7 +215,7 @@ def _cause_in_rerun(divergence: Divergence) -> str:
     if first.item.kind == "variable" and others:
         return "watermark"
     if first.kind == "grew" and first.item.table:
-        return "inserts"
+        return "loads" if first.item.name.startswith("BigQuery ") else "inserts"
     if first.kind in ("grew", "added") and divergence.write == "append":
         is_dated = general_name(first.item.name) != first.item.name
         return "shell-appends" if not divergence.trace else "appends" if is_dated else "appends-to-shared"

@@ -166,12 +166,15 @@ class Datasets(Service):
         """A table that the task went on to make was only looked for."""
         if not (name := next((name for name in names if TABLE + name not in self._ledger.entries), None)):
             return None
-        from dagqa.inputs.drafts import draft_table
+        from dagqa.inputs.drafts import offer_draft
 
-        drafts = (draft_table(sql, "bigquery", name) for sql in self._last_try[catalog.FAILED_SQL])
-        draft = next((f" A draft, to review: {each}" for each in drafts if each), "")
-        where = ", ".join(self._settings.seeds) or "a SQL file, and name that as `seed` under [tool.dagqa.bigquery]"
-        return Obstacle(f"needs the table {name}, which is declared nowhere", f"Declare it in {where}.{draft}")
+        draft = offer_draft(";\n".join(self._last_try[catalog.FAILED_SQL][:1]), "bigquery", name)
+        seeds = ", ".join(self._settings.seeds)
+        return Obstacle(
+            f"needs the table {name}, which is declared nowhere{draft}",
+            f"Declare it in {seeds or 'a SQL file, and name that as `seed` under [tool.dagqa.bigquery]'}.",
+            setting="" if seeds else 'bigquery.seed = "SCHEMA.sql"',
+        )
 
     def stamps(self) -> dict[Item, tuple[tuple[str, Entry], ...]]:
         by_project = defaultdict(list)

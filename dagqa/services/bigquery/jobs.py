@@ -48,6 +48,8 @@ def _partition_filter(table: Table, partition: str) -> str:
 def run_query(storage: Storage, project: str, job: Resource) -> Outcome:
     for option in filter(job.get, _UNKNOWN_QUERY_OPTIONS):
         raise Unsupported(f"the query option {option}")
+    if not isinstance(job["query"], str):
+        raise Unsupported("a query that is not one string")
     session = Session(storage, project, has_destination=bool(job.get("destinationTable")))
     if default := job.get("defaultDataset"):
         session.dataset = default.get("projectId") or project, default["datasetId"]

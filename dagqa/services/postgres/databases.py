@@ -157,7 +157,7 @@ class Databases(Service):
         conn_id = next((each for each in self._settings if self._database_of(each) in unseeded), unseeded[-1])
         table = f"postgres.{toml_key(conn_id)}"
         return Obstacle(
-            f"needs what Postgres was not seeded with: {str(error).splitlines()[0]}",
+            f"needs what Postgres was not seeded with: {str(error).splitlines()[0]}{_draft_for(error)}",
             f'Put the schema and a few rows in an SQL file, and name it as `seed = "..."` under [tool.dagqa.{table}].',
             setting=f'{table}.seed = "SCHEMA_AND_ROWS.sql"',
         )
@@ -356,3 +356,11 @@ def _item(database: str) -> Item:
 def _place(own: Fields) -> tuple[str, ...]:
     host, _, port = str(own["host"]).partition(":")
     return host, str(port or own.get("port") or 5432), own.get("schema") or ""
+
+
+def _draft_for(error: BaseException) -> str:
+    """Only psycopg2 keeps the statement with its error."""
+    from dagqa.inputs.drafts import offer_draft
+
+    sql = getattr(getattr(error, "cursor", None), "query", None) or b""
+    return offer_draft(sql.decode(errors="replace"), "postgres", [*str(error).split('"'), ""][1])

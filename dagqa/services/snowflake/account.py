@@ -101,8 +101,12 @@ class Account(Service):
     def lacked(self, error: BaseException) -> Obstacle | None:
         if _code_of(error) != NOT_FOUND:
             return None
+        from dagqa.inputs.drafts import offer_draft
+
+        missing = getattr(error, "raw_msg", "").partition(": ")[2].rstrip(".")
+        draft = offer_draft(getattr(error, "query", None) or "", "snowflake", [*missing.split("'"), ""][1])
         return Obstacle(
-            f"needs what Snowflake was not seeded with: {getattr(error, 'raw_msg', '').partition(': ')[2].rstrip('.')}",
+            f"needs what Snowflake was not seeded with: {missing}{draft}",
             "Add it to a seed: SQL files under [tool.dagqa.snowflake], or a folder of buckets under [tool.dagqa.s3].",
             setting="" if self._settings.seeds else 'snowflake.seed = "SCHEMA_AND_ROWS.sql"',
         )

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,26 +13,43 @@ from dagqa.inputs import Columns, Database, MissingFile, SqlFailed
 from dagqa.rerun.runs import Checkpoint, Run, RunSpec
 from dagqa.rerun.scenarios import START_DELAY, Scenarios
 from dagqa.rerun.state import Statement
+from dagqa.rerun.writes import TaskWrites, idle_writes
 from dagqa.worker.running.runner import DagRunner
 
 _MOST_ROUNDS = 6
 _MOST_TABLES = 60
 
 
-def begin_scenarios(runner: DagRunner, spec: RunSpec, neighbours: Sequence[RunSpec]) -> Scenarios:
+def begin_scenarios(
+    runner: DagRunner, spec: RunSpec, neighbours: Sequence[RunSpec], writes: Mapping[str, TaskWrites]
+) -> Scenarios:
     """Make the first run. If it lacked input, make some for it and for its neighbours, and begin again from there."""
 
     def begin(start: Checkpoint) -> Scenarios:
+        maker.go_back(start)
         return runner.past_obstacles(lambda: Scenarios(runner, spec, start, neighbours))
 
     untouched = runner.checkpoint()
-    scenarios, maker = begin(untouched), _InputMaker(runner, untouched)
-    if not maker.supply(spec, 0, scenarios.first):
+    scenarios = runner.past_obstacles(lambda: Scenarios(runner, spec, untouched, neighbours))
+    first, maker = scenarios.first, _InputMaker(runner, untouched)
+    passed = not (_has_failed(first) or runner.unrun.learnt)
+    # A table may be meant to be empty, such as one of rejects. That is so if the run did all its work regardless.
+    did_all = passed and not runner.unrun.met and any(task.writes for task in first.evidence.tasks)
+    if (did_all and not idle_writes(runner.project.root, writes, [first])) or not maker.supply(spec, 0, first):
         return scenarios
     for number, neighbour in enumerate(neighbours, 1):
         maker.supply(neighbour, number)
-    maker.go_back()
-    return begin(maker.start)
+    scenarios = begin(maker.start)
+    if passed and _has_failed(scenarios.first) and not _has_failed(scenarios.first, by_fault=True):
+        runner.made_up.clear()
+        return begin(untouched)
+    return scenarios
+
+
+def _has_failed(run: Run, *, by_fault: bool = False) -> bool:
+    return any(
+        task.state == "failed" and (not by_fault or (task.error and task.error.fault)) for task in run.evidence.tasks
+    )
 
 
 @dataclass
@@ -51,9 +68,9 @@ class _InputMaker:
         self._filled: set[Item] = set()
         self._written: set[Item] = set()
 
-    def go_back(self) -> None:
-        """Return to the start, with no task left unrun for what it lacked before."""
-        self._runner.restore(self.start)
+    def go_back(self, start: Checkpoint) -> None:
+        """Return to a start, with no task left unrun for what it lacked before."""
+        self._runner.restore(start)
         self._runner.unrun.forget(self._runner.stubbed)
 
     def supply(self, spec: RunSpec, number: int, run: Run | None = None) -> bool:
@@ -78,7 +95,7 @@ class _InputMaker:
         return bool(done)
 
     def _try(self, spec: RunSpec) -> Run:
-        self.go_back()
+        self.go_back(self.start)
         return self._runner.past_obstacles(lambda: self._runner.run(spec, spec.run_after + START_DELAY, traced=True))
 
     def _plan(self, run: Run, lessons: _Lessons, number: int) -> dict[str, Callable[[], object]]:
@@ -126,13 +143,21 @@ class _InputMaker:
         spec: RunSpec,
         number: int,
     ) -> dict[str, Callable[[], object]]:
-        from dagqa.inputs.conditions import Conditions, name_of, parse, tables_in
+        from dagqa.inputs.conditions import Conditions, name_of, only_excludes, parse, tables_in
         from dagqa.inputs.rows import RowMaker, columns_of
 
         trees = [tree for text in texts for tree in parse(text, database.dialect)]
         nodes = {name_of(table, database.dialect): table for tree in trees for table in tables_in(tree)}
         read = {name: item for name, node in nodes.items() if (item := _source_named(node, sources, self._written))}
-        empty = [name for name, item in read.items() if item in self._filled or _is_empty(database, name)]
+        # Rows in a table that is only there to rule others out would rule out the other made-up rows.
+        wanted = {
+            name_of(node, database.dialect) for tree in trees for node in tables_in(tree) if not only_excludes(node)
+        }
+        empty = [
+            name
+            for name, item in read.items()
+            if name in wanted and (item in self._filled or _is_empty(database, name))
+        ]
         if not (empty or files):
             return {}
         schemas: dict[str, Columns] = {name: columns_of(database, name) for name in [*nodes][:_MOST_TABLES]}

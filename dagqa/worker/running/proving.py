@@ -75,7 +75,7 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     upstream = Upstream(runner, request.links)
     spec, neighbours = upstream.aligned(spec, neighbours)
     spec, evidence.upstream_gaps = upstream.feed(spec), list(upstream.gaps)
-    scenarios = begin_scenarios(runner, spec, neighbours)
+    scenarios = begin_scenarios(runner, spec, neighbours, source.writes)
     first, untouched, evidence.made_up = scenarios.first, scenarios.untouched, runner.made_up
     evidence.first, evidence.stubbed = first.evidence, runner.stubbed
     for instance, xcoms in first.xcoms.items():

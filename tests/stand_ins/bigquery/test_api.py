@@ -240,7 +240,7 @@ def test_reads_and_writes_are_reported_and_tables_are_state(client, stand_ins):
         (lambda client: client.get_model("shop.m"), "/models/m"),
         (lambda client: load(client, "mart.t", b"", source_format="AVRO"), "AVRO"),
         (lambda client: storage.Client().bucket("lake").get_iam_policy(), "/iam"),
-        (lambda client: client.query("SELECT SUM(n) FROM a.b WHERE d = '2025-01-02'").result(), "(n NUMERIC, d DATE);"),
+        (lambda client: client.query("SELECT SUM(n) FROM a.b WHERE d = '2025-01-02'").result(), "(n NUMERIC, d DATE)"),
         (lambda client: client.query("SELECT (1").result(), "went on after BigQuery refused its SQL"),
     ],
 )
