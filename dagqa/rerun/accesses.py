@@ -33,8 +33,9 @@ def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: Sta
             key = access.kind, item
             found[key] = found[key] if key in found and not access.rows else access
     accesses = list(found.values())
-    for position, access in enumerate(accesses[:_MOST_COUNTED]):
-        if access.kind not in ("read", "remove") and not access.rows:
+    writes = [(position, access) for position, access in enumerate(accesses) if access.kind != "read"]
+    for position, access in writes[:_MOST_COUNTED]:
+        if access.kind != "remove" and not access.rows:
             change = changes.get(access.item.whole) or Changed(
                 access.item, *[after.versions.get(access.item.whole)] * 2
             )

@@ -158,6 +158,10 @@ class Listener:
         finally:
             self._active, self._traced = False, None
 
+    def untraced(self) -> contextlib.AbstractContextManager[None]:
+        """What is read within the block is not the task's reading."""
+        return patched([(self, "_traced", None)])
+
     def note_post(self, url: str, idempotency_key: str | None) -> None:
         self._posts.setdefault((url, idempotency_key), self._here())
 

@@ -202,11 +202,10 @@ def _quoted(name: str, dialect: str) -> str:
 
 def _source_named(node: Any, sources: list[Item], written: set[Item]) -> Item | None:
     """Return the source that a table in a query is. A name without a schema may be found on the search path."""
-    name = table_name(f"{node.db}.{node.name}" if node.db else node.name)
-    known = [item for item in (*sources, *written) if item.name.lower().endswith(node.catalog.lower())]
-    exact, anywhere = (
-        [item for item in known if fits(item.table)] for fits in (name.__eq__, lambda each: each.endswith(f".{name}"))
-    )
+    name = table_name(".".join(part.name for part in node.parts))
+    known = [*sources, *written]
+    exact = [item for item in known if name in (item.table, f"{item.name.rpartition(' ')[2].lower()}.{item.table}")]
+    anywhere = [item for item in known if item.table.endswith(f".{name}")]
     return next((item for item in exact or anywhere if item in sources), None)
 
 

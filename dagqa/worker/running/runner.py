@@ -349,7 +349,7 @@ class DagRunner:
     def _starting_server(self) -> Iterator[None]:
         self.used_server = True
         # A server is no child of the task's.
-        with self.obstacles.starting_stand_in(), patched([(self.children, "processes", [])]):
+        with self.obstacles.starting_stand_in(), patched([(self.children, "processes", [])]), self.listener.untraced():
             yield
 
     def _note_lookup(self, kind: str, key: str) -> None:
