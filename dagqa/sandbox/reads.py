@@ -6,6 +6,7 @@ A result may be cached for as long as none of those paths changes.
 import json
 import mmap
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -16,15 +17,20 @@ from importlib.machinery import FileFinder
 from seccompy.notify import Listener, Notification
 
 import dagqa
+from dagqa.phrases import encodable
 from dagqa.project import Read
 from dagqa.sandbox.changes import Effect
 from dagqa.sandbox.paths import inode_of, is_within
-from dagqa.sandbox.syscalls import Caller, Operand
+from dagqa.sandbox.syscalls import AT_FDCWD, Caller, Operand, names
 from dagqa.sandbox.workspace import Journal, Workspace
 
 _KERNEL = ("/proc", "/sys", "/dev")
 _RELINKING = ("symlink", "symlinkat", "rename", "renameat", "renameat2")
 _UNKNOWN = "?"
+_NAME_POSITIONS = {"openat": 1, "newfstatat": 1, "open": 0, "stat": 0, "lstat": 0, "unlink": 0}
+_PLAIN_NAME = re.compile(rb"\w+(/\w+)*\0")
+_MOST_SERVERS = 64
+_MOST_NOTED = 100_000
 
 
 def _installed_folders() -> tuple[str, ...]:
@@ -49,12 +55,18 @@ class ReadLog:
         self._noting_for = b""
         self._names: set[tuple[str, Operand]] = set()
         self._noted: set[tuple[str, str]] = set()
+        self._servers: dict[int, int] = {}
+        """The memory of each process of a stand-in."""
         self._taken: dict[str, None] = {}
 
     def note(self, listener: Listener, request: Notification) -> None:
         """Called before the system call is let through."""
+        if self._stays_in_own_folder(request):
+            return
         if self._noting_for != self._job[:]:
             self._noting_for, self._names, self._noted = self._job[:], set(), set()
+        if len(self._noted) > _MOST_NOTED:
+            return
         caller = Caller(request, self._step)
         try:
             for operand in caller.operands():
@@ -65,6 +77,8 @@ class ReadLog:
                 self._journal.add(_UNKNOWN)
         if caller.call in _RELINKING:
             self._names.clear()
+        elif caller.call == "chdir" and caller.process in self._servers:
+            os.close(self._servers.pop(caller.process))
 
     def begin_job(self) -> None:
         self._job[:] = os.urandom(8)
@@ -80,7 +94,7 @@ class ReadLog:
             self._omits_listings[0] = 0
 
     def so_far(self) -> list[Read] | None:
-        """Return what this job has named, or None if a call could not be followed."""
+        """Return what this job has named, or None if a call could not be followed or there were too many."""
         self._taken |= dict.fromkeys(self._journal.unread())
         return None if _UNKNOWN in self._taken else [tuple(json.loads(entry)) for entry in self._taken]
 
@@ -99,11 +113,33 @@ class ReadLog:
             if isinstance(finder, FileFinder) and not f"{path}/".startswith(_INSTALLED):
                 finder.invalidate_caches()
 
+    def _stays_in_own_folder(self, request: Notification) -> bool:
+        """Tell cheaply that a stand-in names one of its own files, as Postgres does thousands of times for a copy."""
+        if (memory := self._servers.get(request.pid)) is None:
+            return False
+        position = _NAME_POSITIONS.get(names()[request.nr])
+        if position is None or (position and request.args[0] & 0xFFFFFFFF != AT_FDCWD & 0xFFFFFFFF):
+            return False
+        try:
+            return bool(_PLAIN_NAME.match(os.pread(memory, 64, request.args[position])))
+        except OSError:
+            return False
+
+    def _note_server(self, caller: Caller) -> None:
+        """Only stand-ins work in the sandbox's private folder, beside the temporary one that tasks get."""
+        folder, workspace = caller.real_path(Operand(Effect.LOOK, None), "."), self._workspace
+        if is_within(folder, str(workspace.private)) and not is_within(folder, str(workspace.temporary)):
+            if len(self._servers) >= _MOST_SERVERS:
+                os.close(self._servers.pop(next(iter(self._servers))))
+            self._servers[caller.process] = caller.open_memory()
+
     def _note_operand(self, caller: Caller, operand: Operand) -> None:
         name = caller.name(operand)
         if not name or (name, operand) in self._names or name.startswith(self._skipped):
             return
         path = caller.real_path(operand, name)
+        if caller.process not in self._servers and name[0] != "/" and path.startswith(str(self._workspace.private)):
+            self._note_server(caller)
         if self._omits_listings[0] and os.path.isdir(path):
             return
         if name.startswith("/") and not is_within(name, *_KERNEL):  # It leads to the same place the next time.
@@ -120,6 +156,8 @@ class ReadLog:
             return
         self._noted.add((kind, path))
         real = self._workspace.on_machine(path)
+        if len(self._noted) > _MOST_NOTED or encodable(real) != real:
+            self._journal.add(_UNKNOWN)
         if not (is_within(real, *_KERNEL, str(self._workspace.scratch.parent)) or f"{real}/".startswith(_INSTALLED)):
             self._journal.add(json.dumps([kind, real, inode_of(self._workspace.original(real))]))
 

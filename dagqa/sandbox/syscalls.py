@@ -23,7 +23,7 @@ from dagqa.sandbox.paths import UNWATCHED, resolve
 Address = str | tuple[str, int]
 """A Unix socket's path, its abstract name after an @, or a host and a port."""
 
-_AT_FDCWD = -100
+AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
 _LONGEST_PATH = 4096
 _LONGEST_ADDRESS = 128
@@ -174,7 +174,7 @@ class Caller:
         return os.fsdecode(self._read(pointer, _LONGEST_PATH).partition(b"\0")[0]) if pointer else ""
 
     def real_path(self, operand: Operand, name: str) -> str:
-        folder = _AT_FDCWD if operand.folder is None else self.number(operand.folder)
+        folder = AT_FDCWD if operand.folder is None else self.number(operand.folder)
         stays = operand.flags is not None and self.number(operand.flags) & _AT_SYMLINK_NOFOLLOW
         return self._resolve(name, folder, follow=not name or (operand.follows and not stays))
 
@@ -216,14 +216,14 @@ class Caller:
             return None
         if raw[2] == 0:
             return "@" + os.fsdecode(raw[3:].replace(b"\0", b""))
-        return self._resolve(os.fsdecode(raw[2:].partition(b"\0")[0]), _AT_FDCWD, follow=True)
+        return self._resolve(os.fsdecode(raw[2:].partition(b"\0")[0]), AT_FDCWD, follow=True)
 
     def _change(self, operand: Operand) -> Change:
         return Change(self.real_path(operand, self.name(operand)), operand.effect)
 
     def _resolve(self, name: str, folder: int, *, follow: bool) -> str:
         if not name.startswith("/"):
-            start = f"/proc/{self.process}/{'cwd' if folder == _AT_FDCWD else f'fd/{folder}'}"
+            start = f"/proc/{self.process}/{'cwd' if folder == AT_FDCWD else f'fd/{folder}'}"
             if (real := self._link(start)) and real.startswith("/"):
                 return resolve(name, self._link, follow=follow, start=real)
             name = f"{start}/{name}"
@@ -237,12 +237,15 @@ class Caller:
                 return self._read_link(path)
         return self._read_link(path)
 
-    def _read(self, pointer: int, size: int) -> bytes:
+    def open_memory(self) -> int:
         try:
-            memory = os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
+            return os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
         except PermissionError:
             with linux.acting_for(self.process):
-                memory = os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
+                return os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
+
+    def _read(self, pointer: int, size: int) -> bytes:
+        memory = self.open_memory()
         try:
             return os.pread(memory, size, pointer)
         finally:
