@@ -55,6 +55,16 @@ def program_of(command: str) -> str:
     return next(iter(rest.split()), "").rpartition("/")[2]
 
 
+def is_misspelling(key: str, other: str) -> bool:
+    """Keys that differ in their numbers, as dates do, or by a prefix, as "paid" and "unpaid" do, are other data."""
+    from difflib import SequenceMatcher
+
+    if re.findall(r"\d", key) != re.findall(r"\d", other) or abs(len(key) - len(other)) > 1:
+        return False
+    is_reordered = sorted(key) == sorted(other)
+    return is_reordered or SequenceMatcher(None, key.casefold(), other.casefold()).ratio() > 0.85
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that was probably meant: one spelt much the same, else one with the same last dotted part."""
     from difflib import get_close_matches

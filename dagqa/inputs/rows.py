@@ -245,4 +245,6 @@ def _parse_type(text: str, dialect: str) -> Any:
 
 def _family(kind: Any) -> str | None:
     name = getattr(kind.this, "name", "")
+    if name == "DECIMAL" and kind.expressions and [each.name for each in kind.expressions[1:]] in ([], ["0"]):
+        return "integer"
     return next((family for family, pattern in _KINDS.items() if re.match(pattern, name)), None)

@@ -1,7 +1,7 @@
 """Runs one GoogleSQL query: finds its tables, resolves its names and types, and has DuckDB work it out."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import zip_longest
@@ -14,6 +14,7 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
+from dagqa.phrases import is_misspelling
 from dagqa.records.tables import quoted
 from dagqa.services.bigquery import files, schemas
 from dagqa.services.bigquery.catalog import ROUTINE, UNDECLARED, Table, TableId
@@ -40,6 +41,13 @@ def parse(sql: object) -> Any:
         if "start" in node.meta:
             node.meta["name"] = str(sql)[node.meta["start"] : node.meta["end"] + 1]
     return tree
+
+
+def unknown_column(name: str, known: Iterable[str]) -> ApiError:
+    """A seed may leave columns out, so only a misspelling of one that it has is certainly the DAG's fault."""
+    if meant := next((each for each in sorted(known) if is_misspelling(name.lower(), each)), None):
+        return Invalid(f"Unrecognized name: {name}; Did you mean {meant}?")
+    return Unsupported(f"the column {name}, which none of the query's tables is declared with")
 
 
 @dataclass
@@ -290,7 +298,7 @@ class Query:
         defined = {
             each.name.lower() for each in self.tree.find_all(exp.Identifier) if not isinstance(each.parent, exp.Column)
         }
-        self._spellings = declared | self._spellings
+        self._spellings = self._spellings | declared
         for column in [*self.tree.find_all(exp.Column)]:
             self._put_variable(column, declared)
         try:
@@ -330,7 +338,7 @@ class Query:
             if not (
                 is_in_path and (has_json or name.upper() in _DATE_PARTS or self.tree.find(exp.ParseJSON, exp.JSON))
             ):
-                raise Invalid(f"Unrecognized name: {self._spellings.get(name, name)}")
+                raise unknown_column(self._spellings.get(name, name), known)
 
     def _resolved_text(self) -> str:
         """Return the query with full names and with its variables filled in, from which input can be made up."""

@@ -10,7 +10,7 @@ from dagqa.facts.runs import AccessKind
 from dagqa.records.tables import quoted
 from dagqa.services.bigquery import files, schemas
 from dagqa.services.bigquery.catalog import DATASET, ROUTINE, Table, TableId, entry_of
-from dagqa.services.bigquery.queries import Query, Session, parse, read_external
+from dagqa.services.bigquery.queries import Query, Session, parse, read_external, unknown_column
 from dagqa.services.bigquery.schemas import NUMBERS, Field, by_name, duckdb_type, googlesql_type, has_type
 from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, stored_fields
 from dagqa.services.bigquery.syntax import Invalid
@@ -107,7 +107,7 @@ class _Change:
         for query in queries(fields):
             found = self._assigned(query, fields)
             values = [f"value_{number}" for number in range(len(fields))]
-            values += [f"({self._default_of(each, found)})" for each in defaults]
+            values += [f"({self._default_of(each)})" for each in defaults]
             columns = (
                 f"{value} AS {quoted(each['name'])}" for value, each in zip(values, [*fields, *defaults], strict=True)
             )
@@ -143,7 +143,7 @@ class _Change:
         for each in inner:
             found = by_name((found or {}).get("fields", ())).get(each.lower())
         if not found:
-            raise Invalid(f"Column {'.'.join([name, *inner])} is not present in table {self.table.id}")
+            raise unknown_column(".".join([name, *inner]), by_name(self.table.fields))
         return found
 
     def _with_defaults(self, values: list[Any], fields: list[Field]) -> list[Any]:
@@ -155,7 +155,7 @@ class _Change:
             exp.alias_(value(*pair), f"_col_{number}") for number, pair in enumerate(zip(values, fields, strict=True))
         ]
 
-    def _default_of(self, field: Field, rows: str) -> str:
+    def _default_of(self, field: Field) -> str:
         if "GENERATE_UUID" in field["defaultValueExpression"].upper():
             return "uuid()"
         return self._session.query(parse(f"SELECT {field['defaultValueExpression']}")).sql

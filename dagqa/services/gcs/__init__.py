@@ -32,6 +32,8 @@ KIND = ServiceKind(
         "google.cloud.storage.client:Client.from_service_account_json",
         "google.cloud.storage.client:Client.__init__",
         "gcsfs.core:GCSFileSystem.__init__",
+        "google.api_core.grpc_helpers:create_channel",
+        "google.api_core.grpc_helpers_async:create_channel",
         "gcloud.aio.auth.token:get_service_data",
         "pandas.io.parquet:_get_path_or_handle",
     ),

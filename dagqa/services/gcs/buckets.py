@@ -44,6 +44,8 @@ class GcsBuckets(ObjectStore):
         from google.auth.credentials import AnonymousCredentials
 
         name = client.rpartition(":")[2].rpartition(".")[2]
+        if name == "create_channel":  # Python does not see gRPC's connections, and it would retry for minutes.
+            raise self._context.block(f"tried to reach {arguments[0] if arguments else options['target']}", "")
         if name == "default":
             return AnonymousCredentials(), default_project(self._context)
         if name == "refresh":  # The asynchronous hooks ask for a token.

@@ -9,13 +9,12 @@ import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import SequenceMatcher
 from types import FrameType, ModuleType, SimpleNamespace, TracebackType
 from typing import NamedTuple
 
 from dagqa.facts.runs import FaultKind
 from dagqa.frames import is_project_file
-from dagqa.phrases import nearest
+from dagqa.phrases import is_misspelling, nearest
 from dagqa.project import Project
 from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
@@ -160,15 +159,7 @@ def _of_key(error: KeyError, frame: FrameType | None, node: ast.AST | None) -> D
 
 
 def _misspelt(name: str, known: Iterable[str]) -> str | None:
-    return nearest(name, [other for other in known if _is_misspelling(name, other)])
-
-
-def _is_misspelling(key: str, other: str) -> bool:
-    """Keys that differ in their numbers, as dates do, or by a prefix, as "paid" and "unpaid" do, are other data."""
-    if re.findall(r"\d", key) != re.findall(r"\d", other) or abs(len(key) - len(other)) > 1:
-        return False
-    is_reordered = sorted(key) == sorted(other)
-    return is_reordered or SequenceMatcher(None, key.casefold(), other.casefold()).ratio() > 0.85
+    return nearest(name, [other for other in known if is_misspelling(name, other)])
 
 
 def _value_of(node: ast.expr, frame: FrameType) -> object:

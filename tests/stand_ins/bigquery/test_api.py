@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 from dagqa.discovery import discover
+from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.state import State
 from dagqa.services import ServiceContext
 from dagqa.services.registry import StandIns, tables_in
@@ -330,6 +331,12 @@ def test_buckets(bucket):
             call()
     made.delete()
     assert not made.exists()
+
+
+def test_a_client_of_another_google_service_is_stopped_before_it_connects(stand_ins):
+    helpers = pytest.importorskip("google.api_core.grpc_helpers")
+    with pytest.raises(Blocked, match=r"tried to reach 127\.0\.0\.1"):
+        helpers.create_channel(stand_ins.open["gcs"].url.removeprefix("http://"))
 
 
 def test_another_process_gets_its_token_from_the_stand_in(stand_ins):
