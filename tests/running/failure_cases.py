@@ -74,6 +74,12 @@ FAULTS = {
     "sql_comma": in_sqlite("syntax error", 'db.execute("SELECT n, FROM t")  # here'),
     "sql_in_a_variable": in_sqlite("syntax error", 'text = "SELECT n, FROM t"\ndb.execute(text)  # here'),
     "sql_values": in_sqlite("bindings", 'db.execute("INSERT INTO t VALUES (?)", (ds))  # here'),
+    "sql_ambiguous": in_sqlite("ambiguous", 'db.execute("SELECT n FROM t JOIN t AS u")  # here'),
+    "duckdb_ungrouped": python("GROUP BY", 'import duckdb\nduckdb.sql("SELECT range, count(*) FROM range(2)")  # here'),
+    "duckdb_column": python(
+        "use `amount`", 'import duckdb\nduckdb.sql("SELECT amuont FROM (SELECT 1 AS amount)")  # here'
+    ),
+    "frame_method": python("concatenate", 'import pandas\npandas.read_csv("orders.csv").concatenate([])  # here'),
     "duckdb_word": python("ParserException", 'import duckdb\nduckdb.sql("SELEC 1")  # here'),
     "shell_syntax": bash("syntax error", '"case a in a) echo a ;; easc"'),
     "pushes_an_object": python("serializ", 'ti.xcom_push("lock", object())  # here'),
@@ -151,6 +157,7 @@ EXCUSED = {
     "empty_list_in_sql": in_sqlite(
         "may lack rows", "db.execute(f\"INSERT INTO t VALUES {','.join(db.execute('SELECT n FROM t'))}\")"
     ),
+    "missing_column": python("not found", 'import duckdb\nduckdb.sql("SELECT price FROM (SELECT 1 AS amount)")'),
     "missing_table": in_sqlite("no such table", 'db.execute("SELECT * FROM refunds")'),
     "quiet_program": python("a program", 'int(subprocess.getoutput("cat inbox/count 2>/dev/null"))'),
     "after_a_stub": passing("no real result from first", "return 3", "given + 1"),

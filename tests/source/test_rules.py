@@ -6,7 +6,7 @@ from dagqa.checks import builtin_rules
 from dagqa.checks.variables.secrets import is_masked
 from dagqa.discovery import discover
 from dagqa.facts import Facts
-from dagqa.facts.runs import Proof
+from dagqa.facts.runs import Evidence, Proof
 from dagqa.source import read_project
 from dagqa.source.versions import traits_of
 from tests.support.projects import lint, rules_in, write_project
@@ -220,7 +220,11 @@ def test_a_suspicion_points_into_the_sql_file(results):
 @pytest.mark.parametrize(("verdict", "count"), [("idempotent", 0), ("not-idempotent", 0), ("not-verified", 1)])
 def test_a_real_run_settles_a_suspicion(tmp_path, verdict, count):
     project = discover(write_project(tmp_path, {"dags/a.py": sql(INSERT)}))
-    facts = Facts(project, *read_project(project), proofs=[Proof("a", "dags/a.py", verdict)])
+    files, source = read_project(project)
+    repeated = {task.task_id for task in files["dags/a.py"].dags[0].tasks if verdict == "idempotent"}
+    facts = Facts(
+        project, files, source, proofs=[Proof("a", "dags/a.py", verdict, evidence=Evidence(repeated=repeated))]
+    )
     (rule,) = [rule for rule in builtin_rules() if rule.name == APPEND]
     assert len(list(rule.find(facts))) == count
 

@@ -10,11 +10,13 @@ from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.facts.source import TaskSource, has_unknown_parts
-from dagqa.findings import Fault
+from dagqa.findings import Fault, Severity
 from dagqa.phrases import listed, nearest
 from dagqa.rules import rule
 
 _PLAIN_PYTHON = ("PythonOperator", "_PythonDecoratedOperator")
+
+_ON_NONE = ("TypeError", "AttributeError")
 
 
 @rule("templates")
@@ -53,6 +55,11 @@ def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
                 if name not in ids:
                     yield each.fault("xcom_pull", *_no_such_task(name, ids))
     read = _sources_by_dag(facts)
+    # Code may be ready for None. It is not if the task then failed on a value of the wrong type.
+    ran = (
+        (proof.dag_id, task) for proof in facts.proofs if proof.evidence.first for task in proof.evidence.first.tasks
+    )
+    tripped = {(dag_id, task.task_id) for dag_id, task in ran if task.error and task.error.name in _ON_NONE}
     for dag in facts.dags:
         sources = read[dag.path, dag.dag_id] if dag.complete and dag.id_known else []
         # The source also has the tasks of a branch that this parse did not take.
@@ -61,7 +68,8 @@ def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
             for pull in source.pulls:
                 if pull.task_id not in ids:
                     message, fix = _no_such_task(pull.task_id, ids)
-                    yield Fault(pull.trace, message, fix, dag_id=dag.dag_id, task_id=source.task_id, severity="warning")
+                    severity: Severity = "error" if (dag.dag_id, source.task_id) in tripped else "warning"
+                    yield Fault(pull.trace, message, fix, dag_id=dag.dag_id, task_id=source.task_id, severity=severity)
 
 
 @rule("templates", "warning")

@@ -31,6 +31,14 @@ _NOTHING_THERE = re.compile(r"NoneType|\bNone\b|\bempty\b|zero-size|not enough v
 _SQLITE_SYNTAX = re.compile(r"syntax error$|^incomplete input|^unrecognized token")
 # A parser that stops at anything else may have met the gap that an empty value left.
 _STOPS_AT_WORD = re.compile(r'near "(?!(?:and|or|on|as|from|where|set|group|order|limit|values|none)")\w+"', re.I)
+# A column that is not grouped, an ambiguous column or alias, an alias given twice, and a misplaced window function.
+_UNSOUND_STATES = {"42803", "42702", "42P09", "42712", "42P20"}
+_UNDEFINED_COLUMN = "42703"
+# The same in SQLite and DuckDB, which give them no codes.
+_UNSOUND = re.compile(
+    r"^ambiguous column name|^misuse of (aggregate|window)|^\d+ values for \d+ columns|Ambiguous reference to"
+    r"|must appear in the GROUP BY clause|clause cannot contain (aggregates|window functions)"
+)
 _MOST_KEYS = 1000
 
 
@@ -50,6 +58,8 @@ def diagnose(project: Project, error: BaseException, stand_ins: StandIns) -> Dia
     for link in chain:
         if stand_ins.is_invalid_sql(link) or _is_sql_syntax_error(link):
             return Diagnosis("sql", _could_break_sql(project, link))
+        if found := _of_unsound_sql(link):
+            return found
     if found := _of_one(project, error):
         is_a_consequence = any(isinstance(link, OSError | ImportError) for link in chain[1:])
         return found._replace(unless=Grade.SAMPLE) if found.unless and is_a_consequence else found
@@ -79,7 +89,7 @@ def _of_python(error: BaseException, steps: list[TracebackType], own: TracebackT
     if isinstance(error, AttributeError) and isinstance(node, ast.Attribute) and node.attr == error.name:
         if error.obj is None and own and _is_missing_from_context(node.value, own.tb_frame):
             return Diagnosis("context", None)
-        return _of_attribute(node.attr, error.obj)
+        return _of_attribute(node.attr, error.obj, is_called=own is not None and _is_called(node, own.tb_frame))
     if isinstance(error, sqlite3.ProgrammingError) and own:  # Its interface was misused, as by `(day)` for `(day,)`.
         return Diagnosis("type", Grade.SAMPLE if " 0 supplied" in str(error) else Grade.MADE_UP)
     libraries = _libraries(frames, own and own.tb_frame)
@@ -115,14 +125,20 @@ def _of_airflow(kind: FaultKind, error: BaseException) -> Diagnosis:
     return Diagnosis(kind, Grade.ABSENT if kind in ("timeout", "branch") else Grade.SAMPLE)
 
 
-def _of_attribute(name: str, owner: object) -> Diagnosis:
+def _of_attribute(name: str, owner: object, is_called: bool) -> Diagnosis:
     if owner is None or (isinstance(owner, int | str | list | tuple | dict) and not owner):
         return Diagnosis("type", Grade.SAMPLE)
     guess = _misspelt(name, dir(owner))
     # Data decides which columns a frame has, and conditions which attributes the project's own objects have.
-    is_fixed = type(owner).__module__.partition(".")[0] in (*sys.stdlib_module_names, "airflow", "pendulum")
+    fixed = (*sys.stdlib_module_names, "airflow", "pendulum", *(DATA_LIBRARIES if is_called else ()))
+    is_fixed = type(owner).__module__.partition(".")[0] in fixed
     is_fixed &= not isinstance(owner, ModuleType | SimpleNamespace)
     return Diagnosis("type", Grade.MADE_UP if guess or is_fixed else Grade.SAMPLE, guess)
+
+
+def _is_called(node: ast.expr, frame: FrameType) -> bool:
+    called = (each.func for each in ast.walk(_tree_of(frame)) if isinstance(each, ast.Call))
+    return any((each.end_lineno, each.end_col_offset) == (node.end_lineno, node.end_col_offset) for each in called)
 
 
 def _is_missing_from_context(node: ast.expr, frame: FrameType) -> bool:
@@ -188,6 +204,24 @@ def _is_sql_syntax_error(error: BaseException) -> bool:
     if kind is sqlite3.OperationalError:
         return bool(_SQLITE_SYNTAX.search(str(error)))
     return "duckdb" in kind.__module__ and kind.__name__ == "ParserException"
+
+
+def _of_unsound_sql(error: BaseException) -> Diagnosis | None:
+    """Diagnose SQL that parses, but that no rows could make right, or that misspells a column."""
+    kind, text = type(error), str(error)
+    if (state := getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)) and "psycopg" in kind.__module__:
+        is_unsound = state in _UNSOUND_STATES
+    elif kind is sqlite3.OperationalError or ("duckdb" in kind.__module__ and kind.__name__ == "BinderException"):
+        is_unsound = bool(_UNSOUND.search(text))
+    else:
+        return None
+    if is_unsound:
+        return Diagnosis("sql", None)
+    # Postgres and DuckDB go on to list the columns that are like the one that is missing.
+    missing = re.search(r'column(?: named)? "?(?:\w+\.)?(\w+)', text) if state in (None, _UNDEFINED_COLUMN) else None
+    offered = re.findall(r'"(?:\w+\.)?(\w+)"', "".join(re.findall(r"(?:HINT|Candidate bindings):.*", text)))
+    guess = missing and missing[1] not in offered and _misspelt(missing[1], offered)
+    return Diagnosis("sql", Grade.MADE_UP, guess) if guess else None
 
 
 def _could_break_sql(project: Project, error: BaseException) -> Grade | None:

@@ -141,6 +141,8 @@ class Lacks:
             self.note_fetch(_OUTSIDE[event])
 
     def _note_read(self, path: str) -> None:
+        if path.startswith(("/proc/", "/sys/")):  # A library counts the processors.
+            return
         try:
             status = os.stat(path)
         except (OSError, ValueError):
