@@ -230,6 +230,7 @@ class Divergence(Struct, kw_only=True):
     store: Item | None = None
     """For a failure, the first thing that the task wrote when it passed."""
     walked_a_set: bool = False
+    kept_task_state: bool = False
     killed: str | None = None
     """Where the task was killed, as the end of a sentence."""
     source: Place | None = None

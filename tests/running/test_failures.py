@@ -101,4 +101,4 @@ def test_a_rerun_must_hold_with_the_task_state_kept_and_discarded(tmp_path):
     }
     results = check(tmp_path, dag_files(cases), select=("rerun",))
     assert [verdict(results, name).rerun for name in cases] == ["not-idempotent", "not-idempotent", "idempotent"]
-    assert "task state kept" in findings_in(results, "dags/counts.py")[0].message
+    assert "keeps the task state store" in findings_in(results, "dags/counts.py")[0].detail[0]

@@ -102,6 +102,8 @@ def _change(divergence: Divergence) -> str:
 def _detail(divergence: Divergence, trace: Trace) -> Iterator[str]:
     if divergence.story:
         yield "Found by: " + ", then ".join(divergence.story) + "."
+    if divergence.kept_task_state:
+        yield "This shows only when a clear keeps the task state store, as `airflow tasks clear` does."
     if divergence.map_index >= 0:
         yield f"In the mapped instance {divergence.map_index}."
     if divergence.differences:
@@ -125,6 +127,7 @@ _REMEDIES = {
     "object-exists": "pass `replace=True`, so that a run overwrites its own object.",
     "creates-table": "replace the table, or create it IF NOT EXISTS and delete this run's rows first, or upsert.",
     "replaces-table": "replace only this run's rows: DELETE its interval and INSERT, MERGE, or load its own partition.",
+    "task-state": "have a task drop its saved state when it succeeds, or pass `durable=False` to one that saves a job.",
     "set-order": "sort a set before its order matters: each process walks it in another order.",
     "watermark": "select the data by the run's interval; a Variable that moves gives a rerun other data.",
     "clock": "take the date from the run (`ds`, `logical_date`, `data_interval_start`), not from the wall clock.",
@@ -177,6 +180,8 @@ def _may_be_meant(divergence: Divergence) -> bool:
 
 
 def cause_of(divergence: Divergence) -> str:
+    if divergence.kept_task_state:
+        return "task-state"
     if not divergence.error:
         return _cause_of_difference(divergence)
     if divergence.error.name == "DagRunAlreadyExists":

@@ -301,6 +301,7 @@ class Query:
         self._spellings = self._spellings | declared
         for column in [*self.tree.find_all(exp.Column)]:
             self._put_variable(column, declared)
+        self._check_filters()
         try:
             self.tree = qualify(self.tree, dialect="bigquery", schema=schema, validate_qualify_columns=False)
             annotate_types(self.tree, schema=schema, dialect="bigquery")
@@ -319,6 +320,17 @@ class Query:
         value = exp.Dot.build([exp.paren(value), *column.parts[1:]]) if column.parts[1:] else value
         is_selected = isinstance(column.parent, exp.Select) and column.arg_key == "expressions"
         column.replace(exp.alias_(value, column.name) if is_selected else value)
+
+    def _check_filters(self) -> None:
+        """Refuse a WHERE that uses an alias of its own SELECT, which sqlglot and DuckDB would resolve."""
+        for select in self.tree.find_all(exp.Select):
+            sources, where = _sources_of(select), select.args.get("where")
+            if where and all(each.name in self._tables for each in sources) and not select.find_ancestor(exp.Where):
+                aliases = {each.alias.lower() for each in select.selects} - {each.alias.lower() for each in sources}
+                for column in (each for each in where.find_all(exp.Column) if each.parent_select is select):
+                    name, known = column.name.lower(), _columns_around(column, self._sources)
+                    if not column.table and name in aliases - known and name.upper() not in _DATE_PARTS:
+                        raise Invalid(f"Unrecognized name: {column.name}; WHERE cannot use an alias of its SELECT")
 
     def _check_names(self, known: set[str]) -> None:
         """Refuse a column that no table of the query has, and that nothing in it defines."""

@@ -122,7 +122,7 @@ def _rerun_keeping_task_state(runner: DagRunner, scenarios: Scenarios) -> Diverg
     """`airflow tasks clear` keeps the task state store. The API discards it, as the other scenarios do."""
     with patched([(runner, "clear_keeps_task_state", True)]):
         if found := scenarios.rerun():
-            found.run += ", cleared with its task state kept,"
+            found.kept_task_state = True
     return found
 
 
