@@ -201,3 +201,10 @@ def test_bad_usage(tmp_path, arguments, message):
     commit_all(write_project(tmp_path, {"dags/a.py": OLD["dags/timed.py"]}))
     done = run_module(tmp_path, "dagqa", "diff", *arguments)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_old_settings_that_cannot_be_read_do_not_make_every_dag_new(tmp_path):
+    commit_all(write_project(tmp_path, {"dags/a.py": OLD["dags/timed.py"], "dagqa.toml": "no-such-key = 1"}))
+    (tmp_path / "dagqa.toml").unlink()
+    done = run_module(tmp_path, "dagqa", "diff", "main")
+    assert "unknown key `no-such-key`" in done.stdout and "DAGs: 1 unchanged." in done.stdout

@@ -21,9 +21,9 @@ from dagqa.commands.diff.review import Review
 from dagqa.commands.diff.reviewing import Reviewer
 from dagqa.commands.diff.versions import Version
 from dagqa.commands.git import explaining_errors, merge_base
-from dagqa.config.loading import repository_top
+from dagqa.config.loading import OWN_FILE, PYPROJECT, load_settings, repository_top
 from dagqa.discovery import discover
-from dagqa.errors import UsageError
+from dagqa.errors import NoDagFound, UsageError
 from dagqa.judging.masking import Masker, supplied_secrets
 from dagqa.project import Deployment, Project
 from dagqa.reports.terminal import Style, wants_colour
@@ -97,12 +97,21 @@ def _review(arguments: Namespace, stack: ExitStack) -> Review:
 def _old_project(project: Project, checkout: OldCheckout, review: Review) -> Project:
     """It has its own DAG folders, Variables and Connections, and this checkout's sandbox, limits and stand-ins."""
     root = checkout.copy_of(project.root)
+    if not checkout.is_inside(root / ".git"):
+        raise UsageError(f"In the old version, {project.root} is a file, or a link that leaves the repository.")
     root.mkdir(parents=True, exist_ok=True)
     (root / ".git").mkdir(exist_ok=True)  # Its root is the same folder, whether or not it had settings then.
     try:
+        load_settings(root)
+    except UsageError as error:
+        why = str(error).replace(f"{root}/", "")
+        review.gaps.append(f"The old version's settings, in whose place this checkout's were used: {why}")
+        checkout.share([project.root / OWN_FILE, project.root / PYPROJECT])
+    try:
         old = discover(root, to_load=True)
     except UsageError as error:
-        review.gaps.append(f"No DAG of the old version is known. {str(error).replace(str(root), '.')}")
+        if not isinstance(error, NoDagFound):
+            review.gaps.append(f"No DAG of the old version is known. {str(error).replace(f'{root}/', '')}")
         return Project(root, project.settings, None, (Deployment(root, root, ()),), {})
     ours, theirs = project.settings, old.settings
     dags = theirs.dag | {

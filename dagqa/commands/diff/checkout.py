@@ -38,7 +38,7 @@ class OldCheckout:
     def share(self, paths: Iterable[Path]) -> None:
         """Give the old version these files as the working tree has them."""
         for path in paths:
-            if self._is_inside(copy := self.copy_of(path)) and not is_folder(str(copy)):
+            if self.is_inside(copy := self.copy_of(path)) and not is_folder(str(copy)):
                 copy.unlink(missing_ok=True)
                 self._bring(path)
 
@@ -68,7 +68,7 @@ class OldCheckout:
 
     def _bring(self, path: Path) -> None:
         copy = self.copy_of(path)
-        if path.name == "__pycache__" or not os.path.lexists(path) or not self._is_inside(copy):
+        if path.name == "__pycache__" or not os.path.lexists(path) or not self.is_inside(copy):
             return
         copy.parent.mkdir(parents=True, exist_ok=True)
         if is_folder(str(path)) and is_folder(str(copy)):
@@ -95,7 +95,7 @@ class OldCheckout:
             return Path(os.path.relpath(target, link.parent))
         return target
 
-    def _is_inside(self, copy: Path) -> bool:
+    def is_inside(self, copy: Path) -> bool:
         """False below a link that leads out of the copy, or below what was a file in the old version."""
         nearest = next(folder for folder in copy.parents if os.path.lexists(folder))
         return nearest.is_dir() and nearest.resolve().is_relative_to(self.top)
