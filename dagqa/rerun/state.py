@@ -14,6 +14,9 @@ from dagqa.records.formats import read_text_value
 from dagqa.records.tables import Content
 from dagqa.sandbox.paths import UNWATCHED
 
+COSMOS_CACHE = "cosmos_cache__"
+"""How the keys begin of the Variables in which Cosmos keeps what it knows of a dbt project."""
+
 
 @dataclass(frozen=True)
 class Version:
@@ -171,8 +174,9 @@ class Variables(MutableMapping[str, str], StateBackend):
             self._file.unlink(missing_ok=True)
 
     def versions(self, captured: dict[str, str | None]) -> Versions:
-        # A task's own state is rolled back, but it is no result.
-        return {Item(key, self._kind): _version(value) for key, value in captured.items() if self._kind != "task-state"}
+        # A task's own state is rolled back, as a cache is, but it is no result.
+        results = (key for key in captured if self._kind != "task-state" and not key.startswith(COSMOS_CACHE))
+        return {Item(key, self._kind): _version(captured[key]) for key in results}
 
     def initial(self, item: Item) -> Version | None:
         return _version(self._supplied.get(item.name))

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, Literal
 
 from dagqa.patching import Patch, patched
+from dagqa.rerun.state import COSMOS_CACHE
 from dagqa.services import Fields, fields_of
 from dagqa.services.registry import StandIns
 from dagqa.worker import placeholders
@@ -54,7 +55,7 @@ class Store:
 
     def forgives(self, kind: Access, key: str) -> bool:
         """Note a lookup with neither a value nor a default, and tell whether it gets a placeholder."""
-        if str(key).startswith("cosmos_cache__"):  # Cosmos expects its cache to be missing, and then fills it.
+        if str(key).startswith(COSMOS_CACHE):  # Cosmos expects its cache to be missing, and then fills it.
             return False
         if self.on_missing:
             self.on_missing(kind, str(key))
