@@ -295,6 +295,9 @@ class DagRunner:
         lacked_program = self.children.lacked_program()
         self.children.processes.clear()
         memory = self.memory.put_back()
+        if adapter := sys.modules.get("dbt.adapters.duckdb.connections"):  # It holds its file until the process ends.
+            adapter.DuckDBConnectionManager.close_all_connections()
+            gc.collect()
         gc.collect(1)  # A file or a connection that the task dropped is closed, as at the end of its process.
         record = TryRecord(attempt, ending.state, log=self.log.take(), seconds=time.perf_counter() - started)
         record.posts, record.memory = self.listener.take_posts(), memory
