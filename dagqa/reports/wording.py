@@ -101,6 +101,7 @@ def unverified(results: Results) -> dict[str, list[str]]:
     for dag in results.dags:
         if dag.rerun == "not-verified" and dag.reason:
             of_dags[dag.path][dag.dag_id] = one_line(dag.reason)
+    crashed = {finding.dag_id for finding in results.findings if finding.rule == "task-fails"}  # That says why.
     for file in results.files if results.mode == "check" else ():
         statuses = {check: outcome.status for check, outcome in file.checks.items()}
         # A file that does not load has its finding to explain why the rest could not be checked.
@@ -111,6 +112,7 @@ def unverified(results: Results) -> dict[str, list[str]]:
         if statuses.get("rerun") == "failed":  # By one DAG. Another may still be unverified.
             own = of_dags[file.path]
             gaps += [f"{dag_id}: {why}" for dag_id, why in own.items() if not any(why in gap for gap in gaps)]
-        for gap in dict.fromkeys(gaps):
+        explained = [why for dag_id, why in of_dags[file.path].items() if dag_id in crashed]
+        for gap in (gap for gap in dict.fromkeys(gaps) if not any(gap.endswith(why) for why in explained)):
             reasons.setdefault(gap, []).append(file.path)
     return reasons

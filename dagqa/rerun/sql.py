@@ -31,14 +31,15 @@ def table_uses(sql: str, dialect: str | None = None) -> tuple[TableUse, ...]:
     """Return what the statements do, in order. Within one, the reads come first."""
     if not _ON_TABLES.search(sql) or _ON_CATALOG.search(sql):
         return ()
-    if trees := _parse(sql, dialect):
+    if trees := parse_sql(sql, dialect):
         return tuple(use for tree in trees for use in _uses(tree))
     has_rows = bool(re.search(r"\bvalues\s*\(", sql, re.I))
     written = _WRITE.findall(sql[:_MOST_PARSED])
     return tuple(TableUse(_BY_VERB.get(verb.lower(), "update"), table_name(name), has_rows) for verb, name in written)
 
 
-def _parse(sql: str, dialect: str | None) -> list[Any]:
+def parse_sql(sql: str, dialect: str | None) -> list[Any]:
+    """Return the trees of the statements, or none if sqlglot cannot read them."""
     import sqlglot
 
     logger = logging.getLogger("sqlglot")

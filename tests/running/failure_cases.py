@@ -11,6 +11,7 @@ FILES = {
     "orders.csv": "day,amount\n2020-01-01,3\n",
     ".env": "AIRFLOW__CORE__MAX_MAP_LENGTH=5",
     "dagqa.toml": """
+        connections.warehouse = { conn_type = "sqlite", host = "/tmp/dagqa-test-warehouse.db" }
         [dag.after_a_stub.stubs]
         first = { returns = "3" }
         [dag.name_after_a_stub.stubs]
@@ -158,6 +159,10 @@ EXCUSED = {
         "may lack rows", "db.execute(f\"INSERT INTO t VALUES {','.join(db.execute('SELECT n FROM t'))}\")"
     ),
     "missing_column": python("not found", 'import duckdb\nduckdb.sql("SELECT price FROM (SELECT 1 AS amount)")'),
+    "sql_of_another_database": python(
+        "unrecognized token",
+        'from airflow.providers.sqlite.hooks.sqlite import SqliteHook\nSqliteHook("warehouse").run("SELECT 1::int")',
+    ),
     "missing_table": in_sqlite("no such table", 'db.execute("SELECT * FROM refunds")'),
     "quiet_program": python("a program", 'int(subprocess.getoutput("cat inbox/count 2>/dev/null"))'),
     "after_a_stub": passing("no real result from first", "return 3", "given + 1"),

@@ -16,6 +16,7 @@ from dagqa.facts.runs import FaultKind
 from dagqa.frames import is_project_file
 from dagqa.phrases import is_misspelling, nearest
 from dagqa.project import Project
+from dagqa.rerun.sql import parse_sql
 from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
 from dagqa.source.versions import CONTEXT_NAMES, REMOVED_NAMES
@@ -56,6 +57,8 @@ def diagnose(project: Project, error: BaseException, stand_ins: StandIns) -> Dia
     """Return None for an error that says nothing against the DAG: a missing file, a quality gate that closed."""
     chain = list(causes(error))
     for link in chain:
+        if _may_be_for_another_database(project, link):
+            return None
         if stand_ins.is_invalid_sql(link) or _is_sql_syntax_error(link):
             return Diagnosis("sql", _could_break_sql(project, link))
         if found := _of_unsound_sql(link):
@@ -204,6 +207,15 @@ def _is_sql_syntax_error(error: BaseException) -> bool:
     if kind is sqlite3.OperationalError:
         return bool(_SQLITE_SYNTAX.search(str(error)))
     return "duckdb" in kind.__module__ and kind.__name__ == "ParserException"
+
+
+def _may_be_for_another_database(project: Project, error: BaseException) -> bool:
+    """The settings may point a Connection at SQLite, which then refuses SQL that production's database takes."""
+    if not (isinstance(error, sqlite3.OperationalError) and project.settings.connections):
+        return False
+    hooks = (step.tb_frame for step in _steps(error) if package_of(step.tb_frame) == "airflow")
+    sent = [frame.f_locals["sql_statement"] for frame in hooks if "sql_statement" in frame.f_locals]
+    return any(parse_sql(str(sql), dialect) for sql in sent[-1:] for dialect in ("postgres", "mysql", "snowflake"))
 
 
 def _of_unsound_sql(error: BaseException) -> Diagnosis | None:
