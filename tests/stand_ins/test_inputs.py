@@ -73,7 +73,7 @@ def test_made_up_rows_pass_the_query(dialect, query):
 
 def test_a_table_that_only_rules_rows_out_is_told_apart():
     sql = "SELECT * FROM a LEFT JOIN b ON x LEFT JOIN c ON x WHERE b.k IS NULL AND c.k IS NOT NULL"
-    sql += " AND NOT EXISTS (FROM d)"
+    sql += " AND NOT EXISTS (SELECT 1 FROM d)"
     assert {table.name for table in tables_in(*parse(sql, "duckdb")) if only_excludes(table)} == {"b", "d"}
 
 
