@@ -193,10 +193,7 @@ class Supervisor:
         return comms.PreviousTIResult()
 
     def GetDagRun(self, msg: Any) -> Any:
-        run = next((run for run in self._runs_of(msg.dag_id) if run.spec.run_id == msg.run_id), None)
-        if run is None:
-            raise self._unknown(ANOTHER_DAG)
-        return comms.DagRunResult(**describe_run(self.dag, run).model_dump())
+        return comms.DagRunResult(**describe_run(self.dag, self._run_named(msg)).model_dump())
 
     def GetTaskRescheduleStartDate(self, msg: Any) -> Any:
         return comms.TaskRescheduleStartDate(start_date=self.poked_since)
@@ -229,7 +226,7 @@ class Supervisor:
 
     def GetDagRunState(self, msg: Any) -> Any:
         if not was_triggered(self.history, msg.dag_id, msg.run_id):
-            return comms.DagRunStateResult(state=self.GetDagRun(msg).state)
+            return comms.DagRunStateResult(state=self._run_named(msg).state)
         return comms.DagRunStateResult(state=models.DagRunState.SUCCESS)
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
@@ -296,6 +293,12 @@ class Supervisor:
         if dag_id == self.dag.dag_id:
             return list((self.history | {self.stored.spec.run_id: self.stored}).values())
         return [run for run in self.stored.spec.upstream or () if run.dag_id == dag_id]
+
+    def _run_named(self, msg: Any) -> StoredRun:
+        run = next((run for run in self._runs_of(msg.dag_id) if run.spec.run_id == msg.run_id), None)
+        if run is None:
+            raise self._unknown(ANOTHER_DAG)
+        return run
 
     def _chosen(self, msg: Any) -> list[StoredRun]:
         runs = (run for run in self._runs_of(msg.dag_id) if not msg.run_ids or run.spec.run_id in msg.run_ids)
