@@ -147,7 +147,8 @@ def _moved_nothing(tries: Sequence[TryRecord], expected: Mapping[str, TaskWrites
     moved: set[object] = set()
     hollow: list[IdleWrite] = []
     for record in tries:
-        accesses, task_id = record.traced.accesses if record.traced else [], record.instance.task_id
+        seen, task_id = record.traced.accesses if record.traced else [], record.instance.task_id
+        accesses = [access for access in seen if access.item.kind != "task-state"]  # A saved job id is no data.
         tables = {access.item.whole for access in accesses if access.item.table}
         for position, access in enumerate(accesses):
             if access.kind in ("read", "remove") or access.item in tables:
