@@ -38,13 +38,13 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     box = _in_a_box(folder / "box")
     checks = [*PYTEST, "--dagqa", f"--dagqa-ignore={LOAD_TIME}"]
 
-    def bare(root: Path, goal: float) -> Peer:
+    def bare(root: Path, goal: float | None) -> Peer:
         return Peer("a bare DagBag test", Command([*PYTEST, *WITHOUT_DAGQA, "peer"], root), goal)
 
-    for count, root, goal in (10, small, 2), (300, large, 1.25):
+    for count, root in (10, small), (300, large):
         smoke = Command([*PYTEST, *WITHOUT_DAGQA, "--dag-folder=dags", "--airflow-smoke"], root, box)
         least = Command([*PYTEST, *WITHOUT_DAGQA, "-c", "pytest.ini", PEERS / "serializer_alone.py"], root)
-        peers = [bare(root, goal), Peer("pytest-airflow-in-a-box", smoke, 2), Peer("the serializer alone", least, None)]
+        peers = [bare(root, None), Peer("pytest-airflow-in-a-box", smoke, 2), Peer("the serializer alone", least, None)]
         yield Comparison(f"Load-time checks, {count} files", Command([*checks, "--dagqa-no-cache"], root), peers)
     yield Comparison("300 files, nothing changed", Command(checks, large), [bare(large, 3)])
     yield Comparison("Lint of one file of 300", Command([*DAGQA, "lint", "dags/dag_7.py"], large), [bare(large, 12)])

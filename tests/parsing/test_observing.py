@@ -87,7 +87,7 @@ def test_nothing_was_changed_or_reached(facts, listener):
 def test_inputs_name_all_that_the_parse_looked_at(facts):
     inputs = facts.files["dags/reader.py"].inputs
     assert {"dags/reader.py", "dags/helper.py", "data/names.json", "data/override.json"} <= set(inputs.files)
-    assert inputs.folders == ["data", "vendored"]
+    assert (inputs.folders, inputs.searched) == (["data"], ["vendored"])
     assert "STAGE" in inputs.env
     assert (inputs.clock, inputs.untracked) == (False, False)
     assert facts.files["dags/clock.py"].inputs.clock
