@@ -90,7 +90,7 @@ def unreported_keys(facts: Facts, path: str) -> Iterator[Use]:
         if source.task_id
         for crash in source.crashes
     }
-    uses = (use for use in _uses(facts).get(path, ()) if not use.in_template and is_removed_key(use.key))
+    uses = (use for use in _uses_in_code(facts, path) if is_removed_key(use.key))
     return (use for use in uses if (use.task_id, use.key) not in crashing)
 
 
@@ -131,13 +131,17 @@ def _uses(facts: Facts) -> dict[str, list[Use]]:
                 trace = each.fault(reference.part.text, "", "").trace
                 found[each.dag.path].append(Use(each.dag, each.task.task_id, key, trace, True))
     for path in facts.source.keys() & found.keys():
-        for dag, source in _sources(facts, path):
-            keys = {use.key.rpartition(".")[2] for use in source.context}
-            # Code that is written for both versions asks for the new key too, and does not insist on the old one.
-            is_ready = {"execution_date", "logical_date"} <= keys
-            uses = (use for use in source.context if use.required or not (is_ready and "execution_date" in use.key))
-            found[path] += [Use(dag, source.task_id, use.key, use.trace, False) for use in uses]
+        found[path] += _uses_in_code(facts, path)
     return found
+
+
+def _uses_in_code(facts: Facts, path: str) -> Iterator[Use]:
+    for dag, source in _sources(facts, path):
+        keys = {use.key.rpartition(".")[2] for use in source.context}
+        # Code that is written for both versions asks for the new key too, and does not insist on the old one.
+        is_ready = {"execution_date", "logical_date"} <= keys
+        uses = (use for use in source.context if use.required or not (is_ready and "execution_date" in use.key))
+        yield from (Use(dag, source.task_id, use.key, use.trace, False) for use in uses)
 
 
 def _sources(facts: Facts, path: str) -> Iterator[tuple[DagFacts, TaskSource]]:
