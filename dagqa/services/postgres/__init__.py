@@ -11,6 +11,13 @@ from dagqa.services import Service, ServiceContext, ServiceKind
 _DBT = re.compile(r"""(?:^|[\s/;&|("'])dbt["']?\s+[a-z-]""")
 
 
+def sqlstate(error: BaseException) -> str | None:
+    """Return the code that Postgres gave an error, or None if no driver of Postgres raised it."""
+    if not type(error).__module__.startswith(("psycopg", "asyncpg")):
+        return None
+    return getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
+
+
 def _open(context: ServiceContext) -> Service:
     from dagqa.services.postgres.databases import Databases
 

@@ -20,7 +20,7 @@ from dagqa.phrases import toml_key
 from dagqa.records.tables import Rows, quoted
 from dagqa.rerun.state import Statement, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext, seed_files
-from dagqa.services.postgres import dbt
+from dagqa.services.postgres import dbt, sqlstate
 from dagqa.services.postgres.cluster import USER
 from dagqa.services.postgres.server import HOST, Server, query
 
@@ -150,9 +150,8 @@ class Databases(Service):
         return original(server.address_of(database, given.get("options")), *arguments[1:], **options)
 
     def lacked(self, error: BaseException) -> Obstacle | None:
-        state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
         unseeded = [database for database in self._seeded if not self._seeds_of(database)]
-        if state not in _UNDEFINED or not unseeded or not type(error).__module__.startswith("psycopg"):
+        if sqlstate(error) not in _UNDEFINED or not unseeded:
             return None
         conn_id = next((each for each in self._settings if self._database_of(each) in unseeded), unseeded[-1])
         table = f"postgres.{toml_key(conn_id)}"
@@ -176,9 +175,7 @@ class Databases(Service):
                 raise SqlFailed(str(error)) from None
 
     def is_invalid_sql(self, error: BaseException) -> bool:
-        state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
-        is_postgres = type(error).__module__.startswith(("psycopg", "asyncpg")) and not self._stands_for_another
-        return is_postgres and state == _SYNTAX_ERROR
+        return sqlstate(error) == _SYNTAX_ERROR and not self._stands_for_another
 
     def close(self) -> None:
         for name, listener in self._listeners.items():

@@ -17,6 +17,7 @@ from dagqa.frames import is_project_file
 from dagqa.phrases import is_misspelling, nearest
 from dagqa.project import Project
 from dagqa.rerun.sql import parse_sql
+from dagqa.services.postgres import sqlstate
 from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
 from dagqa.source.versions import CONTEXT_NAMES, REMOVED_NAMES
@@ -221,7 +222,7 @@ def _may_be_for_another_database(project: Project, error: BaseException) -> bool
 def _of_unsound_sql(error: BaseException) -> Diagnosis | None:
     """Diagnose SQL that parses, but that no rows could make right, or that misspells a column."""
     kind, text = type(error), str(error)
-    if (state := getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)) and "psycopg" in kind.__module__:
+    if state := sqlstate(error):
         is_unsound = state in _UNSOUND_STATES
     elif kind is sqlite3.OperationalError or ("duckdb" in kind.__module__ and kind.__name__ == "BinderException"):
         is_unsound = bool(_UNSOUND.search(text))
