@@ -15,7 +15,7 @@ from dagqa.facts.parsing import DagFacts, FileFacts
 from dagqa.facts.runs import Proof
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import CHECKS
-from dagqa.judging import judge, may_be_excused, selected_rules
+from dagqa.judging import is_fault_ignored, judge, selected_rules
 from dagqa.options import Options
 from dagqa.project import Project
 from dagqa.results import Results
@@ -126,7 +126,8 @@ class Engine:
         from dagqa.pool.upstream import Links
         from dagqa.worker.job import ProofRequest
 
-        excused = {path: may_be_excused(self.project, self.options, path) for path in {dag.path for dag in dags}}
+        baseline = self.project.settings.baseline
+        past_faults = self.options.every_fault or bool(baseline and (self.project.root / baseline).exists())
         links, repeat = Links(self.project, among), "rerun" in self._checks
         requests = [
             ProofRequest(
@@ -134,14 +135,22 @@ class Engine:
                 dag.dag_id,
                 repeat,
                 self.options.explore,
-                excused[dag.path],
+                past_faults,
                 links.leading_to(dag),
                 "run" in self._checks,
             )
             for dag in dags
         ]
-        proofs = self._cached_proofs(requests) if self.options.cache else self._run(requests)
-        return [proofs[request] for request in requests]
+        run = self._cached_proofs if self.options.cache else self._run
+        proofs = run(requests)
+        # An ignore may stand on any line that leads to a fault, so only the fault tells whether to go on past it.
+        further = {
+            request: request._replace(past_faults=True)
+            for dag, request in zip(dags, requests, strict=True)
+            if not past_faults and is_fault_ignored(self.project, self.options, dag, proofs[request])
+        }
+        proofs |= run([*further.values()]) if further else {}
+        return [proofs[further.get(request, request)] for request in requests]
 
     def validate(self, proofs: Iterable[Proof]) -> list[Dataset]:
         if "data" not in self._checks:

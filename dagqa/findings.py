@@ -121,6 +121,11 @@ class Finding(Struct, frozen=True, kw_only=True):
         """The files that it concerns. For a member of an archive, that is the archive."""
         return {file_holding(self.path), *(file_holding(place.path) for place in self.via)}
 
+    @property
+    def dag_ids(self) -> tuple[str, ...]:
+        """The DAGs that it names."""
+        return self.dags or ((self.dag_id,) if self.dag_id else ())
+
 
 def file_holding(path: str) -> str:
     """`dags/all.zip` for `dags/all.zip/orders.py`, and any other path as it is."""

@@ -60,7 +60,7 @@ class RunCache:
         self._folder.forget_old(_KEPT_SECONDS)
 
     def _name(self, request: ProofRequest) -> object:
-        return request.path, request.dag_id, request.repeat
+        return request.path, request.dag_id, request.repeat, request.past_faults
 
     def _key_of(self, request: ProofRequest) -> str:
         source = self._loads[request.path].source if request.path in self._loads else None

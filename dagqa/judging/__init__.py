@@ -6,21 +6,21 @@ from dagqa.checks.data.contracts import unverified_contracts
 from dagqa.config.loading import repository_top
 from dagqa.errors import NoDagFound
 from dagqa.facts import Facts
+from dagqa.facts.parsing import DagFacts, FileFacts
+from dagqa.facts.runs import Proof
 from dagqa.findings import CHECKS, Fault, Finding, Place
 from dagqa.judging.baseline import is_about, read_baseline, split
 from dagqa.judging.collecting import Collector
 from dagqa.judging.coverage import Coverage, Item, Scope
 from dagqa.judging.ignore_rules import IGNORE_RULES, run_ignore_rules
-from dagqa.judging.ignores import DIRECTIVE
 from dagqa.judging.masking import Masker
 from dagqa.judging.selection import all_rules, selected_checks, selected_rules
 from dagqa.options import Options
 from dagqa.project import Project
 from dagqa.results import FileResult, KnownFinding, Mode, Outcome, Results
 from dagqa.rules import Rule
-from dagqa.source.files import read_bytes
 
-__all__ = ["all_rules", "judge", "may_be_excused", "selected_checks", "selected_rules"]
+__all__ = ["all_rules", "is_fault_ignored", "judge", "selected_checks", "selected_rules"]
 
 
 def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Collection[Item] | None = None) -> Results:
@@ -68,22 +68,26 @@ def judge(facts: Facts, options: Options, notes: Iterable[str] = (), items: Coll
     return results
 
 
-def may_be_excused(project: Project, options: Options, path: str) -> bool:
-    """Tell whether a fault of a DAG file might pass, so that the scenarios must look for the next one."""
-    settings = project.settings
-    if options.every_fault or options.ignore or settings.ignore or settings.per_file_ignores:
-        return True
-    has_comment = DIRECTIVE.search((read_bytes(str(project.root / path)) or b"").decode(errors="replace"))
-    return bool(has_comment or (settings.baseline and (project.root / settings.baseline).exists()))
+def is_fault_ignored(project: Project, options: Options, dag: DagFacts, proof: Proof) -> bool:
+    """Tell whether the scenarios stopped at a fault that is ignored, or that no selected rule reports."""
+    if all(divergence.is_wall_clock for divergence in proof.divergences):
+        return False
+    collector = Collector(project)
+    facts = Facts(project, {dag.path: FileFacts(dag.path, True, [dag])}, {}, proofs=[proof])
+    collector.run([rule for rule in selected_rules(project, options) if rule.check == "rerun"], facts)
+    return all(finding.order != 0 for finding in collector.findings)
 
 
 def _first_of_each_dag(findings: list[Finding]) -> list[Finding]:
-    """A later fault of the scenarios may share the first one's cause, so it waits until that is mended or excused."""
+    """Keep the first fault of each DAG's scenarios, since a later one may share its cause.
+
+    A finding that DAGs share is kept, as it may be the first of another.
+    """
     first: dict[str | None, int] = {}
     for finding in findings:
         if finding.order is not None:
             first[finding.dag_id] = min(finding.order, first.get(finding.dag_id, finding.order))
-    return [finding for finding in findings if finding.order in (None, first.get(finding.dag_id))]
+    return [each for each in findings if each.order in (None, first.get(each.dag_id)) or len(each.dags) > 1]
 
 
 def _add_unexplained_failures(collector: Collector, rules: list[Rule], every_rule: list[Rule], facts: Facts) -> None:

@@ -12,6 +12,7 @@ from dagqa.facts.parsing import FileFacts
 from dagqa.facts.runs import Evidence, Proof
 from dagqa.findings import CHECKS, Finding, file_holding
 from dagqa.phrases import listed, one_line, some
+from dagqa.rerun.verdict import why_unsettled
 from dagqa.results import DagResult, Grounds
 from dagqa.rules import Rule
 
@@ -112,6 +113,8 @@ class Coverage:
         if any(failure.dag_id == dag_id for failure in self._facts.files[path].failures):
             return f"{dag_id} does not load."
         unfinished = proof.reason or "Its run did not finish."
+        if check == "rerun" and proof.verdict == "not-idempotent" and proof.evidence.first:
+            return why_unsettled(dag_id, proof.evidence)  # It shows once the faults are baselined or ignored.
         if check == "rerun":
             return unfinished if proof.verdict == "not-verified" else None
         if proof.evidence.made_up and proof.verdict != "not-verified":

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # Fields that other results refer to, or that hold one of dagqa's own words.
 _IDENTIFIERS = {"path", "rule", "check", "severity", "status", "rerun", "mode", "fail_on", "via", "edges", "tasks"}
-_IDENTIFIERS |= {"dag_id", "task_id", "kind", "refusal", "trace", "stubbed", "skipped"}
+_IDENTIFIERS |= {"dag_id", "dags", "task_id", "kind", "format", "refusal", "trace", "stubbed", "skipped"}
 _BASE64_WORD = re.compile(r"[\w+/-]+=*")
 _SHORTEST_START = 6
 

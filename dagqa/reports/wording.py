@@ -74,7 +74,7 @@ def totals(results: Results) -> list[str]:
         lines.append(f"Not compared: {some(names)}.")
     if names := list(dict.fromkeys(one_line(name) for dag in of_rerun for name in dag.evidence.made_up)):
         lines.append(f"Made-up rows: {some(names)}.")
-    reported = {finding.dag_id for finding in results.findings if finding.check == "rerun"}
+    reported = {dag_id for finding in results.findings if finding.check == "rerun" for dag_id in finding.dag_ids}
     if names := [
         one_line(dag.dag_id) for dag in of_rerun if dag.rerun == "not-idempotent" and dag.dag_id not in reported
     ]:
@@ -101,7 +101,8 @@ def unverified(results: Results) -> dict[str, list[str]]:
     for dag in results.dags:
         if dag.rerun == "not-verified" and dag.reason:
             of_dags[dag.path][dag.dag_id] = one_line(dag.reason)
-    crashed = {finding.dag_id for finding in results.findings if finding.rule == "task-fails"}  # That says why.
+    # That finding says why.
+    crashed = {dag_id for finding in results.findings if finding.rule == "task-fails" for dag_id in finding.dag_ids}
     for file in results.files if results.mode == "check" else ():
         statuses = {check: outcome.status for check, outcome in file.checks.items()}
         # A file that does not load has its finding to explain why the rest could not be checked.

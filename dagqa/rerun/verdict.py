@@ -26,6 +26,13 @@ def decide(dag_id: str, evidence: Evidence) -> tuple[Verdict, str | None]:
     return "idempotent", None
 
 
+def why_unsettled(dag_id: str, evidence: Evidence) -> str | None:
+    """Return why a DAG that is not idempotent may have further faults than those that were found."""
+    if reason := evidence.interruption or _why_vacuous(dag_id, evidence):
+        return _with_unrun(dag_id, evidence, reason)
+    return describe_unrun(dag_id, evidence.unrun) if evidence.unrun else None
+
+
 def why_incomplete(dag_id: str, evidence: Evidence) -> str | None:
     """Return why the first run is nothing to compare with."""
     if (run := evidence.first) is None:

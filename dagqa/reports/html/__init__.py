@@ -118,7 +118,7 @@ class Row:
         return self.findings[:_LINKS]
 
     def graph(self) -> Graph | None:
-        return draw(self.dag, [f for _, f in self.findings if self.name in _dags_of(f)]) if self.dag else None
+        return draw(self.dag, [f for _, f in self.findings if self.name in f.dag_ids]) if self.dag else None
 
     def _signs(self, check: str) -> list[tuple[Sign, int | None]]:
         first = next(((number, finding) for number, finding in self.findings if finding.check == check), None)
@@ -130,10 +130,6 @@ class Row:
         if check in self.unverified:
             signs.append(("not-verified", None))
         return signs or [("nothing" if self.dag and check in self.dag.nothing_to_check else "passed", None)]
-
-
-def _dags_of(finding: Finding) -> tuple[str, ...]:
-    return finding.dags or ((finding.dag_id,) if finding.dag_id else ())
 
 
 class View:
@@ -155,7 +151,7 @@ class View:
             paths_of[each.dag_id].append(each.path)
         own: dict[tuple[str, str], list[Numbered]] = defaultdict(list)
         for number, finding in self.findings:
-            names = _dags_of(finding)
+            names = finding.dag_ids
             for path in finding.paths & dags.keys() or {path for name in names for path in paths_of.get(name, ())}:
                 # A DAG that failed to load is known only from its finding. Else the whole file answers for it.
                 concerned = [name for name in names if name in dags[path]] or [

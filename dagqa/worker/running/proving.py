@@ -100,6 +100,8 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
         faults = _faults(scenarios, _steps(runner, scenarios, dag, source, evidence, request.explore))
         for fault in islice(faults, _MOST_FAULTS if request.past_faults else 1):
             evidence.divergences.append(fault)
+        if len(evidence.divergences) == _MOST_FAULTS:
+            evidence.interruption = f"The scenarios stopped at {_MOST_FAULTS} faults."
         if request.past_faults or not evidence.divergences:
             evidence.shared_scratch = list(scenarios.shared_scratch())
     finally:
