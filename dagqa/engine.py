@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from dagqa.facts import Facts
 from dagqa.facts.data import Dataset
 from dagqa.facts.parsing import DagFacts, FileFacts
-from dagqa.facts.runs import Proof
+from dagqa.facts.runs import NO_SANDBOX, Proof
 from dagqa.facts.source import SourceFacts
 from dagqa.findings import CHECKS
 from dagqa.judging import is_fault_ignored, judge, selected_rules
@@ -200,7 +200,7 @@ class Engine:
         import_airflow(pool)
         if note := why_tasks_cannot_run(pool):
             self.notes += [] if note in self.notes else [note]
-            return {each: Proof(each.dag_id, each.path, "not-verified", "No sandbox works here.") for each in requests}
+            return {each: Proof(each.dag_id, each.path, "not-verified", NO_SANDBOX) for each in requests}
         proving = in_background(prove, pool, requests, self._counter("running", len(requests)))
         self._prepare_to_validate()
         return dict(zip(requests, proving.result(), strict=True))

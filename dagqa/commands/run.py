@@ -13,7 +13,6 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Collection, Iterable
-from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -26,13 +25,13 @@ from dagqa.judging.masking import Masker
 from dagqa.phrases import count, did_you_mean, printable, shortened, some
 from dagqa.pool import Lost, Pool, in_background
 from dagqa.pool.loading import Catalogue
-from dagqa.pool.proving import prepare_to_run, task_job, unverified, why_tasks_cannot_run
+from dagqa.pool.proving import prepare_to_run, task_job, why_lost, why_tasks_cannot_run
+from dagqa.pool.upstream import may_be_fed, upstream_of
 from dagqa.project import Project
 from dagqa.reports.terminal import Style, inert, wants_colour
 from dagqa.rerun.runs import Instance
 from dagqa.secrets import mask_code, secrets_in
 from dagqa.worker import jobs
-from dagqa.worker.job import ProofRequest
 from dagqa.worker.showing.messages import EVENT_MARK, Ended, Event, Logged, Rendered, ShownRun, ShowRequest, Started
 from dagqa.worker.testing.request import RunRequest
 from dagqa.writing import require_writable
@@ -57,6 +56,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dag_id", metavar="DAG_ID")
     add_run_options(parser)
     parser.add_argument("--task", metavar="TASK_ID", help="run only this task or group, and what is upstream of it")
+    parser.add_argument(
+        "--made-up-input",
+        action="store_true",
+        help="give empty tables and missing files the rows that the checks make up",
+    )
     parser.add_argument("--keep", type=Path, metavar="DIR", help="copy what the run wrote here; nothing is overwritten")
     add_project_option(parser)
 
@@ -76,13 +80,12 @@ def run(arguments: Namespace) -> int:
         if reason := why_tasks_cannot_run(pool):
             raise UsageError(reason)
         left_out = _not_needed_for(dag, arguments.task) if arguments.task else frozenset()
-        links = catalogue.links_to(dag.dag_id) if _may_be_fed(dag) else ()
-        if links:
-            screen.print(f"It starts from what these leave: {some(sorted({link.dag_id for link in links}))}.", "dim")
-        request = ShowRequest(RunRequest(dag.path, dag.dag_id, arguments.date, links=links), params, left_out, _PIPE)
+        links = catalogue.links_to(dag.dag_id) if may_be_fed(dag, by_schedule=not arguments.date) else ()
+        wanted = RunRequest(dag.path, dag.dag_id, arguments.date, links=links)
+        request = ShowRequest(wanted, params, left_out, _PIPE, arguments.made_up_input)
         result = _follow(pool, request, screen)
         if isinstance(result, Lost):
-            screen.print(f"\nNot finished: {unverified(ProofRequest(dag.path, dag.dag_id), result).reason}", "error")
+            screen.print(f"\nNot finished: {why_lost(result)}", "error")
             return 1
         succeeded = _summarize(screen, request, result)
         if arguments.keep:
@@ -90,26 +93,11 @@ def run(arguments: Namespace) -> int:
     return int(not succeeded)
 
 
-def _may_be_fed(dag: DagFacts) -> bool:
-    """False for a DAG that runs by the clock and waits for no other, which spares loading every file."""
-    schedule = dag.arguments.get("schedule")
-    waits = any("ExternalTaskSensor" in (task.operator, *task.bases) for task in dag.tasks)
-    return waits or not (schedule and isinstance(schedule.value, str | timedelta))
-
-
 def _not_needed_for(dag: DagFacts, name: str) -> frozenset[str]:
-    waiting = [task.task_id for task in dag.tasks if name in (task.task_id, *task.groups)]
-    unneeded = {task.task_id for task in dag.tasks}
-    if not waiting:
-        raise UsageError(f"{dag.dag_id} has no task {name}.{did_you_mean(name, unneeded)}")
-    upstream: dict[str, list[str]] = {}
-    for edge in dag.edges:
-        upstream.setdefault(edge.downstream, []).append(edge.upstream)
-    for task_id in waiting:
-        if task_id in unneeded:
-            unneeded.remove(task_id)
-            waiting += upstream.get(task_id, ())
-    return frozenset(unneeded)
+    every = frozenset(task.task_id for task in dag.tasks)
+    if not (named := [task.task_id for task in dag.tasks if name in (task.task_id, *task.groups)]):
+        raise UsageError(f"{dag.dag_id} has no task {name}.{did_you_mean(name, every)}")
+    return every.difference(named, upstream_of(dag, named))
 
 
 def _follow(pool: Pool, request: ShowRequest, screen: "_Screen") -> ShownRun | Lost:
@@ -176,6 +164,10 @@ def _summarize(screen: _Screen, request: ShowRequest, result: ShownRun) -> bool:
             screen.print(f"{_words(state).capitalize()}: {some(unrun, 20)}.")
     if stubbed := [task_id for task_id in report.stubbed if task_id not in left_out]:
         screen.print(f"Stubbed, or left unrun: {some(stubbed, 20)}.")
+    if result.fed_by:
+        screen.print(f"It started from what these left: {some(result.fed_by)}.")
+    if result.made_up:
+        screen.print(f"With made-up rows in {some(result.made_up)}.")
     screen.print("Written, in the sandbox only:" if result.writes else "Nothing was written.")
     for write in result.writes[:_MOST_WRITES]:
         value = report.variables.get(write.item.name) if write.item.kind == "variable" else None
@@ -185,9 +177,10 @@ def _summarize(screen: _Screen, request: ShowRequest, result: ShownRun) -> bool:
         screen.print(f"and {len(result.writes) - _MOST_WRITES:,} more", margin="  ")
     if report.stopped:
         screen.print(f"Not finished: {report.stopped}", "warning")
-        return False
-    totals = Counter(states.values())
-    succeeded = bool(totals) and totals.keys() <= {"success", "skipped", "removed"}
+        if not report.errors:
+            return False
+    totals = Counter("stubbed" if key[0] in stubbed and state == "success" else state for key, state in states.items())
+    succeeded = bool(totals) and totals.keys() <= {"success", "stubbed", "skipped", "removed"}
     counts = ", ".join(f"{number:,} {_words(state)}" for state, number in totals.items()) or "no task ran"
     headline = f"{'Succeeded' if succeeded else 'Failed'}: {request.run.dag_id} for {report.label} ({counts})."
     screen.print(headline, "passed" if succeeded else "error")

@@ -22,6 +22,8 @@ FaultKind = Literal[
     "xcom", "xcom-value", "map-length", "map-input", "branch", "variable", "database", "timeout",
 ]  # fmt: skip
 
+NO_SANDBOX = "No sandbox works here."
+"""The reason of each proof on a machine where tasks cannot run."""
 RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 _VARYING = re.compile(rf"{RANDOM_NAME.pattern}|[0-9a-f]{{6,}}|\d\d+")
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dagqa.facts import Facts
+from dagqa.facts.runs import NO_SANDBOX
 from dagqa.findings import CHECKS, Fault, Finding, Place, file_holding
 from dagqa.judging.ignores import Ignores
 from dagqa.phrases import some
@@ -165,9 +166,13 @@ def _again(rule: Rule, fault: Fault, facts: Facts, under_pytest: bool) -> str | 
 def _debug(rule: Rule, fault: Fault, facts: Facts) -> str | None:
     if rule.check != "run" or not fault.dag_id or facts.installed_airflow is None:
         return None
+    proof = next((proof for proof in facts.proofs if proof.dag_id == fault.dag_id), None)
+    if proof and proof.reason == NO_SANDBOX:
+        return None
+    made_up = ["--made-up-input"] if proof and proof.evidence.made_up else []
     root = facts.project.root
     project = () if Path.cwd().is_relative_to(root) else ("--project", os.path.relpath(root))
-    return shlex.join(["dagqa", "run", fault.dag_id, *fault.run_options, *project])
+    return shlex.join(["dagqa", "run", fault.dag_id, *fault.run_options, *made_up, *project])
 
 
 def _crash(rule: Rule, error: BaseException, facts: Facts, culprits: list[str]) -> Finding:

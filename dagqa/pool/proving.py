@@ -65,7 +65,7 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     alone = [request for request in requests if request not in batched]
     orders = [task_job(pool, jobs.prove, request, request.path) for request in alone]
     proofs = {
-        request: unverified(request, result) if isinstance(result, Lost) else result
+        request: _unverified(request, result) if isinstance(result, Lost) else result
         for request, result in zip(alone, pool.run_all(orders, on_done), strict=True)
     }
     while crowded:
@@ -96,7 +96,7 @@ def _prove_together(
     for batch, file, result in zip(batches, files, pool.run_all(orders), strict=True):
         finished = msgspec.json.Decoder(Proof).decode_lines(file.read_bytes().rpartition(b"\n")[0])
         if isinstance(result, Lost) and len(finished) < len(batch):
-            finished.append(unverified(batch[len(finished)], result))
+            finished.append(_unverified(batch[len(finished)], result))
         for request, proof in zip(batch, finished, strict=False):
             proofs[request] = proof
             on_done()
@@ -104,8 +104,12 @@ def _prove_together(
     return unfinished
 
 
-def unverified(request: ProofRequest, lost: Lost) -> Proof:
+def _unverified(request: ProofRequest, lost: Lost) -> Proof:
+    return Proof(request.dag_id, request.path, "not-verified", why_lost(lost), crash=lost.traceback)
+
+
+def why_lost(lost: Lost) -> str:
+    """Say in a sentence how a job that ran tasks lost its worker."""
     place = f" ({lost.trace[-1]})" if lost.trace else ""
     remedy = " Stub it, or raise limits.task-seconds." if lost.kind == "timeout" else ""
-    reason = f"{lost.step[0].upper()}{lost.step[1:]}{place} {lost.what}.{remedy}"
-    return Proof(request.dag_id, request.path, "not-verified", reason, crash=lost.traceback)
+    return f"{lost.step[0].upper()}{lost.step[1:]}{place} {lost.what}.{remedy}"

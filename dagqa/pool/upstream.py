@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.project import Project
@@ -38,7 +39,7 @@ class Links:
     def _into(self, dag: DagFacts) -> Iterator[Link]:
         for owner, task in self._triggers.get(self._key(dag, dag.dag_id), ()):
             yield Link(dag.dag_id, "trigger", owner.path, owner.dag_id, task.task_id)
-            before = _ancestors(owner, task.task_id)
+            before = upstream_of(owner, [task.task_id])
             for earlier in (other for other in owner.tasks if other.task_id in before):
                 for other in self._known(dag, _named(earlier, "TriggerDagRunOperator", "trigger_dag_id")):
                     yield Link(dag.dag_id, "started-before", other.path, other.dag_id, earlier.task_id)
@@ -56,6 +57,13 @@ class Links:
         return id(self._project.deployment_of(dag.path)), name
 
 
+def may_be_fed(dag: DagFacts, *, by_schedule: bool) -> bool:
+    """False for a scheduled run of a DAG that runs by the clock and has no sensor on another. No link matters to it."""
+    schedule = dag.arguments.get("schedule")
+    waits = any("ExternalTaskSensor" in (task.operator, *task.bases) for task in dag.tasks)
+    return waits or not (by_schedule and schedule and isinstance(schedule.value, str | timedelta))
+
+
 def _named(task: TaskFacts, operator: str, argument: str) -> list[str]:
     """A mapped task may name several."""
     if operator not in (task.operator, *task.bases) or argument not in task.arguments:
@@ -64,12 +72,13 @@ def _named(task: TaskFacts, operator: str, argument: str) -> list[str]:
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
 
 
-def _ancestors(dag: DagFacts, task_id: str) -> set[str]:
+def upstream_of(dag: DagFacts, task_ids: Iterable[str]) -> set[str]:
+    """Return the tasks that any of these waits for, however indirectly."""
     parents = defaultdict(list)
     for edge in dag.edges:
         parents[edge.downstream].append(edge.upstream)
     found: set[str] = set()
-    waiting = [task_id]
+    waiting = list(task_ids)
     while waiting:
         new = set(parents[waiting.pop()]) - found
         found |= new

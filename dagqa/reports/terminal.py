@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self, TextIO
 
+from dagqa.facts.runs import NO_SANDBOX
 from dagqa.findings import Finding
 from dagqa.phrases import count, one_line, printable, shortened, some
 from dagqa.reports import wording
@@ -74,7 +75,8 @@ def format_summary(results: Results, style: Style) -> str:
     if len(reasons) > REASONS_SHOWN:
         lines.append(f"A report has the other {len(reasons) - REASONS_SHOWN} reasons for not being verified.")
     shown = "\n".join(list(reasons)[:REASONS_SHOWN])
-    if stopped := next((dag for dag in results.dags if dag.reason and one_line(dag.reason) in shown), None):
+    runnable = (dag for dag in results.dags if dag.reason != NO_SANDBOX)
+    if stopped := next((dag for dag in runnable if dag.reason and one_line(dag.reason) in shown), None):
         lines.append(f"`dagqa run {one_line(stopped.dag_id)}` shows a run task by task, with its logs.")
     lines += [f"{style('Note:', 'bold')} {one_line(note)}" for note in results.notes]
     lines += wording.totals(results)

@@ -52,6 +52,8 @@ class RunSpec:
     """Those that started it."""
     upstream: tuple[Any, ...] | None = None
     """What Airflow's database holds of the runs of other DAGs that fed it. None until they have run."""
+    fed_for: datetime | None = None
+    """The date for which they ran. A run that one of them starts has a later date of its own."""
 
     @property
     def moment(self) -> datetime:
@@ -67,7 +69,7 @@ class RunSpec:
         texts = {
             name: each if isinstance(each, str) else json.dumps(each, default=str) for name, each in self.conf.items()
         }
-        date = self.moment.isoformat().replace("+00:00", "Z")
+        date = (self.fed_for or self.moment).isoformat().replace("+00:00", "Z")
         return (f"--date={date}", *(f"--param={name}={text}" for name, text in texts.items()))
 
 

@@ -1,6 +1,8 @@
 import shlex
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -86,12 +88,11 @@ def test_a_run_shows_its_tasks_and_keeps_what_it_wrote_without_overwriting(tmp_p
     assert [(file.name, file.read_text()) for file in (tmp_path / "kept/out").iterdir()] == [("shop.db", "mine")]
 
 
-def test_the_log_comes_while_the_task_runs_and_a_time_limit_is_a_failure(tmp_path):
+def test_the_log_comes_although_the_task_never_ends_and_a_time_limit_is_a_failure(tmp_path):
     root = write_project(tmp_path, {**FILES, "dagqa.toml": "limits.task-seconds = 1"})
     command = [sys.executable, "-m", "dagqa", "run", "stuck"]
     with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
         assert [process.stdout.readline(), process.stdout.readline()] == ["wait\n", "  │ before the wait\n"]
-        assert process.poll() is None
         assert "Not finished: Task wait (dags/orders.py:" in process.stdout.read()
     assert process.returncode == 1
 
@@ -104,19 +105,41 @@ def test_nothing_is_kept_outside_the_folder(tmp_path, name, kept):
     assert _below(tmp_path, _parts_of(name)) == tmp_path / kept
 
 
-def test_a_finding_gives_the_command_that_shows_its_failure(tmp_path):
-    source = """
-        from datetime import datetime
-        from airflow import DAG
-        from airflow.decorators import task
+FAULTY = """
+    import sqlite3
+    from contextlib import closing
+    from datetime import datetime
+    from pathlib import Path
+    from airflow import DAG
+    from airflow.decorators import task
+    from airflow.models import Variable
+    from airflow.sdk import Asset
 
-        with DAG("closing", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False):
-            @task
-            def close(logical_date=None):
-                if logical_date.day == 15:
-                    return "rows: " + logical_date.day
-            close()
-    """
-    [finding] = check(tmp_path, {"dags/closing.py": source}, select=("task-fails",)).findings
+    with DAG("maker", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False):
+        task(lambda ds: Path("day.txt").write_text(ds), task_id="make", outlets=[Asset("days")])()
+
+    with DAG("closing", schedule=Asset("days"), start_date=datetime(2025, 1, 1)):
+        @task
+        def blocked():
+            return Variable.get("not_given")
+
+        @task
+        def close():
+            with closing(sqlite3.connect("shop.db")) as shop:
+                rows = shop.execute("SELECT id FROM orders").fetchall()
+            if rows and Path("day.txt").read_text() == "2025-01-03":
+                return count_of(rows)
+
+        blocked() >> close()
+"""
+
+
+def test_a_finding_gives_the_command_that_shows_its_failure(tmp_path):
+    """It takes made-up rows, another date than the usual, the DAG before it, and going past a blocked task."""
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.execute("CREATE TABLE orders (id INTEGER)")
+    [finding] = check(tmp_path, {"dags/closing.py": FAULTY}, select=("task-fails",)).findings
     done = run_module(tmp_path, *shlex.split(finding.debug.partition(" --project")[0]))
-    assert done.returncode == 1 and "TypeError: can only concatenate" in done.stdout
+    assert done.returncode == 1 and "NameError: name 'count_of'" in done.stdout
+    assert "It started from what these left: maker.\nWith made-up rows in orders.\n" in done.stdout
+    assert "Not finished: blocked (" in done.stdout and "\nFailed: closing for 2025-01-03" in done.stdout

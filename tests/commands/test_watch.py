@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import psutil
 
@@ -29,11 +30,14 @@ def test_each_change_gets_a_round_and_nothing_is_left_behind(tmp_path):
         "--watch",
         "--report=r.json",
     ]
-    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
+    heeds_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True, preexec_fn=heeds_ctrl_c) as process:
         (patience := threading.Timer(300, process.kill)).start()
 
         def round_after(files):
-            write_project(root, files)
+            for name, text in files.items():  # In one step each, so that no round sees a file half written.
+                (tmp_path / "draft").write_text(text)
+                (tmp_path / "draft").replace(root / name)
             lines = []
             for line in process.stdout:
                 lines.append(line)

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+from dagqa.facts.runs import NO_SANDBOX
 from dagqa.findings import Finding, Place
 from dagqa.reports import github, gitlab, junit, markdown, sarif, write_reports
-from dagqa.reports.terminal import Style, format_finding, format_findings
+from dagqa.reports.terminal import Style, format_finding, format_findings, format_summary
 from dagqa.reports.wording import unverified
 from dagqa.results import DagResult, FileResult, Outcome, Results
 
@@ -50,6 +51,11 @@ def test_junit_has_a_case_for_each_file_and_check():
     }
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["4", "1", "1"]
     assert NASTY.split("\n")[1] in suite.find("testcase/failure").text
+
+
+@pytest.mark.parametrize(("reason", "points"), [("It needs a Variable.", True), (NO_SANDBOX, False)])
+def test_the_summary_points_to_dagqa_run_where_that_can_work(reason, points):
+    assert ("`dagqa run " in format_summary(results_with(reason=reason), Style(False))) == points
 
 
 def test_sarif_meets_its_schema():

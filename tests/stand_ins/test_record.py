@@ -11,14 +11,24 @@ from dagqa.commands.record.cassette import Scrubber
 from dagqa.discovery import discover
 from dagqa.services.http.relay import Request, Response
 from tests.support.projects import check, run_module, write_project
-from tests.support.services import listening, outcome, task_file
+from tests.support.services import dag_file, listening, outcome, task_file
 
 KEY, TOKEN, COOKIE = "real-key-123", "issued/token+456", "session-cookie-7890123"
 TASK = """
     api, key = Variable.get("api"), Variable.get("exchange_key")
     token = requests.post(f"{api}/login", data={"user": "etl", "password": "hard-coded"}).json()["access_token"]
-    page = requests.get(f"{api}/{key}/rates", {"day": ds, "pageToken": "two"}, headers={"Authorization": token})
+    day = Path(f"{ds}.day").read_text()
+    page = requests.get(f"{api}/{key}/rates", {"day": day, "pageToken": "two"}, headers={"Authorization": token})
     Path(f"{ds}.json").write_text(page.text)
+"""
+WAITING = """
+    from airflow.sensors.external_task import ExternalTaskSensor
+    ExternalTaskSensor(task_id="wait", external_dag_id="days") >> work()
+"""
+DAYS = """
+    write = task(lambda ds: Path(f"{ds}.day").write_text(ds), task_id="write")
+    post = task(lambda: requests.post(Variable.get("api") + "/not-agreed-to", "sent").ok, task_id="post")
+    write() >> post()
 """
 
 
@@ -44,7 +54,9 @@ def recorded(tmp_path_factory):
     with listening(Api) as server:
         server.seen = []
         settings = f'variables = {{ api = "http://127.0.0.1:{server.server_port}", exchange_key = "dummy" }}\n'
-        files = {"dags/rates.py": task_file("rates", TASK, "import requests"), "dagqa.toml": settings}
+        rates = task_file("rates", TASK, "import requests").removesuffix("    work()\n") + WAITING
+        files = {"dags/rates.py": rates, "dags/days.py": dag_file("days", DAYS, "import requests")}
+        files["dagqa.toml"] = settings
         root = write_project(tmp_path_factory.mktemp("record"), files)
         command = [sys.executable, "-m", "dagqa", "record", "rates"]
         declined = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)

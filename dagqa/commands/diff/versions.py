@@ -7,13 +7,13 @@ from dagqa.commands.diff.structure import Side
 from dagqa.facts import Facts
 from dagqa.pool import JobRequest, Lost, Pool, in_background
 from dagqa.pool.loading import import_airflow, import_providers
-from dagqa.pool.proving import prepare_to_run, task_job, unverified
+from dagqa.pool.proving import prepare_to_run, task_job, why_lost
 from dagqa.pool.upstream import Links
 from dagqa.project import Project
 from dagqa.source import Reader
 from dagqa.worker import jobs
 from dagqa.worker.host.version import VERSION
-from dagqa.worker.job import Call, Link, ProofRequest, Step
+from dagqa.worker.job import Call, Link, Step
 from dagqa.worker.showing.messages import FileOutline, OutlineRequest, ShownRun, ShowRequest
 from dagqa.worker.testing.request import RunRequest
 
@@ -81,8 +81,6 @@ class Version:
             for request in requests
         ]
         return {
-            request.dag_id: unverified(ProofRequest(request.path, request.dag_id), result).reason or ""
-            if isinstance(result, Lost)
-            else result
+            request.dag_id: why_lost(result) if isinstance(result, Lost) else result
             for request, result in zip(requests, self.pool.run_all(orders), strict=True)
         }

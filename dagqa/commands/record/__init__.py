@@ -18,7 +18,8 @@ from dagqa.errors import UsageError
 from dagqa.phrases import count, printable
 from dagqa.pool import Lost, Pool
 from dagqa.pool.loading import Catalogue
-from dagqa.pool.proving import prepare_to_run, task_job, unverified, why_tasks_cannot_run
+from dagqa.pool.proving import prepare_to_run, task_job, why_lost, why_tasks_cannot_run
+from dagqa.pool.upstream import may_be_fed
 from dagqa.project import Project
 from dagqa.services.http.relay import RelayServer, Request, Response
 from dagqa.worker import jobs
@@ -49,7 +50,9 @@ def run(arguments: Namespace) -> int:
     name = configured or f"tests/recordings/{dag_id}.yaml"
     exchanges: list[Exchange] = []
     with contextlib.closing(Pool(project)) as pool:
-        request = ProofRequest(Catalogue(pool).find(dag_id).path, dag_id)
+        dag = (catalogue := Catalogue(pool)).find(dag_id)
+        links = catalogue.links_to(dag_id) if may_be_fed(dag, by_schedule=True) else ()
+        request = ProofRequest(dag.path, dag_id, links=links)
         if reason := why_tasks_cannot_run(pool):
             raise UsageError(reason)
         require_writable(project.root / name)
@@ -86,7 +89,7 @@ def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> lis
     threading.Thread(target=_relay_requests, args=[pool.project, relay, exchanges], daemon=True).start()
     order = task_job(pool, jobs.record, request, request.path)
     outcomes = pool.run(order)
-    return [("", unverified(request, outcomes).reason)] if isinstance(outcomes, Lost) else outcomes
+    return [("", why_lost(outcomes))] if isinstance(outcomes, Lost) else outcomes
 
 
 def _setting(project: Project, dag_id: str, name: str) -> str:

@@ -16,6 +16,7 @@ from dagqa.services.http.replay import Recording, Replay, Response
 from dagqa.worker.job import Job, ProofRequest
 from dagqa.worker.running.processes import Sleeps
 from dagqa.worker.running.runner import DagRunner
+from dagqa.worker.running.upstream import Upstream
 
 
 class _Recorder(Replay):
@@ -24,6 +25,7 @@ class _Recorder(Replay):
     def __init__(self, runner: DagRunner) -> None:
         super().__init__(Recording(runner.project.settings, runner.dag_id), runner.dag_id, runner.obstacles.block)
         self.only_reads = False
+        self._runner = runner
         self._relay = RelayClient(runner.job.outbox)
         self._turn = threading.Lock()
         self._stand_ins = runner.stand_ins.open.values()
@@ -40,6 +42,8 @@ class _Recorder(Replay):
 
     def answer(self, request: Any) -> Response:
         asked = RequestKey.of(request, self.recording.volatile)
+        if (sender := self._runner.dag_id) != self._dag_id:  # The user has agreed to the requests of one DAG only.
+            raise self._block(f"sent {asked}, which is not in a recording", f"Run `dagqa record {sender}` first.")
         if self.recording.responses_to(asked):
             return super().answer(request)
         if self.only_reads and asked.method not in ("GET", "HEAD"):
@@ -55,12 +59,17 @@ class _Recorder(Replay):
 
 
 class _RealSleeps(Sleeps):
-    """A real service limits its rate, and takes real time over a job."""
+    """A real service limits its rate, and takes real time over a job. The DAGs that feed this one meet none."""
+
+    def __init__(self, runner: DagRunner) -> None:
+        super().__init__(runner.clock)
+        self._runner, self._dag_id = runner, runner.dag_id
 
     def skip(self, seconds: float) -> None:
-        self._sleep(seconds)
+        (self._sleep if self._runner.dag_id == self._dag_id else super().skip)(seconds)
 
-    run_down_alarm = skip  # Real time does that.
+    def run_down_alarm(self, seconds: float) -> None:
+        self.skip(seconds)  # Real time does the rest.
 
 
 def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
@@ -68,17 +77,20 @@ def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
     settings = job.project.settings
     settings.dag[request.dag_id] = msgspec.structs.replace(settings.of_dag(request.dag_id), http=None)
     runner = DagRunner(job, request.path, request.dag_id)
-    runner.waiting = _RealSleeps(runner.clock)
+    runner.waiting = _RealSleeps(runner)
+    for link in request.links:
+        if link.kind == "sensor" and link.downstream == request.dag_id:
+            runner.unrun.leave(link.task_id, None)  # What it waits for is run first.
     try:
         with runner.opened():
             recorder = _Recorder(runner)
             with recorder.intercepting():
-                return _run_all(runner, recorder)
+                return _run_all(runner, recorder, Upstream(runner, request.links))
     except CannotRun as cannot:
         return [("", str(cannot))]
 
 
-def _run_all(runner: DagRunner, recorder: _Recorder) -> list[tuple[str, str | None]]:
+def _run_all(runner: DagRunner, recorder: _Recorder, upstream: Upstream) -> list[tuple[str, str | None]]:
     def run(spec: RunSpec) -> str | None:
         # With the real clock, since a server refuses a signature or a token of another day.
         problem = why_failed(runner.dag_id, runner.run(spec, datetime.now(UTC)).evidence)
@@ -86,10 +98,12 @@ def _run_all(runner: DagRunner, recorder: _Recorder) -> list[tuple[str, str | No
         return problem
 
     with runner.dag() as dag:
-        first, others = runner.runs_to_check(dag)
-    outcomes = [(first.label, run(first))]
-    if outcomes[0][1]:
-        return outcomes
+        planned = runner.runs_to_check(dag)
+    first, others = upstream.aligned(*planned)
+    first = upstream.feed(first)
+    if problem := run(first):
+        return [(first.label, "\n".join([problem, *upstream.gaps]))]
+    outcomes: list[tuple[str, str | None]] = [(first.label, None)]
     after_first = runner.checkpoint()
     for spec in others:
         outcomes.append((spec.label, run(spec)))

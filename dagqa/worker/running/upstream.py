@@ -62,9 +62,10 @@ class Upstream:
         if not self._downstream:
             self._done = {}
         awaited = [run for link, date in self._awaited(spec) if (run := self._run(link, date))]
+        moment = spec.moment
         if spec.kind != "scheduled":
             spec = self._triggered(spec) or self._started_by_assets(spec) or spec
-        return replace(spec, upstream=(*awaited, *(spec.upstream or ())))
+        return replace(spec, upstream=(*awaited, *(spec.upstream or ())), fed_for=moment)
 
     def _awaited(self, spec: RunSpec) -> list[tuple[Link, datetime]]:
         runner, links = self._runner, list(self._into("sensor"))

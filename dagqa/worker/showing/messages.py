@@ -22,6 +22,8 @@ class ShowRequest:
     """Tasks that are neither run nor shown."""
     pipe: str | None = None
     """The name of a pipe in the outbox, which gets the events as they happen."""
+    makes_up_input: bool = False
+    """Whether empty tables and missing files get the rows that the checks make up."""
     spare_stubs: bool = False
     """Whether its stubs may name tasks that only another version of the DAG has."""
 
@@ -67,6 +69,10 @@ class ShownRun:
     """Where the tasks saw the project."""
     periods: list[tuple[float, float]]
     """When the run went on, by the clock that it saw."""
+    fed_by: list[str] = field(default_factory=list)
+    """The DAGs that were run before it."""
+    made_up: list[str] = field(default_factory=list)
+    """The tables and files whose rows dagqa made up."""
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ from dagqa.frames import is_project_file
 from dagqa.phrases import count, shortened
 from dagqa.records.tables import Rows
 from dagqa.rerun.comparison import Comparison
-from dagqa.rerun.runs import Try, TryRecord
+from dagqa.rerun.runs import RunSpec, Try, TryRecord
 from dagqa.rerun.state import Changed, Version
 from dagqa.worker.host.showing import on_rendering
 from dagqa.worker.host.stubs import names_a_task
 from dagqa.worker.job import Job
+from dagqa.worker.running.inputs import begin_scenarios
+from dagqa.worker.running.paths import DagSource
 from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.showing.messages import (
     EVENT_MARK,
@@ -45,7 +47,7 @@ def show_run(job: Job, request: ShowRequest) -> ShownRun:
     observer, skipping = _Observer(request), dict.fromkeys(request.left_out, AirflowSkipException())
     report = run_once(job, replace(request.run, stubs={**request.run.stubs, **skipping}), observer)
     report.files = {name: copy for name, copy in report.files.items() if name not in observer.given}
-    return ShownRun(report, observer.writes, str(job.project.root), observer.periods)
+    return ShownRun(report, observer.writes, str(job.project.root), observer.periods, observer.fed_by, observer.made_up)
 
 
 class _Observer(RunObserver):
@@ -55,6 +57,8 @@ class _Observer(RunObserver):
         self.given: set[str] = set()
         """The files and objects that only the DAGs before it wrote."""
         self.periods: list[tuple[float, float]] = []
+        self.fed_by: list[str] = []
+        self.made_up: list[str] = []
 
     def prepare(self, runner: DagRunner) -> None:
         request, settings = self._request, runner.settings
@@ -65,7 +69,10 @@ class _Observer(RunObserver):
                     settings.stubs = {key: stub for key, stub in settings.stubs.items() if names_a_task(dag, key)}
 
     @contextlib.contextmanager
-    def watching(self, runner: DagRunner) -> Iterator[None]:
+    def watching(self, runner: DagRunner, spec: RunSpec) -> Iterator[None]:
+        runner.unrun.sensors_only = False  # As the checks do, it goes past a task that cannot run here.
+        if self._request.makes_up_input:
+            _make_up_input(runner, spec)
         before = runner.checkpoint().state
         with _Narrator(runner, self._request).telling() if self._request.pipe else contextlib.nullcontext():
             yield
@@ -74,7 +81,15 @@ class _Observer(RunObserver):
         self.given = {name for name, _ in before.written().items() & after.written().items()}
         same = after.written().keys() - self.given - {write.item.name for write in self.writes}
         self.writes += [Write(Item(name), "as it was before") for name in sorted(same)]
-        self.periods = runner.periods
+        self.periods, self.made_up = runner.periods, runner.made_up
+        self.fed_by = sorted({run.dag_id for run in spec.upstream or ()})
+
+
+def _make_up_input(runner: DagRunner, spec: RunSpec) -> None:
+    """Learn from unseen runs what input the DAG lacks, and leave the state as it was before them, with that added."""
+    with runner.dag() as dag:
+        writes = DagSource(runner.project, runner.path, dag).writes
+    runner.restore(begin_scenarios(runner, spec, (), writes).untouched)
 
 
 def _typed(dag: Any, name: str, text: str) -> Any:

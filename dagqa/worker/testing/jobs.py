@@ -34,7 +34,7 @@ class RunObserver:
     def prepare(self, runner: DagRunner) -> None:
         """Called before anything is run."""
 
-    def watching(self, runner: DagRunner) -> AbstractContextManager[object]:
+    def watching(self, runner: DagRunner, spec: RunSpec) -> AbstractContextManager[object]:
         """Entered for the DAG's own run, after those that feed it."""
         return nullcontext()
 
@@ -52,7 +52,7 @@ def run_once(job: Job, request: RunRequest, observer: RunObserver = RunObserver(
             spec = upstream.feed(upstream.aligned(spec, [])[0])
             given = dict(runner.files.written(runner.files.capture()))
             runner.unrun.sensors_only = True
-            with observer.watching(runner):
+            with observer.watching(runner, spec):
                 run = runner.past_obstacles(lambda: runner.run(spec, spec.run_after + START_DELAY, keep_xcoms=True))
             report = _report(runner, run, given)
             if report.errors and upstream.gaps:
