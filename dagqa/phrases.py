@@ -22,6 +22,7 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], shown: int = 5) -> str:
+    """`a, b, c and 7 more`. Unlike `listed`, it keeps repeats and has no "and" in a short list."""
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
@@ -56,7 +57,10 @@ def program_of(command: str) -> str:
 
 
 def is_misspelling(key: str, other: str) -> bool:
-    """Keys that differ in their numbers, as dates do, or by a prefix, as "paid" and "unpaid" do, are other data."""
+    """Tell whether a record's key is a slip for another.
+
+    Keys that differ in their numbers, as dates do, or by a prefix, as "paid" and "unpaid" do, are other data.
+    """
     from difflib import SequenceMatcher
 
     if re.findall(r"\d", key) != re.findall(r"\d", other) or abs(len(key) - len(other)) > 1:
@@ -92,7 +96,7 @@ def suggestion(name: str, names: Iterable[str]) -> str:
 
 
 def encodable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which no report can hold."""
+    """Spell out half a surrogate pair, which JSON can hold and no report can."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -35,6 +35,8 @@ class Source(Struct):
 
 
 class Codebase:
+    """The files that one deployment can import or open, with what has been worked out from them."""
+
     def __init__(self, root: Path, deployment: Deployment) -> None:
         self.root = str(root)
         self.deployment = deployment

@@ -19,7 +19,7 @@ _MAX_FILES = 5_000
 
 
 def dependencies(codebase: Codebase, imports: Imports, file: str, texts: Iterable[str], search: list[str]) -> set[str]:
-    """Return their paths. `texts` are values that may name a file, and `search` is where templates are looked for."""
+    """Return the files that `file` needs. `texts` may name files, and `search` is where templates are looked for."""
     import_paths = tuple(imports.search)
     named = [path for path in imports.named if os.path.isfile(path)]
     named += [path for text in texts if (path := find_named(codebase, text, search))]

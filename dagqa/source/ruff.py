@@ -71,7 +71,7 @@ def airflow_codes() -> set[str]:
 
 
 def airflow_hits(root: Path, paths: Sequence[str]) -> dict[str, list[RuffHit]]:
-    """By path from the root."""
+    """Return ruff's findings in the files, by path from the root."""
     hits: dict[str, list[RuffHit]] = {}
     for start in range(0, len(paths), _FILES_PER_CALL):
         for found in _check(root, paths[start : start + _FILES_PER_CALL]):

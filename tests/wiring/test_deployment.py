@@ -155,6 +155,7 @@ CONTAINERS = {
 def test_imports_that_the_container_lacks(tmp_path, files, lacking):
     own = dict.fromkeys(["lib/__init__.py", "plugins/tools.py", "dags/near.py", "extra/late.py", "maybe.py"], "A = 1")
     imports = "import near, lib\nimport tools\ntry:\n    import maybe\nexcept ImportError:\n    pass\n"
+    imports += "import os\nif os.getenv('LOCAL'):\n    import dags.near\n"
     imports += "import sys; sys.path.append('/opt/airflow/extra'); import late"
     results = lint(tmp_path, own | files | {"dags/a.py": dag("a", above=imports)}, select=("load",))
     assert [each.message.split("`")[1] for each in results.findings] == lacking

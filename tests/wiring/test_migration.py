@@ -49,6 +49,10 @@ BREAKS = {
     "database": (python("params", "if params:", "    DagRun.find(dag_id='a')"), "metadata database"),
     "database_in_callback": (callback("c.get('dag_run').get_task_instances()"), "metadata database"),
     "key_error": (python("", "try:", "    Variable.get('a')", "except KeyError:", "    pass"), "AirflowRuntimeError"),
+    "some_key": (
+        python("params", "try:", "    Variable.get(str(params))", "except KeyError:", "    pass"),
+        "If the Variable … is missing",
+    ),
     "number": (python("", "Variable.set('a', 1)"), "takes only text"),
     "day": (python("ds", "print(ds)", schedule="'0 2 * * *'"), "has 2025-01-15 today, and 2025-01-16 there"),
     "hour": (bash("echo {{ ts }}", schedule="timedelta(hours=1)"), "DeltaDataIntervalTimetable"),

@@ -1,1 +1,1 @@
-"""Will Airflow find, import, serialize and schedule this DAG?"""
+"""The `load` check: will Airflow find, import, serialize and schedule this DAG?"""

@@ -1,1 +1,1 @@
-"""Oversized XComs, ruff's Airflow rules, and opt-in team policy."""
+"""The `practices` check: large XComs, secrets in code, the upgrade to Airflow 3, ruff's rules and a team's policy."""

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from dagqa.checks.shared.airflow import boolean_setting
 from dagqa.checks.shared.context import fix_for_removed
-from dagqa.checks.shared.places import at_argument
+from dagqa.checks.shared.places import at_argument, from_dag_file
 from dagqa.checks.shared.schedules import intervals_setting, schedule_of
 from dagqa.checks.shared.templates import context_names_in, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
-from dagqa.facts.source import TaskSource
-from dagqa.findings import Fault, Place, Trace
+from dagqa.facts.source import TaskSource, with_ellipses
+from dagqa.findings import Fault, Trace
 from dagqa.source.versions import DATED_NAMES, REMOVED_ATTRIBUTES, REMOVED_NAMES
 from dagqa.templates import references
 
@@ -51,16 +51,16 @@ class Use(NamedTuple):
 def breaks_on_3(facts: Facts, path: str) -> Iterator[Fault]:
     """Yield what an upgrade would break in a file that works on Airflow 2."""
     uses = _uses(facts).get(path, [])
-    yield from (removed_key(facts, use) for use in uses if is_removed_key(use.key))
+    yield from (removed_key(facts, use) for use in uses if _is_removed_key(use.key))
     for dag, source in _sources(facts, path):
         first = {crash.kind: crash for crash in reversed([*source.crashes, *source.possible_crashes])}
         for crash in (crash for kind, crash in first.items() if kind in _CRASHES):
             message, fix = _CRASHES[crash.kind]
-            yield _fault(dag, source.task_id, crash.trace, message.format(crash.subject), fix)
+            yield _fault(dag, source.task_id, crash.trace, message.format(with_ellipses(crash.subject)), fix)
         for read in (each for each in source.variables if "default_var" in each.keywords):
             message = "The Variable of airflow.sdk has no `default_var`, so this fails once the import is updated."
             fix = "pass the default as the second argument, which works on both versions."
-            yield Fault(_from_file(dag, read.trace), message, fix, dag_id=dag.dag_id, task_id=source.task_id)
+            yield Fault(from_dag_file(dag, read.trace), message, fix, dag_id=dag.dag_id, task_id=source.task_id)
     for dag in facts.files[path].dags:
         dated = [use for use in uses if use.dag is dag and use.key in _FOLLOW_THE_LOGICAL_DATE | DATED_NAMES]
         if dated and dag.assets and not schedule_of(facts, dag) and not dag.timetable:
@@ -72,11 +72,12 @@ def breaks_on_3(facts: Facts, path: str) -> Iterator[Fault]:
             yield from _shift(facts, dag, moved[0])
 
 
-def is_removed_key(key: str) -> bool:
+def _is_removed_key(key: str) -> bool:
     return key in REMOVED_NAMES or key in REMOVED_ATTRIBUTES
 
 
 def removed_key(facts: Facts, use: Use) -> Fault:
+    """Return the error for the use of a key that Airflow 3 lacks."""
     who = "the template" if use.in_template else "the task" if use.task_id else "the callback"
     fix = fix_for_removed(facts, use.dag, use.key, use.in_template)
     return _fault(use.dag, use.task_id, use.trace, f"Airflow 3 has no `{use.key}`, which {who} uses.", fix)
@@ -90,11 +91,12 @@ def unreported_keys(facts: Facts, path: str) -> Iterator[Use]:
         if source.task_id
         for crash in source.crashes
     }
-    uses = (use for use in _uses_in_code(facts, path) if is_removed_key(use.key))
+    uses = (use for use in _uses_in_code(facts, path) if _is_removed_key(use.key))
     return (use for use in uses if (use.task_id, use.key) not in crashing)
 
 
 def _shift(facts: Facts, dag: DagFacts, use: Use) -> Iterator[Fault]:
+    """Report a schedule whose logical dates move on Airflow 3, with an example of both."""
     schedule = schedule_of(facts, dag)
     if not schedule or dag.timetable or "schedule" not in dag.arguments:
         return
@@ -127,7 +129,7 @@ def _uses(facts: Facts) -> dict[str, list[Use]]:
         for reference in used:
             key = ".".join(reference.path[:2])
             key = key if key in REMOVED_ATTRIBUTES else reference.path[0]
-            if reference.path[0] in names and (key in DATED_NAMES or is_removed_key(key)):
+            if reference.path[0] in names and (key in DATED_NAMES or _is_removed_key(key)):
                 trace = each.fault(reference.part.text, "", "").trace
                 found[each.dag.path].append(Use(each.dag, each.task.task_id, key, trace, True))
     for path in facts.source.keys() & found.keys():
@@ -151,8 +153,4 @@ def _sources(facts: Facts, path: str) -> Iterator[tuple[DagFacts, TaskSource]]:
 
 
 def _fault(dag: DagFacts, task_id: str | None, trace: Trace, message: str, fix: str) -> Fault:
-    return Fault(_from_file(dag, trace), message, fix, dag_id=dag.dag_id, task_id=task_id, severity="error")
-
-
-def _from_file(dag: DagFacts, trace: Trace) -> tuple[Place, ...]:
-    return trace if trace[0].path == dag.path else (dag.trace[0], *trace)
+    return Fault(from_dag_file(dag, trace), message, fix, dag_id=dag.dag_id, task_id=task_id, severity="error")

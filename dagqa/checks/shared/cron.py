@@ -7,16 +7,18 @@ _NOT_CRON = ("@once", "@continuous")
 _PRESETS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@quarterly": "0 0 1 */3 *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 
 
 @cache
 def mistake(expression: str) -> str | None:
-    """Tell why Airflow refuses it."""
+    """Tell why Airflow refuses the expression, or return None."""
     if expression in _PRESETS or expression in _NOT_CRON:
         return None
     from croniter import croniter
@@ -69,7 +71,7 @@ def count(expression: str, start: datetime, end: datetime) -> int:
         len(times)
         if first.date() < day < last.date()
         else sum(first <= datetime.combine(day, at) <= last for at in times)
-        for day in _days(" ".join(expression.split()[2:5]) or "* * *", first.date(), last.date())
+        for day in _days(" ".join(expression.split()[2:5]), first.date(), last.date())
     )
 
 

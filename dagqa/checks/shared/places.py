@@ -44,6 +44,11 @@ def at_text(facts: Facts, task: TaskFacts, field: str, text: str) -> Trace:
     return extended(task.trace, found) if found else at_argument(facts, task, field)
 
 
+def from_dag_file(dag: DagFacts, trace: Trace) -> Trace:
+    """Return the trace so that it starts in the DAG's file, which one that lies in a helper does not."""
+    return trace if trace[0].path == dag.path else (dag.trace[0], *trace)
+
+
 def in_task(facts: Facts, proof: Proof, task_id: str | None, seen: Trace) -> Trace:
     """Return the lines that a run saw, starting in the DAG file. Without any, where the task or the DAG is made."""
     dag = next(dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id)

@@ -1,7 +1,9 @@
 """Walks a project's DAGs and tasks, with their order, their arguments and their source."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dagqa.checks.shared.graphs import reachable, successors
@@ -38,6 +40,24 @@ def dags_with_sources(facts: Facts) -> Iterator[tuple[DagFacts, dict[str, TaskSo
         for dag in file.dags:
             pairs = ((task, by_id.get((dag.dag_id, task.task_id)) or by_line.get(task.trace[-1])) for task in dag.tasks)
             yield dag, {task.task_id: source for task, source in pairs if source}
+
+
+def may_have_task(facts: Facts, dag: DagFacts, name: str) -> bool:
+    """Tell whether a task or a group that this parse did not make may exist where the DAG is deployed.
+
+    The source has it under a test that this parse did not pass, or its id may come from a Variable that dagqa lacked.
+    """
+    made = {each for task in dag.tasks for each in (task.task_id, *task.groups)}
+    sources = facts.source[dag.path].tasks if dag.path in facts.source else []
+    written = {each.task_id for each in sources if each.task_id and may_be(each.dag_id, dag.dag_id)} - made
+    ids = {each for task_id in written for each in accumulate(task_id.partition("#")[0].split("."), "{}.{}".format)}
+    guessed = facts.files[dag.path].missing_variables and any(may_be(each, name) for each in ids)
+    return name not in made and (name in ids or bool(guessed))
+
+
+def may_be(partly_known: str, name: str) -> bool:
+    """Tell whether an id with unknown parts could be `name`."""
+    return bool(re.fullmatch(".*".join(map(re.escape, partly_known.split(ELLIPSIS))), name))
 
 
 def task_sources(facts: Facts) -> Iterator[tuple[str, TaskSource]]:

@@ -1,1 +1,1 @@
-"""Does every template render to what was meant?"""
+"""The `templates` check: does every template render to what was meant?"""

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from dagqa.checks.shared.places import from_dag_file
 from dagqa.checks.shared.schedules import schedule_of
 from dagqa.checks.shared.tasks import dags_with_sources
 from dagqa.checks.shared.templates import templates_of
@@ -70,7 +71,7 @@ def empty_data_interval(facts: Facts) -> Iterator[Fault]:
             for use in (use for use in source.dates if _END in use.keys):
                 start = next((name for name in _STARTS if name in (compared if use.compared else use.keys)), None)
                 if start and _is_instant(facts, dag):
-                    at = use.trace if use.trace[0].path == dag.path else (dag.trace[0], *use.trace)
+                    at = from_dag_file(dag, use.trace)
                     yield Fault(at, _MESSAGE.format(start), _FIX, dag_id=dag.dag_id, task_id=task_id)
                     break
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from dagqa.checks.shared.tasks import TaskOrder, strings_in, task_sources, value_of
+from dagqa.checks.shared.tasks import TaskOrder, may_have_task, strings_in, task_sources, value_of
 from dagqa.checks.shared.templates import TaskTemplate, templates_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
@@ -15,7 +15,6 @@ from dagqa.phrases import listed, nearest
 from dagqa.rules import rule
 
 _PLAIN_PYTHON = ("PythonOperator", "_PythonDecoratedOperator")
-
 _ON_NONE = ("TypeError", "AttributeError")
 
 
@@ -52,7 +51,7 @@ def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
         ids = {task.task_id for task in dag.tasks}
         for each in templates if dag.complete else ():
             for name in _pulled(each):
-                if name not in ids:
+                if name not in ids and not may_have_task(facts, dag, name):
                     yield each.fault("xcom_pull", *_no_such_task(name, ids))
     read = _sources_by_dag(facts)
     # Code may be ready for None. It is not if the task then failed on a value of the wrong type.
@@ -62,11 +61,10 @@ def xcom_from_unknown_task(facts: Facts) -> Iterator[Fault]:
     tripped = {(dag_id, task.task_id) for dag_id, task in ran if task.error and task.error.name in _ON_NONE}
     for dag in facts.dags:
         sources = read[dag.path, dag.dag_id] if dag.complete and dag.id_known else []
-        # The source also has the tasks of a branch that this parse did not take.
-        ids = {task.task_id for task in dag.tasks} | {source.task_id or "" for source in sources}
+        ids = {task.task_id for task in dag.tasks}
         for source in sources:
             for pull in source.pulls:
-                if pull.task_id not in ids:
+                if pull.task_id not in ids and not may_have_task(facts, dag, pull.task_id):
                     message, fix = _no_such_task(pull.task_id, ids)
                     severity: Severity = "error" if (dag.dag_id, source.task_id) in tripped else "warning"
                     yield Fault(pull.trace, message, fix, dag_id=dag.dag_id, task_id=source.task_id, severity=severity)

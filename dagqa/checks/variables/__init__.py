@@ -1,1 +1,1 @@
-"""Are Variables read at the right time, cheaply and safely?"""
+"""The `variables` check: are Variables read at the right time, cheaply and safely?"""

@@ -1,4 +1,4 @@
-"""Secrets from Variables that reach a task's log."""
+"""Reports secrets from Variables that reach a task's log."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _FIX = 'do not log it, and put "secret" or "password" in its key so that Airflow
 
 
 def is_masked(name: str, airflow: Traits, added: str = "") -> bool:
-    """`added` is the setting `sensitive_var_conn_names`."""
+    """Tell whether Airflow masks a Variable of this name. `added` is the setting `sensitive_var_conn_names`."""
     words = [*airflow.masked_words, *filter(None, (word.strip().lower() for word in added.split(",")))]
     spellings = (name.lower(), as_words(name)) if airflow.masks_any_spelling else (name.lower(),)
     return any(each in airflow.masked_keys or any(word in each for word in words) for each in spellings)

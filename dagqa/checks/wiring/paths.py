@@ -10,13 +10,14 @@ from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.facts.source import Branching, TaskSource
 
-_NEEDS_EVERY_PARENT = ("all_success", "none_skipped")
 _NEEDS_ONE_PARENT = ("one_success", "none_failed_min_one_success", "none_failed_or_skipped", "all_done_min_one_success")
 _BRANCHES = ("BaseBranchOperator", "BranchMixIn", "BranchPythonOperator", "BranchSQLOperator")
 _MOST_CHOICES = 200
 
 
 class Choice(NamedTuple):
+    """One thing that a branch may return."""
+
     named: tuple[str, ...]
     """The ids that the branch returns, with a group's first tasks in place of the group."""
     skipped: set[str]
@@ -41,6 +42,7 @@ class Graph:
         self.parents = successors((down, up) for up, down in edges)
 
     def rule_of(self, task_id: str) -> str | None:
+        """Return a task's trigger rule, or None for a teardown and when it is not known."""
         applied = self.tasks[task_id].applied
         return applied.get("trigger_rule") if applied.get("is_teardown") is False else None
 
@@ -50,15 +52,16 @@ class Graph:
     def after(self, task_id: str) -> set[str]:
         return reachable(self.children, self.children.get(task_id, ()))
 
-    def cannot_succeed(self, given: Iterable[str]) -> set[str]:
-        """Return the tasks that surely do not succeed when the given ones do not."""
+    def cannot_succeed(self, given: Iterable[str], skipped: bool = True) -> set[str]:
+        """Return the tasks that surely do not succeed when the given ones are `skipped`, or else may have failed."""
+        needs_every_parent = ("all_success", "none_skipped") if skipped else ("all_success",)
         found = set(given)
         waiting = list(found)
         while waiting:
             for child in self.children.get(waiting.pop(), ()):
                 rule = self.rule_of(child)
                 follows = rule in _NEEDS_ONE_PARENT and found.issuperset(self.parents[child])
-                if child not in found and (follows or rule in _NEEDS_EVERY_PARENT):
+                if child not in found and (follows or rule in needs_every_parent):
                     found.add(child)
                     waiting.append(child)
         return found
@@ -110,6 +113,7 @@ class Graph:
 
 @lru_cache(maxsize=1)  # Each rule of trigger rules asks in turn.
 def graphs(facts: Facts) -> list[Graph]:
+    """Return the DAGs that load and whose tasks and edges are all known."""
     return [Graph(dag, sources) for dag, sources in dags_with_sources(facts) if _is_known(facts, dag)]
 
 

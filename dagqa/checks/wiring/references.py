@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from dagqa.checks.shared.places import at_argument, at_text
-from dagqa.checks.shared.tasks import dags_by_deployment, is_a, strings_in, value_of
+from dagqa.checks.shared.tasks import dags_by_deployment, is_a, may_be, may_have_task, strings_in, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.facts.source import ELLIPSIS
@@ -56,7 +56,7 @@ def sensor_target_missing(facts: Facts) -> Iterator[Fault]:
         for argument in ("external_task_id", "external_task_ids", "external_task_group_id") if other.complete else ():
             kind, known = ("task group", groups) if "group" in argument else ("task", tasks)
             for name in strings_in(value_of(task.arguments, argument)):
-                if name in known or has_tags(name):
+                if name in known or has_tags(name) or may_have_task(facts, other, name):
                     continue
                 if name in tasks | groups:
                     fix = f"pass it as `external_task{'' if name in tasks else '_group'}_id`."
@@ -117,23 +117,23 @@ def misspelt_reference(facts: Facts) -> Iterator[Fault]:
         EmptyOperator(task_id="sum")
     ```
     """
-    unsure = [dag for dag in facts.dags if not dag.id_known]
+    unsure = [dag for dag in facts.dags if not dag.id_known and dag.dag_id.strip(ELLIPSIS)]
     left_out = {dag.dag_id for file in facts.files.values() for dag in file.left_out}
     for dags in dags_by_deployment(facts):
         ids = {dag.dag_id for dag in dags} | left_out
         outlets = {name.rstrip("/") for dag in dags for task in dag.tasks for name in task.outlets}
         for dag in dags:
             for task, argument, name in _named_dags(dag):
-                if name in ids or any(_may_be(other.dag_id, name) for other in unsure):
+                if name in ids or any(may_be(other.dag_id, name) for other in unsure):
                     continue
-                if meant := meant_by(name, ids - {dag.dag_id}):
+                if meant := _meant_by(name, ids - {dag.dag_id}):
                     message = f"No DAG of the project is called {name}, but one is called {meant}."
                     at = at_argument(facts, task, argument)
                     yield Fault(at, message, f"use {meant}.", dag_id=dag.dag_id, task_id=task.task_id)
             needed = {name.rstrip("/") for alternative in dag.assets for name in alternative}
             own = {name.rstrip("/") for task in dag.tasks for name in task.outlets}
             for name in sorted(needed - outlets):
-                if meant := meant_by(name, outlets - needed - own):
+                if meant := _meant_by(name, outlets - needed - own):
                     message = f"No task of the project updates the Asset {name}, but one updates {meant}."
                     fix = "spell both alike, or define the Asset once and import it."
                     yield Fault(at_argument(facts, dag, "schedule"), message, fix, dag_id=dag.dag_id)
@@ -146,12 +146,7 @@ def _named_dags(dag: DagFacts) -> Iterator[tuple[TaskFacts, str, str]]:
                 yield task, argument, name
 
 
-def _may_be(partly_known: str, name: str) -> bool:
-    parts = partly_known.split(ELLIPSIS)
-    return any(parts) and bool(re.fullmatch(".*".join(map(re.escape, parts)), name))
-
-
-def meant_by(name: str, known: Iterable[str]) -> str | None:
+def _meant_by(name: str, known: Iterable[str]) -> str | None:
     """Return the known name that is one slip away."""
     return next((other for other in sorted(known) if is_slip(name, other)), None)
 

@@ -20,7 +20,8 @@ from dagqa.rules import rule
 from dagqa.templates import has_tags
 
 _RUNS_IN_A_ROW = 31
-_HALF_A_YEAR = timedelta(days=182)
+# Steps of this length reach every hour, weekday and season within a year.
+_SPREAD = [step * timedelta(days=8, hours=17, minutes=7) for step in range(1, 43)]
 # A change of the clocks can cost one run.
 _TOLERATED_SHARE = 0.1
 
@@ -51,15 +52,15 @@ class LogicalDates:
         return (before.astimezone(UTC) - self.lag, after.astimezone(UTC) - self.lag) if before and after else None
 
     def sample(self, since: datetime) -> list[datetime]:
-        """Return some in both halves of the year, whose clocks may differ."""
+        """Return the next ones, and some from all over the year, so that today's weekday or season decides nothing."""
         if self.schedule is None:
             return list(self.listed[: 2 * _RUNS_IN_A_ROW])
         dates = []
-        for moment in (max(since, self.start) + ahead for ahead in (timedelta(0), _HALF_A_YEAR)):
-            for _ in range(_RUNS_IN_A_ROW):
-                if pair := _around(self, moment):
-                    dates.append(moment := pair[1])
-        return dates
+        first = moment = max(since, self.start)
+        for _ in range(_RUNS_IN_A_ROW):
+            if pair := _around(self, moment):
+                dates.append(moment := pair[1])
+        return dates + [pair[1] for ahead in _SPREAD if (pair := _around(self, first + ahead))]
 
 
 _around = cache(LogicalDates.around)  # Many sensors share a schedule.
@@ -114,9 +115,8 @@ def sensor_misses_run(facts: Facts) -> Iterator[Fault]:
         if is_timed(facts, other) is False:
             started = "Assets start" if other.assets else "Only a trigger starts"
             message = f"{started} {other.dag_id}, so it has no run with the logical date that the sensor waits for."
-            fix = f"schedule this DAG on an Asset that {other.dag_id} updates, or give both the same schedule."
             fix = (
-                fix
+                f"schedule this DAG on an Asset that {other.dag_id} updates, or give both the same schedule."
                 if other.assets
                 else 'give both the same schedule, or trigger it with logical_date="{{ logical_date }}".'
             )
@@ -160,8 +160,13 @@ def _logical_dates(facts: Facts, dag: DagFacts) -> LogicalDates | None:
     # Without catchup, a period is counted from whenever the scheduler first saw the DAG.
     if isinstance(schedule.cadence, timedelta) and not (start and catches_up(facts, dag)):
         return None
-    today = facts.now.replace(hour=0, minute=0, second=0, microsecond=0)
-    return LogicalDates(schedule, (start or today).astimezone(UTC), timetable.lag if timetable else timedelta(0))
+    return LogicalDates(
+        schedule, (start or _today(facts)).astimezone(UTC), timetable.lag if timetable else timedelta(0)
+    )
+
+
+def _today(facts: Facts) -> datetime:
+    return facts.now.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def _knows_zone(dag: DagFacts) -> bool:
@@ -173,7 +178,7 @@ def _knows_zone(dag: DagFacts) -> bool:
 def _waits(facts: Facts, dag: DagFacts, task: TaskFacts) -> list[Wait]:
     mine = _logical_dates(facts, dag)
     if mine and (offsets := looks_back(dag, task)):
-        dates = mine.sample(facts.now.replace(hour=0, minute=0, second=0, microsecond=0))
+        dates = mine.sample(_today(facts))
         return [(date, date - back) for date in dates for back in sorted(offsets)]
     # One answer for all runs comes from the clock, or from elsewhere.
     follows_its_date = len({awaited for _, awaited in task.awaited}) > 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dagqa.checks.shared.graphs import reachable
 from dagqa.checks.shared.places import at_argument, extended
-from dagqa.checks.shared.tasks import is_a, value_of
+from dagqa.checks.shared.tasks import is_a, may_have_task, value_of
 from dagqa.checks.wiring.paths import Branch, Graph, branches_of, graphs
 from dagqa.facts import Facts
 from dagqa.findings import Fault, Severity
@@ -59,6 +59,8 @@ def branch_target_not_downstream(facts: Facts) -> Iterator[Fault]:
             fix = f"return one of the tasks after it ({listed(children)}), or None to skip them all."
             yield Fault(task.trace, message, fix, dag_id=graph.dag.dag_id, task_id=task.task_id)
         for name in _wrong_targets(graph, branch):
+            if may_have_task(facts, graph.dag, name):
+                continue
             place = branch.branching.places.get(name)
             if graph.first_tasks(name):
                 message = f"The branch returns {name}, which does not come directly after it, so that path is skipped."
@@ -158,7 +160,9 @@ def _never_running(graph: Graph) -> dict[str, str]:
         if graph.rule_of(task_id) in ("one_failed", "all_failed") and task_id in graph.children:
             # Either the handler is skipped, or one of the tasks before it has not succeeded.
             cases = [task_id, *graph.parents[task_id]]
-            always = set.intersection(*(graph.cannot_succeed([each]) for each in cases)) - {*cases}
+            always = set.intersection(*(graph.cannot_succeed([each], skipped=each == task_id) for each in cases)) - {
+                *cases
+            }
             causes = dict.fromkeys(sorted(always), task_id) | causes
     return causes
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, islice, product
 from typing import Any, TypeVar
 
-from dagqa.facts.parsing import DagFacts, Edge
+from dagqa.facts.parsing import APPLIED, DagFacts, Edge
 from dagqa.facts.source import ELLIPSIS
 from dagqa.source.python.classes import Instance, unwrapped
 from dagqa.source.python.functions import NativeFunction
@@ -151,7 +151,7 @@ class Task(Node):
     def assign(self, machine: Machine, name: str, value: Any) -> None:
         if name == "dag" and isinstance(value, Dag) and not self.dag:
             self.join(machine, value)
-        elif not self.instance:
+        elif not self.instance or name in APPLIED:
             self.given.kwargs[name] = value if machine.region == self.region else Unknown()
             self.given.places[name] = machine.place
 
@@ -244,7 +244,7 @@ class Group(Node):
 
 
 class Label(Linkable):
-    """It passes on the edge that runs through it."""
+    """The label of an edge, which passes on the edge that runs through it."""
 
     def __init__(self) -> None:
         self.before: list[Any] = []

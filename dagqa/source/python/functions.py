@@ -112,8 +112,10 @@ class Function(Modelled):
             self.closure.module.scope.names.incomplete = True
 
     def _bind(self, machine: Machine, call: Call, names: DictValue) -> None:
-        names.update(zip(self.positional, call.args, strict=False))
         names.update({name: call.kwargs[name] for name in self.parameters if name in call.kwargs})
+        names.update(
+            zip(self.positional, call.args, strict=False)
+        )  # Over a key of the context that a wrapper hands on.
         for name in self.parameters:
             if name not in names:
                 names[name] = Unknown() if call.open else self.defaults.get(name, Unknown())

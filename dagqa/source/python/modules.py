@@ -29,7 +29,9 @@ def _load(machine: Machine, name: str) -> Module | None:
     module = modules[name] = Module(name, location, machine.codebase.relative(location.file or location.folders[0]))
     if not parent_name and not machine.imports.path_changed:
         hidden = machine.codebase.hidden_by(location, name)
-        _list(machine, name, module.path, hidden and machine.codebase.relative(hidden))
+        # An import under a test, as of an environment variable, may be there for another place than the container.
+        if hidden or machine.task or not machine.in_branch:
+            _list(machine, name, module.path, hidden and machine.codebase.relative(hidden))
     if location.file:
         run_module(machine, module)
     if parent:

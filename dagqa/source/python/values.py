@@ -45,7 +45,7 @@ NO_TAINTS: Taints = frozenset()
 
 
 class Unknown:
-    """`name` says how it was reached from outside the project, as in `requests.Session().get`."""
+    """A value that the source does not tell. `name` says how it was reached, as in `requests.Session().get`."""
 
     __slots__ = ("name", "taints", "text")
 

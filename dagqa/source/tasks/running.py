@@ -16,6 +16,7 @@ from dagqa.source.tasks.context import context_parameters, date_taints, note_dat
 from dagqa.source.tasks.crashes import unfilled_parameters, unserializable
 from dagqa.source.tasks.variables import note_logged
 from dagqa.source.tasks.wiring import PROBES, branching
+from dagqa.source.versions import CONTEXT_NAMES
 from dagqa.templates import mask_expressions, varying_call
 
 _STEPS_PER_TASK = 20_000
@@ -23,12 +24,9 @@ _STEPS_PER_FILE = 200_000
 _RUNS_PER_FUNCTION = 60
 _MAX_NESTING = 6
 _MAX_WIDTH = 200
-_CONTEXT_NAMES = (
-    *("ds", "ds_nodash", "ts", "ts_nodash", "logical_date", "execution_date", "next_ds", "prev_ds", "yesterday_ds"),
-    *("data_interval_start", "data_interval_end", "prev_start_date_success", "prev_data_interval_end_success"),
-    *("ti", "task_instance", "task", "dag", "dag_run", "run_id", "params", "conf", "var", "conn", "templates_dict"),
-)
-_CONTEXT = {name: MaybeAbsent(f"context.{name}", date_taints(name)) for name in _CONTEXT_NAMES}
+_CONTEXT = {
+    name: MaybeAbsent(f"context.{name}", date_taints(name)) for name in sorted({*CONTEXT_NAMES, "templates_dict"})
+}
 _PUSH_THEIR_RESULT = ("PythonOperator", "_PythonDecoratedOperator")
 # These call the function in the task's own process. Others, such as a virtualenv's, give it other names and context.
 _CALL_IN_PROCESS = (
@@ -40,6 +38,8 @@ _MAY_ADD_CONTEXT = {"default_args", "pre_execute", "on_execute_callback"}
 
 
 class TaskReader:
+    """Reads the tasks of one DAG file, within one budget of steps for all of them."""
+
     def __init__(self, machine: Machine, module: Module) -> None:
         self.machine = machine
         self.module = module

@@ -18,12 +18,13 @@ def branching(function: Any, result: Any) -> Branching:
     """Describe what a branch's function returns."""
     options = list(result.options) if isinstance(result, OneOf) else [result]
     nodes = list(ast.walk(function.node)) if isinstance(function, Function) else []
-    texts = {node.value: node.lineno for node in reversed(nodes) if _is_text(node)}  # type: ignore[attr-defined]
-    # A path that a constant rules out is there for when the constant changes.
     returns = [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
     returns += [function.node.body] if nodes and isinstance(function.node, ast.Lambda) else []
-    written = [node for value in returns for node in ast.walk(value) if _is_text(node)]
-    texts |= {node.value: node.lineno for node in written}  # type: ignore[attr-defined]
+    # A text is placed at the last line that returns it, or else at its first line.
+    written = [*reversed(nodes), *(node for value in returns for node in ast.walk(value))]
+    texts = {
+        node.value: node.lineno for node in written if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    }
     choices = [_ids(option) for option in options]
     path = function.closure.module.path if nodes else ""
     return Branching(
@@ -36,12 +37,8 @@ def branching(function: Any, result: Any) -> Branching:
     )
 
 
-def _is_text(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
-
-
 def _ids(option: Any) -> tuple[str, ...] | None:
-    listed = list(option) if isinstance(option, list | tuple | set) else [] if option is None else [option]
+    listed = list(option) if isinstance(option, list | tuple | set | dict) else [] if option is None else [option]
     return tuple(sorted(listed)) if is_constant(option) and all(isinstance(each, str) for each in listed) else None
 
 
