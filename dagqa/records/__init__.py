@@ -3,6 +3,7 @@
 This module has what the readers share: their interface, refusing a file, and looking up a column by its dotted name.
 """
 
+import codecs
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -43,13 +44,18 @@ class Refused(Exception):
         self.format = format
 
 
+class NotPlain(Exception):
+    """A fast reader has met something that the exact one might read differently, so that one takes over."""
+
+
 def kind_of(value: Any) -> str:
+    """Name a value's type for a message: "a string", "an object", "null"."""
     name = TYPE_NAMES[type(value)]
     return name if value is None else f"an {name}" if name == "object" else f"a {name}"
 
 
 class Batch:
-    """Some records in a row."""
+    """Consecutive records of a dataset."""
 
     def __init__(self, records: list[Any]) -> None:
         self._records = records
@@ -116,7 +122,8 @@ def refusing() -> Iterator[None]:
 @contextmanager
 def decoded(file: IO[bytes], encoding: str | None = None, **options: Any) -> Iterator[TextIO]:
     """The file's text from its start, leaving the file open. Without an encoding it is UTF-8, UTF-16 or UTF-32."""
-    text = io.TextIOWrapper(file, encoding or detect_encoding(head_of(file, 4)), **options)
+    codec = codecs.lookup(encoding or detect_encoding(head_of(file, 4))).name
+    text = io.TextIOWrapper(file, "utf-8-sig" if encoding and codec == "utf-8" else codec, **options)
     try:
         text.seek(0)
         yield text
@@ -129,6 +136,7 @@ def decoded(file: IO[bytes], encoding: str | None = None, **options: Any) -> Ite
 
 
 def head_of(file: IO[bytes], size: int = 512) -> bytes:
+    """Return a file's first bytes, and leave it at its start."""
     file.seek(0)
     head = file.read(size)
     file.seek(0)
@@ -200,6 +208,7 @@ def _look_up(value: Any, name: str, default: Any) -> Any:
 
 
 def flattened(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    """Yield each value of a record under its dotted name."""
     for key, value in record.items():
         if type(value) is dict and value and depth < _FLATTENED_DEPTH:
             yield from flattened(value, f"{prefix}{key}.", depth + 1)

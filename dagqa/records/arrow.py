@@ -1,8 +1,10 @@
 """Reads Parquet, and the plain blocks of large CSV files, with Arrow. Its columns need not become Python objects."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import chain
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -12,10 +14,11 @@ import pyarrow.csv
 import pyarrow.parquet
 from pyarrow import types
 
-from dagqa.records import Batch, Reader, Refused, has_column, keys_of, plain, values_of
+from dagqa.records import Batch, NotPlain, Reader, Refused, has_column, keys_of, plain, values_of
 
 _BATCH_BYTES = 8 * 1024 * 1024
 _BATCH_ROWS = 65_536
+_CSV_ROWS = 250_000
 _FIRST_ROWS = 8_192
 _BUFFER = 1024 * 1024
 _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
@@ -26,6 +29,8 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 class ArrowBatch(Batch):
+    """Records as an Arrow array for each column."""
+
     def __init__(self, arrays: Mapping[str, Any], rows: int) -> None:
         self._arrays = arrays
         self._rows = rows
@@ -162,30 +167,36 @@ class ParquetReader(Reader):
 
 
 def csv_batches(
-    file: IO[bytes], size: int, delimiter: str, names: list[str], keys: Callable[[], Collection[str] | None]
-) -> Iterator[ArrowBatch | None]:
-    """Read UTF-8 rows from where the file stands. Ends with None at a block that is not plainly well-formed."""
-    buffer, held = bytearray(size + 1), 0
-    view, data = memoryview(buffer), numpy.frombuffer(buffer, numpy.uint8)
-    while (more := file.readinto(view[held:size])) or held:  # type: ignore[attr-defined]
-        buffer[held + more] = _LF  # For a last row that has none.
-        held += more or held < size
-        end, wanted = _end_of_rows(buffer, data[:held], ord(delimiter)), keys()
+    blocks: Iterable[bytes], delimiter: str, names: list[str], keys: Callable[[], Collection[str] | None]
+) -> Iterator[ArrowBatch]:
+    """Parse blocks of UTF-8 rows, keeping the columns that `keys` names by then. Raises `NotPlain` when in doubt."""
+    rest = b""
+    for block in chain(blocks, [b""]):
+        text = rest + (block or b"\n")  # For a last row that has no line end.
+        end = _end_of_rows(text, ord(delimiter))
+        if len(names) == 1:  # A blank line is a null only if a record follows, so it waits for the next block.
+            end = _before_blank_lines(text, end)
+        rest = text[end:]
+        # Arrow would drop a BOM that starts a block.
+        if (not end if block else rest.strip(b"\r\n")) or text.startswith(BOM_UTF8):
+            raise NotPlain
+        wanted = keys()
         kept = [name for name in names if wanted is None or name in wanted] or names[:1]
-        table = _parsed(pyarrow.py_buffer(view[:end]), delimiter, names, kept) if end else None
-        if table is None:
-            yield None
-            return
-        for rows in table.to_batches():
+        for rows in _parsed(pyarrow.py_buffer(text)[:end], delimiter, names, kept).to_batches(_CSV_ROWS) if end else ():
             yield ArrowBatch(dict(zip(kept, rows.columns, strict=True)), len(rows))
-        buffer[: held - end] = buffer[end:held]
-        held -= end
 
 
-def _end_of_rows(buffer: bytearray, data: Any, delimiter: int) -> int:
+def _before_blank_lines(text: bytes, end: int) -> int:
+    """Move the end of some rows back to the line end of the last one that is not blank."""
+    last = len(text[:end].rstrip(b"\r\n"))
+    return last and last + 1 + text.startswith(b"\r\n", last)
+
+
+def _end_of_rows(block: bytes, delimiter: int) -> int:
     """Where the last whole row ends. 0 if there is none, or if a quote is misplaced, which Arrow would let pass."""
-    if buffer.find(_QUOTE, 0, len(data)) < 0:
-        return buffer.rfind(_LF, 0, len(data)) + 1
+    if _QUOTE not in block:
+        return block.rfind(_LF) + 1
+    data = numpy.frombuffer(block, numpy.uint8)
     quotes, line_ends = _bits(data == _QUOTE), _bits(data == _LF)
     inside = quotes.copy()  # Set from an opening quote up to its closing one: the running parity of the quotes.
     for shift in numpy.uint64([1, 2, 4, 8, 16, 32]):
@@ -219,7 +230,7 @@ def _parsed(block: Any, delimiter: str, names: list[str], kept: list[str]) -> An
             block,
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
             # Quoted line breaks need no option, which would only look for where to cut the block.
-            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=len(names) > 1),
             pyarrow.csv.ConvertOptions(
                 include_columns=kept,
                 column_types=dict.fromkeys(kept, pyarrow.string()),
@@ -229,4 +240,4 @@ def _parsed(block: Any, delimiter: str, names: list[str], kept: list[str]) -> An
             ),
         )
     except pyarrow.ArrowInvalid:
-        return None
+        raise NotPlain from None

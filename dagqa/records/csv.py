@@ -2,18 +2,19 @@
 
 import csv
 import io
-import json
+from codecs import BOM_UTF8
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import IO, Any, TextIO, TypeVar
 
 from dagqa.config.contracts import Layout, as_moment, as_number
 from dagqa.phrases import count
-from dagqa.records import Batch, Reader, Refused, decoded, head_of
+from dagqa.records import Batch, NotPlain, Reader, Refused, decoded, head_of
 
 MAX_ROW = 16 * 1024 * 1024
 BLOCK = 4 * 1024 * 1024
@@ -38,6 +39,7 @@ class _Start:
     """The rows above the header, blank ones too."""
     header: Row
     fit: tuple[int, bool, int]
+    """How many of the wanted columns the header names, whether it has several, and how many rows are as wide."""
 
 
 class CsvReader(Reader):
@@ -75,45 +77,50 @@ class CsvReader(Reader):
             self.title = []
         self._skipped = len(self.title) + bool(self.header)
         given = self._layout.header if isinstance(self._layout.header, list) else self.header
-        self._names = [name if name and name not in given[:at] else str(at + 1) for at, name in enumerate(given)]
+        self._names = _distinct(given)
 
     def is_text(self, column: str) -> bool:
         return True
 
     def batches(self) -> Iterator[Batch]:
         given = 0
-        for batch in self._arrow_batches():
-            if batch is None:
-                break
-            given += len(batch)
-            yield batch
-        else:
+        with suppress(NotPlain):
+            for batch in self._arrow_batches():
+                given += len(batch)
+                yield batch
             return
         with self._text() as text:
             records = islice(self._records(text), given, None)
             while some := self._some(records):
                 yield Batch(some)
 
-    def _arrow_batches(self) -> Iterator[Batch | None]:
-        """Ends with None if there is something that Arrow might read differently."""
-        head = head_of(self._file, self._block + 1)
+    def _arrow_batches(self) -> Iterator[Batch]:
+        """Read a large file with Arrow, as far as it is sure to read what `csv` would."""
         is_usual = self._layout.quote == '"' and self._delimiter.isascii() and not (self._is_spaced or self._lenient)
-        is_utf8 = not self._layout.encoding and json.detect_encoding(head).startswith("utf-8")
-        if len(head) <= self._block or len(self._names) < 2 or not (is_usual and is_utf8):
-            yield None
-            return
+        if not (is_usual and self._names) or len(head_of(self._file, self._block + 1)) <= self._block:
+            raise NotPlain
         from dagqa.records.arrow import csv_batches
 
+        with closing(self._blocks()) as blocks:
+            for batch in _read_ahead(csv_batches(blocks, self._delimiter, self._names, lambda: self._keys)):
+                self.bytes_read += batch.size
+                yield batch
+
+    def _blocks(self) -> Generator[bytes, None, None]:
+        """Yield what follows the header, as UTF-8."""
         with self._text() as text:
             rows = self._rows(text, self._delimiter)
             lines = max((rows.line_num for _ in islice(rows, self._skipped)), default=0)
             text.seek(0)
             above = "".join(islice(text, lines))
-        self._file.seek(len(above.encode(json.detect_encoding(head))))
-        blocks = csv_batches(self._file, self._block, self._delimiter, self._names, lambda: self._keys)
-        for batch in _read_ahead(blocks):
-            self.bytes_read += 0 if batch is None else batch.size
-            yield batch
+            if text.encoding.startswith("utf-8"):  # Decoding it would take as long as parsing it.
+                self._file.seek(len(above.encode()) + len(BOM_UTF8) * (head_of(self._file, 3) == BOM_UTF8))
+                yield from iter(partial(self._file.read, self._block), b"")
+                return
+            try:
+                yield from map(str.encode, iter(partial(text.read, self._block), ""))
+            except UnicodeError:
+                raise NotPlain from None
 
     def _some(self, records: Iterator[dict[str, str | None]]) -> list[dict[str, str | None]]:
         some, stop = [], self.bytes_read + _BATCH_CHARACTERS
@@ -179,6 +186,7 @@ class CsvReader(Reader):
         return _Start(delimiter, rows[:at], row, fit)
 
     def _header(self, sample: str, columns: Collection[str]) -> Row:
+        """Return the header's cells, or none if the file has no header."""
         if isinstance(self._layout.header, list):
             return []
         rows = self._sampled(sample, self._delimiter)[len(self.title) :]
@@ -221,6 +229,18 @@ def _read_ahead(batches: Iterator[T]) -> Iterator[T]:
         while found := coming.popleft().result():
             coming.append(thread.submit(list, islice(batches, 1)))
             yield from found
+
+
+def _distinct(header: Row) -> list[str]:
+    """Name a column by its number if its own name is missing or taken, but never as another column is named."""
+    names: dict[str, None] = {}
+    for number, name in enumerate(header, 1):
+        if not name or name in names:
+            name = str(number)
+            while name in header:
+                name += "_"
+        names[name] = None
+    return list(names)
 
 
 def _header_among(rows: list[Row]) -> int:
