@@ -1,6 +1,5 @@
 """`[[tool.dagqa.data]]`: what produced data must look like."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -69,7 +68,7 @@ class Layout(Table):
 
     def __post_init__(self) -> None:
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise ValueError(f"{self.encoding} is not an encoding") from None
 

@@ -145,7 +145,7 @@ class Settings(Table):
         return [name for name in named if name and isinstance(name, str)]
 
     def rule_files(self) -> list[str]:
-        return [f"{module.removesuffix('.py').replace('.', '/')}.py" for module in self.rules]
+        return [*map(module_file, self.rules)]
 
     def stand_ins(self) -> dict[str, list[StandIn]]:
         """Return the tables of each stand-in that is set: one, or one for each Connection."""
@@ -169,3 +169,8 @@ class Settings(Table):
 
     def of_dag(self, dag_id: str) -> DagSettings:
         return self.dag.get(dag_id) or DagSettings()
+
+
+def module_file(name: str) -> str:
+    """Return the path from the project root that an entry of `rules` stands for: a dotted name, or a path itself."""
+    return name if name.endswith(".py") else f"{name.replace('.', '/')}.py"

@@ -107,11 +107,11 @@ def _inline(terms: Terms) -> Iterator[Expectation]:
 
 
 def _anchored(pattern: str) -> str:
-    """Great Expectations only searches, so that five digits would be found in six."""
+    """Great Expectations only searches, so that five digits would be found in six. `$` would let a line end follow."""
     bare = _FLAGS.sub("", pattern)
     if bare.startswith(("^", r"\A")) or (bare.endswith(("$", r"\Z")) and not bare.endswith(r"\$")):
         return pattern
-    return pattern.removesuffix(bare) + (f"^(?:{bare})$" if "|" in bare else f"^{bare}$")
+    return pattern.removesuffix(bare) + (rf"^(?:{bare})\Z" if "|" in bare else rf"^{bare}\Z")
 
 
 def _read_suite(path: Path) -> list[Expectation]:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dagqa.source.files import read_text
+from dagqa.source.files import parse_yaml, read_text
 
 _YAML_TYPES = "tag:yaml.org,2002:"
 
@@ -43,19 +43,8 @@ def read_document(path: Path) -> Any:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8 text") from None
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _parse_yaml(text)
+        return parse_yaml(text, _loader())
     return json.loads(text) if text.strip() else None
-
-
-def _parse_yaml(text: str) -> Any:
-    import yaml
-
-    try:
-        return yaml.load(text, _loader())
-    except yaml.YAMLError as error:
-        # The error's own text may quote a line, and the line may hold a password.
-        mark = getattr(error, "problem_mark", None)
-        raise ValueError("it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
 
 
 @cache

@@ -30,7 +30,8 @@ class Collector:
     def __init__(self, project: Project, under_pytest: bool = False) -> None:
         self._under_pytest = under_pytest
         self._lines_of = cache(partial(_read_lines, project.root))
-        self.ignores = Ignores(self._lines_of, project.settings.per_file_ignores)
+        # `dagqa data` has no code, and what a data file holds is never an ignore comment.
+        self.ignores = Ignores(self._lines_of if project.files else lambda _: [], project.settings.per_file_ignores)
         self._found: dict[Key, Finding] = {}
         self._via: dict[Key, set[Place]] = {}
         self._dags: dict[Key, dict[str | None, None]] = defaultdict(dict)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from dagqa.checks import builtin_rules, rules_in
-from dagqa.config.settings import Settings
+from dagqa.config.settings import Settings, module_file
 from dagqa.errors import UsageError
 from dagqa.findings import CHECKS
 from dagqa.judging.ignore_rules import IGNORE_RULES
@@ -89,7 +89,7 @@ def _team_rules(root: Path, name: str) -> list[Rule]:
 
 def _import(root: Path, name: str) -> ModuleType:
     # By path where there is one: another project's module of the same name may be imported already.
-    path = root / (name if name.endswith(".py") else f"{name.replace('.', '/')}.py")
+    path = root / module_file(name)
     spec = importlib.util.spec_from_file_location(name.removesuffix(".py").replace("/", "."), path)
     if spec is None or spec.loader is None or not (name.endswith(".py") or path.is_file()):
         return importlib.import_module(name)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -58,7 +58,7 @@ class TableReader(Reader):
         self._rows = rows
 
     def batches(self) -> Iterator[Batch]:
-        rows = iter(self._rows.read())
+        rows = self._read()
         while records := list(map(plain, islice(rows, _BATCH))):
             spelt = {key.casefold(): key for key in self._wanted if key not in records[0]}
             names = {
@@ -69,28 +69,43 @@ class TableReader(Reader):
             self.bytes_read += len(records) * len(str(records[0]))
             yield Batch(records)
 
+    def _read(self) -> Iterator[Any]:
+        with _refusing_damage():
+            yield from self._rows.read()
+
 
 def database_reader(head: bytes) -> Callable[[Path], Content] | None:
     """Return what reads a file that starts so, if it is a database."""
     return read_sqlite if head.startswith(b"SQLite format 3\0") else read_duckdb if head[8:12] == b"DUCK" else None
 
 
-def tables_of(file: Path) -> Content | None:
-    """Return a database's tables, or None for any other file."""
+def tables_of(file: Path, is_copy: bool = False) -> Content | None:
+    """Return a database's tables, or None for any other file. Only a copy may be changed, to apply its journal."""
     if not file.is_file():
         return None
-    try:
+    with _refusing_damage():
         with file.open("rb") as stream:
             read = database_reader(stream.read(16))
+        if read is read_sqlite:
+            return read_sqlite(file.absolute(), is_copy)
         return read(file.absolute()) if read else None
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (Refused, RecursionError):
+        raise
     except Exception as error:  # Each library has its own errors for a damaged or locked file.
         raise Refused("unreadable", f"cannot be read: {str(error).partition(chr(10))[0]}") from None
 
 
-def read_sqlite(file: Path) -> Content:
+def read_sqlite(file: Path, is_copy: bool = True) -> Content:
     # Without a journal beside it, nothing needs writing, and the file may be a read-only original.
     has_journal = any(Path(f"{file}{suffix}").exists() for suffix in ("-journal", "-wal"))
-    connect = partial(sqlite3.connect, f"{file.as_uri()}{'' if has_journal else '?immutable=1'}", uri=True)
+    access = "immutable=1" if not has_journal else "mode=rw" if is_copy else "mode=ro"
+    connect = partial(sqlite3.connect, f"{file.as_uri()}?{access}", uri=True)
     content = {}
     with closing(connect()) as connection:
         for (table,) in connection.execute(_SQLITE_TABLES).fetchall():

@@ -16,8 +16,10 @@ def render(results: Results) -> str:
         for file in results.files
         for check, outcome in file.checks.items()
     }
-    if results.mode == "data":
-        cases |= {(dataset.path, "data"): (Outcome("passed"), []) for dataset in results.data}
+    for dataset in results.data if results.mode == "data" else ():
+        key = (dataset.file or dataset.path, "data")
+        if dataset.suite or key not in cases:  # The finding about a faulty suite is a case of its own.
+            cases[key] = (Outcome("not-verified", dataset.error) if dataset.suite else Outcome("passed"), [])
     for finding in by_item.get(None, []):
         cases.setdefault((finding.path, finding.check), (Outcome("passed"), []))[1].append(finding)
 

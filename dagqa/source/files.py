@@ -71,11 +71,11 @@ def _list_members(archive: str, prefix: str) -> dict[str, bool]:
     return {name: bool(slash) for name, slash, _ in below if name}
 
 
-def parse_yaml(content: bytes | str) -> Any:
+def parse_yaml(content: bytes | str, loader: Any = None) -> Any:
     import yaml
 
     try:
-        return yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return yaml.load(content, loader or getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.YAMLError as error:
         # The error's own text may quote a line, and the line may hold a password.
         mark = getattr(error, "problem_mark", None)

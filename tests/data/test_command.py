@@ -151,6 +151,17 @@ def test_a_database_stands_for_its_tables(dagqa, tmp_path):
     _, draft = dagqa({"dagqa.toml": "", "suite.json": SUITE}, "a.db", "--draft")
     assert [contract["table"] for contract in tomllib.loads(draft)["data"]] == ["a", "b"]
     assert dagqa({"dagqa.toml": '[[data]]\ntable = "a"\nnot-null = ["n"]'}, "a.db")[0] == 0
-    status, printed = dagqa({}, "a.db", "--table", "b", "--suite", "suite.json")
+    status, printed = dagqa({}, "a.db", "--table", "b", "--suite", "suite.json", "--report", "r.xml")
+    assert 'tests="1" errors="0" time="0" failures="1"' in (tmp_path / "r.xml").read_text()
     assert (status, "a.db:1" in printed, "table b of a.db: id is null" in printed) == (1, True, True)
     assert dagqa({}, "a.db", "--table", "c", "--profile")[0] == 2
+
+
+def test_data_cannot_ignore_its_own_findings(dagqa):
+    files = {"a.tsv": "id\tnote # dagqa: ignore[data]\n\tx\n", "suite.json": SUITE}
+    assert dagqa(files, "a.tsv", "--suite", "suite.json")[0] == 1
+
+
+def test_a_codec_that_gives_no_text_is_refused(dagqa):
+    status, printed = dagqa({"a.csv": "id\n1\n"}, "a.csv", "--profile", "--encoding", "hex")
+    assert (status, "hex is not an encoding" in printed) == (2, True)

@@ -24,6 +24,7 @@ from dagqa.data import DataError, arrays, validate
 from dagqa.data.columns import Values
 from dagqa.records import Refused
 from dagqa.records import csv as csv_records
+from dagqa.records.arrow import ArrowBatch
 from dagqa.records.csv import CsvReader
 from dagqa.records.formats import open_records
 
@@ -91,8 +92,8 @@ record = st.fixed_dictionaries(
 ).map(lambda found: {name: found[name] for name in SCHEMA.names})
 
 
-@settings(max_examples=6, deadline=None)
-@given(st.lists(record, min_size=3, max_size=9))
+@settings(max_examples=4, deadline=None)
+@given(st.lists(record, min_size=6, max_size=14))
 def test_the_same_records_give_the_same_counts_in_every_format(tmp_path_factory, records):
     folder, counts = tmp_path_factory.mktemp("formats"), {}
     for name, options in in_every_format(folder, records).items():
@@ -143,6 +144,8 @@ def test_csv_as_people_save_it(form, block):
         ("a\n1\n\n2\n\n", {}, [{"a": "1"}, {"a": None}, {"a": "2"}]),
         ("a,b\n,\n", {}, [{"a": None, "b": None}]),
         (",a\n0,x\n", {}, [{"1": "0", "a": "x"}]),
+        (",0,1\nx,y,z\n", {"header": 1}, [{"1_": "x", "0": "y", "1": "z"}]),
+        ("a,b\n1,2\n".encode("utf-8-sig"), {"encoding": "UTF-8"}, [{"a": "1", "b": "2"}]),
         ("a\n1,5\n2,5\n", {"columns": ["a"]}, [{"a": "1,5"}, {"a": "2,5"}]),
         ("by,me\na,b\n1,2\n", {"columns": ["a"]}, [{"a": "1", "b": "2"}]),
         ("by,me\na,2024\n1,2\n", {"header": 2}, [{"a": "1", "2024": "2"}]),
@@ -151,7 +154,7 @@ def test_csv_as_people_save_it(form, block):
         ("a:b\né:2\n".encode("cp1252"), {"encoding": "cp1252", "delimiter": ":"}, [{"a": "é", "b": "2"}]),
         ("a,b\n" + "x" * 200_000 + ",2\n", {}, [{"a": "x" * 200_000, "b": "2"}]),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_what_the_contract_settles(content, options, expected):
     assert read(content, **options) == expected
@@ -174,16 +177,33 @@ def test_a_faulty_row_is_refused_with_its_line(end, cause, block):
         read(b"a,b\n" + b'1,"x\ny"\n' * 5 + end, block=block)
 
 
+def pieces_of(header, *rows):
+    return st.tuples(st.just(header), st.lists(st.sampled_from([*rows, *rows, *',"\r\n é\0']), max_size=12))
+
+
 @settings(max_examples=150, deadline=None)
-@given(st.lists(st.sampled_from(["1,2\n", '"a\n,",\r\n', ',""""\n', *',"\r\n é\0']), max_size=12), st.integers(6, 30))
-def test_arrow_reads_and_refuses_what_csv_does(pieces, block):
+@given(
+    pieces_of("a,b\n", "1,2\n", '"a\n,",\r\n', ',""""\n') | pieces_of("a\n", "1\n", '"a\n"\r\n', '""\n', "\n", "\r\n"),
+    st.sampled_from(["utf-8", "utf-16", "cp1252"]),
+    st.integers(6, 30),
+)
+def test_arrow_reads_and_refuses_what_csv_does(parts, encoding, block):
     def outcome(**options):
+        content = "".join([parts[0], *parts[1]]).encode(encoding)
         try:
-            return read("a,b\n" + "".join(pieces), header=1, delimiter=",", **options)
+            return read(content, header=1, delimiter=",", encoding=encoding, **options)
         except Refused as refusal:
             return str(refusal)
 
     assert outcome(block=block) == outcome()
+
+
+@pytest.mark.parametrize(("encoding", "named"), [("utf-8-sig", None), ("utf-16", None), ("cp1252", "cp1252")])
+def test_arrow_takes_one_column_in_any_encoding(encoding, named):
+    content = ("a\r\n" + "é\r\n\r\n" * 9 + "\r\n").encode(encoding)
+    batches = list(CsvReader(io.BytesIO(content), Layout(encoding=named), block=10).batches())
+    assert {type(batch) for batch in batches} == {ArrowBatch}
+    assert [record["a"] for batch in batches for record in batch.records()] == ["é", None] * 8 + ["é"]
 
 
 cell = (
@@ -303,3 +323,23 @@ def test_values_that_python_lacks_crash_nothing(tmp_path):
     for name, options in ("a.duckdb", {"table": "t"}), ("a.parquet", {}):
         dataset = judged(tmp_path / name, unique=[*"dmiub"], between={"d": {"max": "2100-01-01"}}, **options)
         assert (dataset.error, dataset.violations) == (None, {"d": 1})
+
+
+def test_a_pattern_lets_no_line_end_follow():
+    assert judged([{"zip": "12345\n"}, {"zip": "12345"}], matches={"zip": r"\d{5}"}).violations == {"zip": 1}
+
+
+def test_a_database_with_a_journal_is_read_and_left_as_it_is(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "live.db")) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 1 id")
+        saved = {tmp_path / f"a.db{end}": (tmp_path / f"live.db{end}").read_bytes() for end in ("", "-wal")}
+    for file, content in saved.items():
+        file.write_bytes(content)
+    assert validate(tmp_path / "a.db", table="t", count=1).passed
+    assert {file: file.read_bytes() for file in saved} == saved
+
+
+def test_a_table_that_fails_while_it_is_read_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        database.execute("CREATE TABLE t AS SELECT CAST(x'e9' AS TEXT) name")
+    assert "a.db cannot be read: Could not decode" in message(tmp_path / "a.db", table="t", count=1)

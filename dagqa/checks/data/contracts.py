@@ -144,19 +144,14 @@ def _unmatched(facts: Facts) -> Iterator[tuple[Contract, str, list[DagFacts], li
     tried = {(proof.path, proof.dag_id): proof for proof in facts.proofs}
     if not tried:
         return
+    validated = {(dataset.contract, dataset.dag_id) for dataset in facts.datasets}
     for contract, original in zip(facts.project.contracts, facts.project.settings.data, strict=True):
         producers = [dag for dag in facts.dags if _may_produce(dag, contract)]
         proofs = [tried[key] for dag in producers if (key := (dag.path, dag.dag_id)) in tried]
         if len(proofs) < len(producers) or (not (contract.dag and producers) and _some_dags_are_unknown(facts)):
             continue
-        if not any(_covers_some(contract, proof) for proof in proofs if proof.completed):
+        if not any((contract.name, proof.dag_id) in validated for proof in proofs):
             yield contract, original.xcom or original.table or original.globs[0], producers, proofs
-
-
-def _covers_some(contract: Contract, proof: Proof) -> bool:
-    if contract.table:
-        return bool(contract.tables_among(proof.dag_id, [each.table for each in proof.outputs if each.table]))
-    return any(contract.covers(proof.dag_id, each.path) for each in proof.outputs if not each.table)
 
 
 def _may_produce(dag: DagFacts, contract: Contract) -> bool:
