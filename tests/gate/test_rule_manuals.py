@@ -39,23 +39,54 @@ def files_of(example):
     return files
 
 
-def moved_under(root, project):
-    """The same project as seen from a folder above it, so that one engine can serve many."""
-    prefix = project.root.relative_to(root).as_posix()
-    contracts = [
-        structs.replace(
-            each, files=each.files and f"{prefix}/{each.files}", suite=each.suite and f"{prefix}/{each.suite}"
+def project_of(root, example):
+    """The example as seen from `root`, a folder above it, so that one engine can serve them all."""
+    files = files_of(example)
+    # Many examples share a DAG id. One whose DAG has a recording gets an id of its own.
+    for dag_id in re.findall(r"^dag\.(\w+)\.http", files["dagqa.toml"], re.M):
+        own = f"{dag_id}_{EXAMPLES.index(example)}"
+        files = {name.replace(dag_id, own): text.replace(dag_id, own) for name, text in files.items()}
+    project = discover(write_project(root / example, files))
+
+    def moved(settings, *fields):
+        return structs.replace(
+            settings, **{name: f"{example}/{path}" for name in fields if (path := getattr(settings, name))}
         )
-        for each in project.settings.data
-    ]
+
     return replace(
         project,
         root=root,
-        settings=structs.replace(project.settings, data=contracts),
-        settings_file=f"{prefix}/dagqa.toml",
-        files={f"{prefix}/{path}": owner for path, owner in project.files.items()},
-        skipped={f"{prefix}/{path}": owner for path, owner in project.skipped.items()},
+        settings=structs.replace(
+            project.settings,
+            data=[moved(each, "files", "suite") for each in project.settings.data],
+            dag={dag_id: moved(each, "http") for dag_id, each in project.settings.dag.items()},
+        ),
+        settings_file=f"{example}/dagqa.toml",
+        files={f"{example}/{path}": owner for path, owner in project.files.items()},
+        skipped={f"{example}/{path}": owner for path, owner in project.skipped.items()},
     )
+
+
+def joined(root, by_example):
+    projects = by_example.values()
+    owners = {path: owner for project in projects for path, owner in project.files.items()}
+    # Each deployment costs a worker, so the examples that are nothing but a DAG file share one.
+    plain = [path for example in EXAMPLES if is_plain(example) for path in by_example[example].files]
+    return Project(
+        root,
+        Settings(
+            data=[each for project in projects for each in project.settings.data],
+            dag={dag_id: each for project in projects for dag_id, each in project.settings.dag.items() if each.http},
+        ),
+        None,
+        tuple(each for project in projects for each in project.deployments),
+        owners | dict.fromkeys(plain, owners[plain[0]]),
+        {path: owner for project in projects for path, owner in project.skipped.items()},
+    )
+
+
+def is_plain(example):
+    return [name for name, text in files_of(example).items() if text] == ["dags/example_0.py"]
 
 
 def options_for(example):
@@ -66,32 +97,14 @@ def options_for(example):
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("manuals")
-    found, together = {}, {}
-    for example in EXAMPLES:
-        project = discover(write_project(root / example, files_of(example)))
-        worker_needs_settings = project.settings.limits != Settings().limits or any(
-            each.http or each.stubs or each.logical_date or each.params for each in project.settings.dag.values()
-        )
-        if worker_needs_settings:
-            found[example] = engine.check(project, options_for(example))
-        else:
-            together[example] = moved_under(root, project)
-    projects = together.values()
-    whole = Project(
-        root,
-        Settings(data=[each for project in projects for each in project.settings.data]),
-        None,
-        tuple(each for project in projects for each in project.deployments),
-        {path: owner for project in projects for path, owner in project.files.items()},
-        {path: owner for project in projects for path, owner in project.skipped.items()},
-    )
-    with engine.Engine(whole, Options(cache=False)) as running:
+    found, projects = {}, {example: project_of(root, example) for example in EXAMPLES}
+    with engine.Engine(joined(root, projects), Options(cache=False)) as running:
         facts = running.inspect()
         to_run = [dag for dag in facts.dags if RULES[dag.path.partition("/")[0]].check in RUNS_TASKS]
-        proofs = running.prove([dag for dag in to_run if not dag.path.startswith(EXPLORED)], to_run)
+        proofs = running.prove([dag for dag in to_run if not dag.path.startswith(EXPLORED)], among=[])
         running.options = options_for(EXPLORED)
-        proofs += running.prove([dag for dag in to_run if dag.path.startswith(EXPLORED)], to_run)
-        for example, project in together.items():
+        proofs += running.prove([dag for dag in to_run if dag.path.startswith(EXPLORED)], among=[])
+        for example, project in projects.items():
             own = [path for path in facts.files if path.startswith(f"{example}/")]
             part = Facts(
                 project, {p: facts.files[p] for p in own}, {p: facts.source[p] for p in own}, facts.installed_airflow

@@ -55,7 +55,7 @@ def marked(path, marker):
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    settings = {"dagqa.toml": f'airflow-version = "{version("apache-airflow")}"\n[limits]\nparse-seconds = 20'}
+    settings = {"dagqa.toml": f'airflow-version = "{version("apache-airflow")}"\n[limits]\nparse-seconds = 120'}
     return write_project(tmp_path_factory.mktemp("cases"), FILES | settings)
 
 

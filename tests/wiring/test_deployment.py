@@ -19,7 +19,7 @@ POLICIES = """
 
     from airflow.exceptions import AirflowClusterPolicySkipDag, AirflowClusterPolicyViolation
 
-    time.sleep(1)
+    time.sleep(0.01)
 
     def dag_policy(dag):
         if "draft" in dag.tags:
@@ -58,10 +58,17 @@ DEPLOYED = {
 }
 
 
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    """The project's root, and the results of a first check, which fills the cache."""
+    root = tmp_path_factory.mktemp("deployed")
+    return root, check(root, DEPLOYED, select=("load", "wiring", "top-level"), cache=True)
+
+
 @pytest.mark.airflow
 @pytest.mark.smoke
-def test_dags_are_loaded_as_the_deployment_would(tmp_path):
-    results = check(tmp_path, DEPLOYED, select=("load", "wiring", "top-level"))
+def test_dags_are_loaded_as_the_deployment_would(deployed):
+    _, results = deployed
     shadowed = {("dags/old_name.py", "import-error"), ("dags/new_name.py", "shadowed-module")}
     shadowed = shadowed if VERSION >= (2, 10, 1) else set()
     assert {(each.path, each.rule) for each in results.findings} == shadowed | {
@@ -273,9 +280,8 @@ def test_what_both_the_source_and_a_run_show_is_one_finding(tmp_path):
 
 
 @pytest.mark.airflow
-def test_a_changed_policy_is_not_answered_from_the_cache(tmp_path):
-    files = {name: DEPLOYED[name] for name in ("config/airflow_local_settings.py", "dags/stubborn.py")}
-    lenient = POLICIES.replace("> 5", "> 50").replace("time.sleep(1)", "")
-    assert check(tmp_path, files | {"config/airflow_local_settings.py": lenient}, select=("load",), cache=True).passed
-    write_project(tmp_path, {"config/airflow_local_settings.py": lenient.replace("> 50", "> 5")})
-    assert not check(tmp_path, select=("load",), cache=True).passed
+def test_a_changed_policy_is_not_answered_from_the_cache(deployed):
+    root, _ = deployed
+    stricter = {"config/airflow_local_settings.py": POLICIES.replace("> 5", "< 5")}
+    results = check(root, stricter, select=("load",), cache=True)
+    assert rules_in(results, "dags/fine.py") == ["refused-by-policy"]
