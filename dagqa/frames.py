@@ -1,8 +1,11 @@
 """Telling the project's own code from Airflow's, libraries' and dagqa's."""
 
+import ast
+import linecache
 import os
 import sys
 import traceback
+from functools import lru_cache
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any
@@ -77,3 +80,17 @@ def project_trace(project: Project, origin: FrameType | TracebackType | None) ->
             places.append(Place(path, origin.f_lineno or 1))
         origin = origin.f_back
     return tuple(reversed(places))
+
+
+def source_of(filename: str, module_globals: dict[str, Any] | None = None) -> str:
+    """Return the text of a file, as tracebacks show it. That of a zipped module is found through its globals."""
+    return "".join(linecache.getlines(filename, module_globals))
+
+
+@lru_cache(32)
+def nodes_of(source: str) -> list[ast.AST]:
+    """Return every node of a module, or none if it does not parse, as when a task has overwritten its file."""
+    try:
+        return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return []

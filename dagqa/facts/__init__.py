@@ -14,7 +14,7 @@ from dagqa.project import Project
 class Facts:
     project: Project
     files: dict[str, FileFacts]
-    """What parsing each file does, by both witnesses together."""
+    """What parsing each file does, from its source and from a real parse together."""
     source: dict[str, SourceFacts]
     """What only the source shows, such as what tasks would do."""
     installed_airflow: tuple[int, ...] | None = None

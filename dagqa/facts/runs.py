@@ -255,7 +255,7 @@ class Divergence(Struct, kw_only=True):
 class IdleWrite(Struct, frozen=True):
     """A write that no run exercised, so that the runs say nothing of it."""
 
-    kind: Literal["never-ran", "moved-nothing", "task-not-taken"]
+    kind: Literal["never-ran", "moved-nothing", "task-not-taken", "not-traced"]
     task_id: str
     trace: Trace
     target: str = ""

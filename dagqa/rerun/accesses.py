@@ -13,7 +13,7 @@ from dagqa.rerun.exclusions import is_log
 from dagqa.rerun.sql import table_uses
 from dagqa.rerun.state import Changed, Event, State, Statement, Version
 
-MOST_ROWS = 1000
+_MOST_ROWS = 1000
 _MOST_COUNTED = 200
 _SURELY_DATA = 2**16
 """A file that grew by this many bytes is not read to see whether it holds rows."""
@@ -98,5 +98,5 @@ def _new_rows(item: Item, old: Content, new: Content) -> int | None:
         return table_name(name) == item.table if item.table else rows.unit != "column"
 
     parts = [name for name, rows in new.items() if is_meant(name, rows)]
-    counts = (0 if old is new else count_new_rows(old.get(name), new[name], MOST_ROWS) for name in parts)
-    return min(sum(counts), MOST_ROWS) if parts or not item.table else None
+    counts = (0 if old is new else count_new_rows(old.get(name), new[name], _MOST_ROWS) for name in parts)
+    return min(sum(counts), _MOST_ROWS) if parts or not item.table else None

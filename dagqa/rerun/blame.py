@@ -1,12 +1,12 @@
 """Finds the first task, and its line, behind a difference."""
 
 import ast
-import linecache
 from collections.abc import Iterator
 from functools import lru_cache
 
 from dagqa.facts.runs import AccessKind, Difference, Divergence, table_name
 from dagqa.findings import Place, Trace
+from dagqa.frames import nodes_of, source_of
 from dagqa.nondeterminism import Nondeterminism, nondeterminism_of
 from dagqa.project import Project
 from dagqa.rerun.comparison import Comparison
@@ -88,7 +88,7 @@ def _sources(project: Project, culprit: TryRecord, first: Run, again: Run) -> It
 @lru_cache(32)
 def _varying_lines(path: str) -> dict[int, Nondeterminism]:
     """Return the lines of a file with a call that reads the clock or draws by chance, other than to log it."""
-    nodes = list(ast.walk(ast.parse("".join(linecache.getlines(path)))))
+    nodes = nodes_of(source_of(path))
     imported = {
         alias.asname or alias.name: f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
         for node in nodes

@@ -20,6 +20,8 @@ from dagqa.rerun.state import Changed, State, Version
 
 
 class Comparison:
+    """Finds how two states differ, item by item."""
+
     def __init__(
         self,
         exclusions: Exclusions | None = None,
@@ -78,13 +80,13 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\
 
 Row = dict[str, Any]
 """Flat, with dotted names. A line of text or a bare value has the one name ""."""
-
-
 Column = Counter[str]
 """How often each value occurs, as JSON."""
 
 
 class RowComparison:
+    """Finds how two versions of one table or list differ, and which fields explain that."""
+
     def __init__(self, volatile: Sequence[str], is_wall_clock: Callable[[Any], bool], for_review: bool) -> None:
         self._volatile = set(volatile)
         self._is_volatile = cache(self._has_volatile_part)
@@ -232,7 +234,7 @@ _WIDEST_ZONE = 14 * 3600
 
 
 def holds_wall_clock(value: Any, periods: Sequence[tuple[float, float]]) -> bool:
-    """A date alone does not count: it names data."""
+    """Tell whether a value is a time within one of the periods, in any zone. A date alone names data instead."""
     for moment, grain in _readings(value):
         for start, end in periods:
             since = moment - start + grain

@@ -12,6 +12,8 @@ from dagqa.rerun.state import Version
 
 
 class Exclusions:
+    """Says which items are left out of comparisons, and remembers why."""
+
     def __init__(self, volatile: Sequence[str] = ()) -> None:
         """`volatile` has the fields, tables, Variables and file patterns that the user lets differ."""
         self.volatile = volatile

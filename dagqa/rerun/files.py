@@ -58,6 +58,8 @@ Capture = Mapping[str, Entry | None]
 
 
 class Files(StateBackend):
+    """The files that tasks changed in a workspace."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._temporary = str(workspace.temporary)

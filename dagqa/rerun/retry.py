@@ -15,7 +15,7 @@ from dagqa.rerun.tracing import VISITS, Point, StateChange
 
 @dataclass(frozen=True)
 class Kill:
-    """With neither a point nor a command, it comes when the work is done but Airflow has not been told."""
+    """Where to kill a try. With neither a point nor a command, that is when its work is done but not yet reported."""
 
     unbroken: TryRecord
     trace: Trace
@@ -38,6 +38,7 @@ class Kill:
 
 
 def plan_kills(run: Run, per_task: int, per_dag: int, probed: Sequence[Step] = ()) -> list[Kill]:
+    """Choose the kills for a traced run, within the budgets. `probed` has the files that the code looks for."""
     by_try = [_spread(_kills_of(record, probed), per_task) for record in run.tries if record.state == "success"]
     planned = [(rank, kill) for kills in by_try for rank, kill in enumerate(kills)]
     # Over budget, every task gets its first kill before any gets a second, and a mapped task counts once.
@@ -91,6 +92,7 @@ def _spread(kills: Sequence[Kill], most: int) -> list[Kill]:
 
 
 def retry(scenarios: Scenarios, probed: Sequence[Step]) -> Divergence | None:
+    """Return the first kill after which the run ends otherwise than an unbroken one."""
     for kill in _suspect_kills(scenarios, probed):
         if found := _whole_run_with(scenarios, kill):
             found.killed = scenarios.runner.shown_in(str(kill))
@@ -118,7 +120,11 @@ def _suspect_kills(scenarios: Scenarios, probed: Sequence[Step]) -> list[Kill]:
                 kill_try(runner, attempt, kill)
             retried = runner.execute(next_try(attempt))
             expected, left = kill.unbroken.after, runner.checkpoint().state
-            if retried.state != "success" or retried.obstacle or (expected and _lasting(scenarios, expected, left)):
+            if (
+                retried.state != "success"
+                or retried.obstacle
+                or (expected and any(_lasting(scenarios, expected, left)))
+            ):
                 suspects.append(kill)
             before.restore()
         return attempt
@@ -148,9 +154,9 @@ def _whole_run_with(scenarios: Scenarios, kill: Kill) -> Divergence | None:
     )
 
 
-def _lasting(scenarios: Scenarios, unbroken: State, retried: State) -> list[Difference]:
+def _lasting(scenarios: Scenarios, unbroken: State, retried: State) -> Iterator[Difference]:
     differences = scenarios.differences(unbroken, retried)
-    return [found for found in differences if found.kind != "wall-clock" and not _is_stray(found, scenarios.first)]
+    return (found for found in differences if found.kind != "wall-clock" and not _is_stray(found, scenarios.first))
 
 
 def _is_stray(difference: Difference, unbroken: Run) -> bool:

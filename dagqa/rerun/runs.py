@@ -40,6 +40,8 @@ class TriggerRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class RunSpec:
+    """Which run to make."""
+
     run_id: str
     kind: Literal["scheduled", "manual", "asset_triggered"]
     run_after: datetime
@@ -74,6 +76,8 @@ class RunSpec:
 
 
 class Instance(NamedTuple):
+    """A task, or one of its mapped instances."""
+
     task_id: str
     map_index: int = -1
 
@@ -82,6 +86,8 @@ class Instance(NamedTuple):
 
 
 class Try(NamedTuple):
+    """Which try to make."""
+
     instance: Instance
     number: int
     max_tries: int
@@ -92,6 +98,8 @@ class Try(NamedTuple):
 
 @dataclass
 class TryRecord:
+    """How a try went."""
+
     attempt: Try
     state: str
     error: TaskError | None = None
@@ -114,6 +122,8 @@ class TryRecord:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run can be rolled back to."""
+
     state: State
     history: Mapping[str, Any]
     """What Airflow's database holds of each run."""
@@ -121,6 +131,8 @@ class Checkpoint:
 
 @dataclass
 class Run:
+    """How a run went."""
+
     spec: RunSpec
     end: Checkpoint
     tries: list[TryRecord]

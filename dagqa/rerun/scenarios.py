@@ -3,9 +3,10 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import filterfalse, islice
 
 from msgspec.structs import replace
 
@@ -25,7 +26,8 @@ A_YEAR_ON = A_DAY_ON + timedelta(days=400)
 
 _MOST_DIFFERENCES = 200
 
-Step = Callable[[], Divergence | None]
+Trial = Callable[[], Divergence | None]
+"""One scenario, ready to be tried."""
 
 
 class Scenarios:
@@ -63,6 +65,7 @@ class Scenarios:
         return other
 
     def trace(self, spec: RunSpec, start: Checkpoint, at: datetime) -> Run:
+        """Make a traced run from `start`."""
         self.runner.restore(start)
         self.traced.append(self.runner.run(spec, at, traced=True))
         self._may_stage |= bool(consumed_in(self.traced[-1]))
@@ -82,9 +85,11 @@ class Scenarios:
             self.failing_tasks.add(divergence.task_id)
 
     def rerun(self) -> Divergence | None:
+        """Repeat the first run at once."""
         return self.repeat("rerun", self.first, self.first.end, self.start + SOON)
 
     def later(self) -> Divergence | None:
+        """Repeat the first run a day on, and a year on."""
         if found := self.repeat("later", self.first, self.first.end, self.start + A_DAY_ON):
             return found
         # Output named by the current week, month or year shows only now. So does retention, which is meant.
@@ -95,6 +100,7 @@ class Scenarios:
         return found
 
     def backfill(self) -> Divergence | None:
+        """Repeat the first run after that of each neighbouring date."""
         problems = []
         for between in self.neighbour_runs():
             if problem := why_failed(self.runner.dag_id, between.evidence):
@@ -209,32 +215,26 @@ class Scenarios:
         self.runner.restore(self.untouched)
         return self.runner.run(self.spec, self.start, intervene=intervene)
 
-    def differences(self, before: State, after: State) -> list[Difference]:
-        """Return the differences that have not been reported yet, those of scratch among them."""
-        found = []
+    def differences(self, before: State, after: State) -> Iterator[Difference]:
+        """Yield the differences that have not been reported yet, those of scratch among them."""
         for difference in self.comparison.differences(before, after):
             is_noted = difference.kind == "wall-clock" and self.wall_clock_fields
             if not is_noted and general_name(difference.subject) not in self._reported:
-                found.append(replace(difference, diff=tuple(map(self.runner.shown_in, difference.diff))))
-            if len(found) == _MOST_DIFFERENCES:
-                break
-        return found
+                yield replace(difference, diff=tuple(map(self.runner.shown_in, difference.diff)))
 
-    def in_results(self, differences: list[Difference], run: Run) -> list[Difference]:
-        """Return those that are not of scratch. It may make further runs."""
+    def in_results(self, differences: Iterable[Difference], run: Run) -> list[Difference]:
+        """Return the first of those that are not of scratch. It may make further runs."""
         if any(task.state == "failed" for task in run.evidence.tasks):  # What it left undone follows from that.
-            differences = [difference for difference in differences if difference.kind == "grew"]
-        kept = []
-        for difference in differences:
-            if (
-                self._may_stage
-                and difference.kind not in ("added", "removed")
-                and any(map(difference.item.is_in, self.scratch))
-            ):
-                self.exclusions.reasons[difference.item] = "scratch"
-            else:
-                kept.append(difference)
-        return kept
+            differences = (difference for difference in differences if difference.kind == "grew")
+        return list(islice(filterfalse(self._leave_out_scratch, differences), _MOST_DIFFERENCES))
+
+    def _leave_out_scratch(self, difference: Difference) -> bool:
+        if not self._may_stage or difference.kind in ("added", "removed"):
+            return False
+        is_scratch = any(map(difference.item.is_in, self.scratch))
+        if is_scratch:
+            self.exclusions.reasons[difference.item] = "scratch"
+        return is_scratch
 
     def _start_of(self, neighbour: RunSpec) -> datetime:
         return max(neighbour.run_after, self._usual.spec.run_after + 2 * SOON) + START_DELAY

@@ -8,7 +8,7 @@ import site
 import sqlite3
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -28,11 +28,14 @@ from dagqa.rerun.state import Event, StateBackend, Statement
 VISITS = 3
 # While the run has allowance to spare, later ones too: a loop may write its marker on any pass.
 _LATE_VISITS = 40
+# How many items a run may look at, over all its looks. Once that is spent, each of the next tasks gets a share.
+_ALLOWANCE = 100_000
+_SHARE = 10_000
+_MOST_SHARES = 20
 _MOST_READS = 200
 _MOST_LINE_EVENTS = 200_000
 _MOST_STATEMENTS = 200
 _LITERALS = re.compile(r"'[^']*'|\b\d[\d.]*")
-_NOT_ONLY_READING = os.O_WRONLY | os.O_RDWR | os.O_DIRECTORY
 _INSTALLED = (*site.getsitepackages(), os.path.dirname(os.__file__), os.path.dirname(dagqa.__file__), "/proc/", "/sys/")
 _RUNS_DUCKDB_SQL = ("execute", "executemany", "sql", "query")
 
@@ -49,6 +52,8 @@ class Point(NamedTuple):
 
 
 class StateChange(NamedTuple):
+    """Items that changed between two looks at the state."""
+
     items: frozenset[Item]
     trace: Trace
     """The line that had just run."""
@@ -70,7 +75,9 @@ class TryTrace:
     """Above zero for a line that ran without raising."""
     raised: dict[Place, str] = field(default_factory=dict)
     is_whole: bool = True
-    """False when it ran too many lines, or wrote too much, to be followed to its end."""
+    """False when it ran too many lines to be followed to its end."""
+    openers: dict[Item, Trace] = field(default_factory=dict)
+    """The line that last opened each file for writing."""
     locks: list[Access] = field(default_factory=list)
     commands: list[tuple[str, int]] = field(default_factory=list)
     """Bash's, each with which visit to it that was."""
@@ -93,7 +100,7 @@ class TryTrace:
 def following(project: Project, on_point: Callable[[Point, FrameType], None], traced: TryTrace) -> Iterator[None]:
     """Call `on_point` at the first visits to each of the project's lines, in any thread, and note which ones raise."""
     paths = project_paths(project)
-    visits: Counter[tuple[str, int, str]] = Counter()
+    visits: dict[tuple[str, int, str], int] = defaultdict(int)
     events, process, active = 0, os.getpid(), True
     one_at_a_time = threading.Lock()
 
@@ -105,14 +112,14 @@ def following(project: Project, on_point: Callable[[Point, FrameType], None], tr
             sys.settrace(None)
             return None
         key = (frame.f_code.co_filename, frame.f_lineno or 1, event)
-        visits[key] += 1
+        visit = visits[key] = visits[key] + 1  # Another thread may come to the line while this one waits.
         # A thread that holds a lock which looking at state needs must not wait for ever.
-        if visits[key] <= _LATE_VISITS and os.getpid() == process and one_at_a_time.acquire(timeout=5):
+        if visit <= _LATE_VISITS and os.getpid() == process and one_at_a_time.acquire(timeout=5):
             try:
                 place = Place(paths[key[0]] or "", key[1])
                 if event != "exception":
                     traced.completions[place] += event == "line"
-                    on_point(Point(place, event, visits[key]), frame)
+                    on_point(Point(place, event, visit), frame)
                 elif not issubclass(argument[0], StopIteration | GeneratorExit):
                     traced.completions[place] -= 1
                     traced.raised[place] = argument[0].__name__
@@ -253,11 +260,14 @@ class Listener:
 
     def _note_opening(self, traced: TryTrace, path: str, flags: int) -> None:
         """Reads are noted here too, since a file that is not there yet cannot be watched."""
-        if flags & os.O_APPEND:
-            self._note(("append", self._files.item_at(path)))
-        elif flags & _NOT_ONLY_READING or len(traced.events) >= _MOST_READS or path.startswith(_INSTALLED):
+        if flags & os.O_DIRECTORY or path.startswith(_INSTALLED):
             return
-        elif trace := self._here():
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            item = self._files.item_at(path)
+            traced.openers[item] = self._here()
+            if flags & os.O_APPEND:
+                traced.note(("append", item), traced.openers[item])
+        elif len(traced.events) < _MOST_READS and (trace := self._here()):
             traced.note(("read", self._files.item_at(path)), trace)
 
     def _reaching(self, host: str | bytes | None, port: object = None) -> None:
@@ -281,14 +291,19 @@ def _called_from(frame: FrameType, function: Any, *arguments: Any, **options: An
 class Tracer:
     """Traces the tries of one run. Looking at state costs more the more there is, so the run has an allowance."""
 
-    def __init__(
-        self, project: Project, backends: Sequence[StateBackend], listener: Listener, allowance: int = 100_000
-    ) -> None:
+    def __init__(self, project: Project, backends: Sequence[StateBackend], listener: Listener) -> None:
         self._project = project
         self._backends = backends
         self._listener = listener
-        self.allowance = allowance
-        self._reserve = allowance // 2
+        self._allowance = _ALLOWANCE
+        self._given_a_share: set[str] = set()
+
+    def admits(self, task_id: str) -> bool:
+        """Tell whether a try can be traced. One task that writes many files does not hide those after it."""
+        if self._allowance < _SHARE and task_id not in self._given_a_share and len(self._given_a_share) < _MOST_SHARES:
+            self._given_a_share.add(task_id)
+            self._allowance = _SHARE
+        return self._allowance > 0
 
     @contextlib.contextmanager
     def tracing(self, traced: TryTrace) -> Iterator[None]:
@@ -307,23 +322,29 @@ class Tracer:
             before, stamps = stamps, self._stamps()
             if before != stamps:
                 items = frozenset(item for item, _ in before.items() ^ stamps.items())
-                traced.changes.append(StateChange(items, just_ran, point))
                 self._watch(items - before.keys())
                 for item in sorted(items):
-                    traced.note(("replace", item), just_ran)
+                    traced.note(("replace", item), writer_of([item], just_ran))
             elif point and known < len(traced.changes):  # Another thread looked first, but this one may have made it.
-                traced.changes.append(StateChange(traced.changes[-1].items, just_ran, point))
+                items = traced.changes[-1].items
+            else:
+                return
+            traced.changes.append(StateChange(items, writer_of(items, just_ran), point))
+
+        def writer_of(items: Collection[Item], just_ran: Trace) -> Trace:
+            """Among threads, the first to notice a change need not be the one that made it."""
+            opened = traced.openers.keys() & items if threads.keys() - {threading.get_ident()} else ()
+            return (traced.openers[min(opened)] if opened else ()) or just_ran
 
         def on_point(point: Point, frame: FrameType) -> None:
             nonlocal hears_duckdb
             if not hears_duckdb and hasattr(duckdb := sys.modules.get("duckdb"), "connect"):
                 hears_duckdb = True
                 stack.enter_context(patched(self._listener.duckdb_patches(duckdb)))
-            traced.is_whole &= self.allowance > 0
-            if self.allowance > (0 if point.visit <= VISITS else self._reserve):
+            trace = project_trace(self._project, frame)
+            traced.lines.setdefault(point.place, trace)
+            if self._allowance > (0 if point.visit <= VISITS else _ALLOWANCE // 2):
                 look(point)
-                trace = project_trace(self._project, frame)
-                traced.lines.setdefault(point.place, trace)
                 # After a return, whatever changes next is the caller's doing.
                 just_ran = trace[:-1] or trace if point.event == "return" else trace
                 threads[threading.get_ident()] = just_ran, len(traced.changes)
@@ -334,7 +355,7 @@ class Tracer:
 
     def _stamps(self) -> dict[Item, Hashable]:
         stamps = {item: stamp for backend in self._backends for item, stamp in backend.stamps().items()}
-        self.allowance -= len(stamps)
+        self._allowance -= len(stamps)
         return stamps
 
     def _events(self) -> list[Event]:

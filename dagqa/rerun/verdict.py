@@ -70,6 +70,8 @@ def _describe_idle(dag_id: str, write: IdleWrite, day: str) -> str:
     if write.kind == "moved-nothing":
         source = f"Give what it reads ({write.cause})" if write.cause else "Give it input with"
         return f"{task} moved no data into {write.target}. {source} rows for {day}, in the project or in a seed."
+    if write.kind == "not-traced":
+        return f"The run wrote too many files to see whether {task} got to write {write.target}. Give it less input."
     remedy = f"Supply input, or a `logical-date` or `params` under {settings}, with which it runs"
     if write.kind == "task-not-taken":
         return f"{task} was skipped in every run. {remedy}, or stub it."
@@ -131,7 +133,7 @@ def _with_unrun(dag_id: str, evidence: Evidence, reason: str) -> str:
 
 def settings_table(dag_id: str) -> str:
     """Return the name of a DAG's table in the settings."""
-    return f'tool.dagqa.dag."{dag_id}"' if "." in dag_id or not dag_id.isascii() else f"tool.dagqa.dag.{dag_id}"
+    return f"tool.dagqa.dag.{toml_key(dag_id)}"
 
 
 def _usual_remedy(dag_id: str, task: str | None, obstacle: Obstacle) -> str:

@@ -7,12 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 
-from dagqa.facts.runs import Access, IdleWrite, general_name
+from msgspec.structs import replace
+
+from dagqa.facts.runs import Access, IdleWrite, general_name, table_name
 from dagqa.facts.source import UNKNOWN_PART, Step
 from dagqa.findings import Place, Trace
+from dagqa.frames import nodes_of, source_of
 from dagqa.phrases import shortened
+from dagqa.rerun.comparison import count_new_rows
 from dagqa.rerun.runs import Run, TryRecord
 from dagqa.secrets import mask_code
 
@@ -101,7 +106,7 @@ class _Lines:
 
 @lru_cache(32)
 def _blocks(path: str) -> list[tuple[ast.AST, list[ast.stmt]]]:
-    nodes = ast.walk(ast.parse("".join(linecache.getlines(path))))
+    nodes = nodes_of(source_of(path))
     blocks = ((node, getattr(node, name, None)) for node in nodes for name in ("body", "orelse"))
     return [(node, block) for node, block in blocks if block and isinstance(block, list)]
 
@@ -111,17 +116,18 @@ def _raises(node: ast.AST, block: list[ast.stmt]) -> bool:
 
 
 def _never_ran(task_id: str, writes: TaskWrites, tries: list[TryRecord], lines: _Lines) -> Iterator[IdleWrite]:
-    if not all(record.traced for record in tries):  # The run wrote so much that it was not followed to its end.
-        return
     traces = [record.traced for record in tries if record.traced]
     seen = [access for traced in traces for access in traced.accesses if access.kind != "read"]
-    wrote = any(traced.changes for traced in traces)
-    for step in writes.in_scripts:
-        if not any(_fits(step, access) for access in seen) and (step.kind == "append" or not wrote):
-            yield IdleWrite("never-ran", task_id, step.trace, step.shown)
-    # In another interpreter, or past the limit, lines are not seen. Then only a task that wrote nothing is in doubt.
-    if not all(traced.lines and traced.is_whole for traced in traces):
-        yield from (IdleWrite("never-ran", task_id, step.trace, step.shown) for step in writes.in_python if not wrote)
+    is_traced = len(traces) == len(tries)
+    wrote_nothing = is_traced and not any(traced.changes for traced in traces)
+    # A script shows no lines, nor does Python in another interpreter or past the limit. Its writes must speak for it.
+    sees_lines = is_traced and all(traced.lines and traced.is_whole for traced in traces)
+    unseen = [] if sees_lines else [step for step in writes.in_python if lines.first_missed(step.trace)]
+    for step in (*writes.in_scripts, *(step for step in unseen if not any(map(lines.handles_failure, step.trace)))):
+        shown = chain(seen, _filled_tables(tries) if step.on_table else ())
+        if (wrote_nothing or step.kind == "append") and not any(_fits(step, access) for access in shown):
+            yield IdleWrite("never-ran" if is_traced else "not-traced", task_id, step.trace, step.shown)
+    if not sees_lines:
         return
     missed = {step: lines.first_missed(step.trace) for step in writes.in_python}
     hears_sql = any(traced.statements for traced in traces) and not any(traced.missed_sql for traced in traces)
@@ -137,12 +143,23 @@ def _never_ran(task_id: str, writes: TaskWrites, tries: list[TryRecord], lines: 
             yield IdleWrite("moved-nothing", task_id, step.trace, f"table {step.shown}")
 
 
+def _filled_tables(tries: Iterable[TryRecord]) -> Iterator[Access]:
+    """Yield the tables that gained rows, for the SQL that another program sent to a database in a file."""
+    states = ((record.before, record.after) for record in tries if record.before and record.after)
+    for item, old, new in (change for before, after in states for change in before.changes_to(after)):
+        earlier = old.read() if old else {}
+        for name, rows in new.read().items() if new else ():
+            if rows.is_table and count_new_rows(earlier.get(name), rows, 1):
+                yield Access("append", replace(item, table=table_name(name)))
+
+
 def _fits(step: Step, access: Access) -> bool:
     name = access.item.table if step.on_table else access.item.name
     return all(piece in name for piece in step.name.rstrip("/").rpartition("/")[2].split(UNKNOWN_PART))
 
 
 def _moved_nothing(tries: Sequence[TryRecord], expected: Mapping[str, TaskWrites]) -> Iterator[IdleWrite]:
+    """Yield the writes that ran, and added no row in any try."""
     idle: dict[object, IdleWrite] = {}
     moved: set[object] = set()
     hollow: list[IdleWrite] = []
@@ -150,24 +167,19 @@ def _moved_nothing(tries: Sequence[TryRecord], expected: Mapping[str, TaskWrites
         seen, task_id = record.traced.accesses if record.traced else [], record.instance.task_id
         accesses = [access for access in seen if access.item.kind != "task-state"]  # A saved job id is no data.
         tables = {access.item.whole for access in accesses if access.item.table}
+        read = dict.fromkeys(each.item for each in accesses if each.kind == "read" and each.item not in tables)
         for position, access in enumerate(accesses):
             if access.kind in ("read", "remove") or access.item in tables:
                 continue
             key = access.trace or task_id, general_name(str(access.item))
-            read = (each.item for each in accesses if each.kind == "read" and each.item != access.item)
-            sources = ", ".join(dict.fromkeys(item.table or item.name for item in read if item not in tables))
-            write = IdleWrite(
-                "moved-nothing",
-                task_id,
-                access.trace or expected[task_id].defined,
-                str(access.item),
-                sources,
-                access.item,
-            )
-            emptied = (each for each in accesses[position + 1 :] if each.kind in ("replace", "remove"))
+            emptied = (each for each in islice(accesses, position + 1, None) if each.kind in ("replace", "remove"))
             if access.rows != 0 or any(each.item == access.item for each in emptied):
                 moved.add(key)
-            elif access.kind == "append" or (access.kind == "update" and access.item.table):
+                continue
+            sources = ", ".join(dict.fromkeys(item.table or item.name for item in read if item != access.item))
+            trace = access.trace or expected[task_id].defined
+            write = IdleWrite("moved-nothing", task_id, trace, str(access.item), sources, access.item)
+            if access.kind == "append" or (access.kind == "update" and access.item.table):
                 idle.setdefault(key, write)
             elif sources if access.item.table else _has_bytes(record, access):
                 hollow.append(write)
@@ -179,5 +191,6 @@ def _moved_nothing(tries: Sequence[TryRecord], expected: Mapping[str, TaskWrites
 def _has_bytes(record: TryRecord, access: Access) -> bool:
     """False for a marker, which is meant to be empty, and for a database that was only set up."""
     version = record.after.versions.get(access.item) if record.after else None
-    is_database = version and any(rows.is_table for rows in version.read().values())
-    return bool(version and version.file and version.file.stat().st_size and not is_database)
+    if not (version and version.file and version.file.stat().st_size):
+        return False
+    return not any(rows.is_table for rows in version.read().values())

@@ -30,6 +30,20 @@ MERGE = script("DELETE FROM facts WHERE day = '{ds}'; INSERT INTO facts SELECT *
 DOWNLOAD = 'Path("raw.txt").write_text(ds)'
 PUBLISH = 'Path(f"{ds}.out").write_text(Path("raw.txt").read_text())'
 APPEND = 'print(ds, file=open("all.txt", "a"))'
+FROM_INBOX = f'for file in Path("inbox").glob("*"):\n    {APPEND}'
+LONG_LOOP = "for number in range(110_000):\n    pass"
+MANY_FILES = 'for number in range(300):\n    Path(f"part_{number}.txt").write_text("a")'
+IN_ANOTHER_INTERPRETER = """
+import sys
+@task.external_python(python=os.path.realpath(sys.executable), expect_airflow=False, expect_pendulum=False)
+def work():
+    import os, sqlite3
+    db = sqlite3.connect("shop.db")
+    db.executescript("CREATE TABLE IF NOT EXISTS facts (day); DELETE FROM facts")
+    if {when}:
+        db.executescript("INSERT INTO facts VALUES (1)")
+work()
+"""
 IN_DUCKDB = (
     'import duckdb\nwith duckdb.connect("a.duckdb") as db:\n    db.execute("CREATE OR REPLACE TABLE {} AS SELECT 1")'
 )
@@ -62,6 +76,12 @@ FAULTY = {
                 Path(f"{ds}_{name}.txt").write_text(name)  # here
         """,
     ),
+    "behind_much_scratch": tasks(
+        BACKFILL,
+        "many() >> work()",
+        many='for number in range(210):\n    Path(f"part_{number}.txt").write_text(ds)',
+        work='days = {part.read_text() for part in Path().glob("part_*")}\nPath("total").write_text(max(days))  # here',
+    ),
     "killed_in_a_thread": python(
         RETRY,
         """
@@ -76,6 +96,10 @@ FAULTY = {
     ),
 }
 CLEAN = {
+    "another_interpreter": Case(SAME, IN_ANOTHER_INTERPRETER.format(when="True")),
+    "past_a_long_loop": python(
+        SAME, f'{LONG_LOOP}\nPath("all.txt").unlink(missing_ok=True)\nopen("all.txt", "a").write("a")'
+    ),
     "one_run_at_a_time": tasks(SAME, "stage() >> merge()", stage=STAGE, merge=MERGE),
     "messages_in_a_log": python(SAME, 'print(f"Loaded 3 rows for {ds}.", file=open("load.log", "a"))'),
     "shell_log": bash(SAME, '"echo $(date -Is) done >> run.log; echo a > {{ ds }}.txt"'),
@@ -107,7 +131,12 @@ CLEAN = {
     ),
 }
 UNPROVED = {
-    "empty_inbox": python('`for file in Path("inbox")', f'for file in Path("inbox").glob("*"):\n    {APPEND}'),
+    "unseen_insert": Case("never got to write facts", IN_ANOTHER_INTERPRETER.format(when='os.path.exists("drop.csv")')),
+    "idle_past_a_long_loop": python(
+        "never got to write all.txt", f"{LONG_LOOP}\n{DOWNLOAD}\n{FROM_INBOX}".replace("(ds)", '("a")')
+    ),
+    "idle_after_many_files": tasks("never got to write all.txt", "many() >> work()", many=MANY_FILES, work=FROM_INBOX),
+    "empty_inbox": python('`for file in Path("inbox")', FROM_INBOX),
     "shell_empty_inbox": bash("never got to write all.txt", '"for f in $(ls inbox); do cat $f >> all.txt; done"'),
     "hides_an_error": python(
         "raised FileNotFoundError", f'try:\n    open("drop.csv")\n    {APPEND}\nexcept OSError:\n    pass'
@@ -186,6 +215,11 @@ def test_a_write_that_was_not_exercised_proves_nothing(results, name):
 @pytest.mark.parametrize("name", RACES)
 def test_a_race_is_found(results, name):
     assert [finding.rule for finding in findings_in(results, f"dags/{name}.py")] == [RACES[name].expected]
+
+
+def test_shared_scratch_is_found_without_the_rerun_check(tmp_path):
+    found = check(tmp_path, dag_files({"shares": RACES["shares_a_file"]}), select=("run",)).findings
+    assert [finding.rule for finding in found] == ["runs-share-scratch"]
 
 
 def test_a_suspicion_stays_where_the_run_could_not_settle_it(results):

@@ -2,6 +2,7 @@ import sys
 from types import ModuleType, SimpleNamespace
 from unittest.mock import patch
 
+import pandas  # noqa: F401 - Imported within `patch.dict`, it would be forgotten, and cannot be imported twice.
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,7 +11,8 @@ from dagqa.project import Deployment, Project
 from dagqa.worker.running.memory import ProcessMemory
 
 MODULE = """
-import collections, os
+import collections, os, pandas
+FRAME = pandas.DataFrame({"units": [1, None]})
 ROWS, SEEN, TOTALS, DAY = [1], {1}, collections.Counter(a=2), None
 NESTED = {"pages": [collections.deque([1])]}
 class Job:
@@ -19,7 +21,8 @@ JOB = Job()
 def count(calls=[]):
     calls.append(1)
 def state():
-    return repr((ROWS, SEEN, TOTALS, DAY, NESTED, Job.tries, vars(JOB), count.__defaults__, os.getenv("DAGQA_BATCH")))
+    held = (ROWS, SEEN, TOTALS, DAY, NESTED, FRAME, FRAME['units'])
+    return repr((held, Job.tries, vars(JOB), count.__defaults__, os.getenv("DAGQA_BATCH")))
 """
 CHANGES = {
     "ROWS.append(2)": "ROWS",
@@ -29,6 +32,8 @@ CHANGES = {
     "NESTED['pages'][0].append(2)": "NESTED",
     "Job.tries += 1": "Job.tries",
     "JOB.rows = []": "JOB.rows",
+    "FRAME['total'] = 1": "FRAME",
+    "FRAME.loc[0, 'units'] += 1": "FRAME",
     "count()": "calls",
     "os.environ['DAGQA_BATCH'] = '1'": "DAGQA_BATCH",
 }

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
+from dagqa.checks.shared.places import in_task
 from dagqa.facts import Facts
-from dagqa.facts.parsing import DagFacts
 from dagqa.facts.runs import Divergence, Proof, general_name
-from dagqa.findings import Fault, Place, Trace
+from dagqa.findings import Fault, Trace
 from dagqa.phrases import count, some
 from dagqa.rerun.verdict import settings_table
 from dagqa.source.locate import keyword_line, text_line
@@ -19,7 +19,10 @@ _WRITING_ARGUMENTS = ("bash_command", "sql", "write_disposition", "configuration
 
 
 def faults(facts: Facts, wanted: Callable[[Divergence], bool], message: str) -> Iterator[Fault]:
-    """`message` may use {run}, {neighbour}, {later_by}, {killed}, {error} and {change}."""
+    """Yield a fault for each wanted divergence.
+
+    `message` may use {run}, {neighbour}, {later_by}, {killed}, {error} and {change}.
+    """
     for proof in facts.proofs:
         for order, divergence in ((order, each) for order, each in enumerate(proof.divergences) if wanted(each)):
             trace = _where(facts, proof, divergence)
@@ -50,35 +53,18 @@ def changed_state_in(scenario: str) -> Callable[[Divergence], bool]:
     return lambda found: found.scenario == scenario and not found.error and not found.is_wall_clock
 
 
-def defined_at(facts: Facts, proof: Proof, task_id: str | None) -> Trace:
-    """Where a task was made, or else its DAG."""
-    dag = _dag_of(facts, proof)
-    return _task_trace(dag, task_id) or dag.trace or (Place(proof.path, 1),)
-
-
-def _dag_of(facts: Facts, proof: Proof) -> DagFacts:
-    return next(dag for dag in facts.files[proof.path].dags if dag.dag_id == proof.dag_id)
-
-
-def _task_trace(dag: DagFacts, task_id: str | None) -> Trace:
-    return next((task.trace for task in dag.tasks if task.task_id == task_id), ())
-
-
 def _where(facts: Facts, proof: Proof, divergence: Divergence) -> Trace:
     """A shell command or a provider's operator has no line of its own, so the argument that holds it is given."""
-    defined = defined_at(facts, proof, divergence.task_id)
-    if divergence.trace:
-        # A task that lives in a helper still belongs to its DAG file.
-        return divergence.trace if divergence.trace[0].path == proof.path else (defined[0], *divergence.trace)
-    if not _task_trace(_dag_of(facts, proof), divergence.task_id):
-        return defined
-    root, call = facts.project.root, defined[-1]
+    trace = in_task(facts, proof, divergence.task_id, divergence.trace)
+    if divergence.trace or trace == in_task(facts, proof, None, ()):
+        return trace
+    root, call = facts.project.root, trace[-1]
     names = [PurePosixPath(difference.item.name).name for difference in divergence.differences[:1]]
     texts = {"later": ["$(date", "`date"], "backfill": ["rm "]}.get(divergence.scenario, [">>"])
     is_table = any(difference.item.table for difference in divergence.differences[:1])
     candidates = [] if is_table else [text_line(root, call, text) for text in (*texts, *names)]
     candidates += [keyword_line(root, call, keyword) for keyword in _WRITING_ARGUMENTS]
-    return (*defined[:-1], next((place for place in candidates if place != call), call))
+    return (*trace[:-1], next((place for place in candidates if place != call), call))
 
 
 def _change(divergence: Divergence) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from dagqa.checks.rerun.explaining import defined_at, faults
+from dagqa.checks.rerun.explaining import faults
+from dagqa.checks.shared.places import in_task
 from dagqa.facts import Facts
 from dagqa.facts.runs import Divergence
 from dagqa.findings import Fault
@@ -179,7 +180,7 @@ def run_crashed(facts: Facts) -> Iterator[Fault]:
             fix = "stub the task that causes it, or report this to dagqa."
             message = f"dagqa failed while running this DAG: {error}"
             yield Fault(
-                defined_at(facts, proof, None), message, fix, detail=tuple(frames[1:][-12:]), dag_id=proof.dag_id
+                in_task(facts, proof, None, ()), message, fix, detail=tuple(frames[1:][-12:]), dag_id=proof.dag_id
             )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from dagqa.checks.rerun.explaining import defined_at
+from dagqa.checks.shared.places import in_task
 from dagqa.facts import Facts
 from dagqa.findings import Fault
 from dagqa.rules import rule
@@ -90,7 +90,7 @@ def rerun_repeats_post(facts: Facts) -> Iterator[Fault]:
             # The path may be a secret, as a webhook's is.
             what, fix = _MESSAGES.get(post.url) or (f"POST to {urlsplit(post.url).netloc}", _FOR_A_POST)
             yield Fault(
-                post.trace or defined_at(facts, proof, post.task_id),
+                in_task(facts, proof, post.task_id, post.trace),
                 f"Running it again sends its {what} again.",
                 fix,
                 dag_id=proof.dag_id,

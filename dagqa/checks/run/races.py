@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
+from dagqa.checks.shared.places import in_task
 from dagqa.checks.shared.tasks import TaskOrder, is_a, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts
@@ -24,11 +25,11 @@ class _Use(NamedTuple):
 class _Run:
     """A DAG's first run, with the order that its graph allows."""
 
-    def __init__(self, dag: DagFacts, proof: Proof) -> None:
-        self.dag, self.proof = dag, proof
+    def __init__(self, facts: Facts, dag: DagFacts, proof: Proof) -> None:
+        self.facts, self.dag, self.proof = facts, dag, proof
         self.tasks = proof.evidence.first.tasks if proof.evidence.first else []
         self.order = TaskOrder(dag)
-        self._facts = {task.task_id: task for task in dag.tasks}
+        self._by_id = {task.task_id: task for task in dag.tasks}
         self._left_out = [each.item for each in proof.evidence.exclusions if each.reason != "scratch"]
 
     def by_item(self, accesses: Callable[[TaskEvidence], Iterable[Access]]) -> dict[Item, list[_Use]]:
@@ -57,21 +58,20 @@ class _Run:
     def waits(self, task_id: str) -> bool:
         """Tell whether it is a sensor, or follows one."""
         ids = {task_id} | self.order.before(task_id)
-        return any(is_a(self._facts[each], "BaseSensorOperator") for each in ids & self._facts.keys())
+        return any(is_a(self._by_id[each], "BaseSensorOperator") for each in ids & self._by_id.keys())
 
     def setting(self, task_id: str, name: str) -> Any:
-        own = self._facts[task_id].arguments if task_id in self._facts else {}
+        own = self._by_id[task_id].arguments if task_id in self._by_id else {}
         return value_of(own if name in own else self.dag.default_args, name)
 
     def fault(self, task_id: str, trace: Trace, other: str, message: str, fix: str) -> Fault:
-        defined = self._facts[task_id].trace if task_id in self._facts else self.dag.trace
-        at = trace if trace and trace[0].path == self.dag.path else (*defined[: 1 if trace else None], *trace)
+        at = in_task(self.facts, self.proof, task_id, trace)
         return Fault(at, message, fix, dag_id=self.dag.dag_id, task_id=task_id, tasks=(other,))
 
 
 def _runs(facts: Facts) -> Iterator[_Run]:
     dags = {(dag.path, dag.dag_id): dag for dag in facts.dags} if facts.proofs else {}
-    return (_Run(dags[key], proof) for proof in facts.proofs if (key := (proof.path, proof.dag_id)) in dags)
+    return (_Run(facts, dags[key], proof) for proof in facts.proofs if (key := (proof.path, proof.dag_id)) in dags)
 
 
 def _one_each(faults: Iterable[Fault]) -> Iterator[Fault]:
@@ -312,11 +312,11 @@ def runs_share_scratch(facts: Facts) -> Iterator[Fault]:
     orders()
     ```
     """
-    return _one_each(fault for run in _runs(facts) for fault in _shared(facts, run))
+    return _one_each(fault for run in _runs(facts) for fault in _shared(run))
 
 
-def _shared(facts: Facts, run: _Run) -> Iterator[Fault]:
-    default = facts.project.deployment_of(run.dag.path).env.get("AIRFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG")
+def _shared(run: _Run) -> Iterator[Fault]:
+    default = run.facts.project.deployment_of(run.dag.path).env.get("AIRFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG")
     if str(value_of(run.dag.arguments, "max_active_runs") or default) == "1":
         return
     for shared in run.proof.evidence.shared_scratch[:1]:

@@ -15,17 +15,15 @@ _MOST_RUNS = 3
 
 
 def try_failure_callbacks(runner: DagRunner, scenarios: Scenarios, dag: Any) -> list[CallbackFailure]:
-    """Return the failures of all callbacks so far."""
+    """Fail a task for each callback that no earlier one has, and return the failures of all callbacks so far."""
     run = scenarios.first
     ran = (dag.task_dict.get(record.instance.task_id) for record in run.tries if record.instance.map_index < 0)
     tasks = [task for task in ran if task and not derives_from(task, "EmptyOperator")]
     tried: set[object] = set()
     chosen = []
     for task in tasks:
-        if (
-            callbacks := set(_codes_of(dag.on_failure_callback, task.on_failure_callback, task.on_retry_callback))
-            - tried
-        ):
+        callbacks = set(_codes_of(dag.on_failure_callback, task.on_failure_callback, task.on_retry_callback))
+        if callbacks - tried:
             tried |= callbacks
             chosen.append(task.task_id)
     for task_id in chosen[:_MOST_RUNS]:

@@ -1,6 +1,5 @@
 """Decides whether a task's failure is the DAG's own fault, or may come from something that the sandbox lacked."""
 
-import linecache
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from dagqa.facts.runs import TaskError
+from dagqa.frames import source_of
 from dagqa.project import XCOM_BACKEND, Project
 from dagqa.worker.host.execution import FAILED, DagRun
 from dagqa.worker.parsing.importing import project_modules
@@ -133,8 +133,8 @@ class Attribution:
             yield Lack(Grade.ABSENT, f"whatever `{call[0]}` found on this machine")
 
     def _code(self) -> str:
-        files = [(vars(module).get("__file__") or "", vars(module)) for module in project_modules(self._project)]
-        return "".join(line for file, names in files for line in linecache.getlines(file, names))
+        modules = map(vars, project_modules(self._project))
+        return "".join(source_of(names.get("__file__") or "", names) for names in modules)
 
 
 def _is_handled(found: Diagnosis, failure: Failure) -> bool:

@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import linecache
 import os
 import re
 import sqlite3
@@ -13,7 +12,7 @@ from types import FrameType, ModuleType, SimpleNamespace, TracebackType
 from typing import NamedTuple
 
 from dagqa.facts.runs import FaultKind
-from dagqa.frames import is_project_file
+from dagqa.frames import is_project_file, nodes_of, source_of
 from dagqa.phrases import is_misspelling, nearest
 from dagqa.project import Project
 from dagqa.rerun.sql import parse_sql
@@ -21,7 +20,7 @@ from dagqa.services.postgres import sqlstate
 from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
 from dagqa.source.versions import CONTEXT_NAMES, REMOVED_NAMES
-from dagqa.worker.host.errors import airflow_fault, is_airflow_core
+from dagqa.worker.host.errors import Refusal, airflow_fault, is_airflow_core
 from dagqa.worker.running.lacks import DATA_LIBRARIES, Grade, package_of
 
 _OF_VALUES = (
@@ -45,6 +44,8 @@ _MOST_KEYS = 1000
 
 
 class Diagnosis(NamedTuple):
+    """The fault that an error shows, unless its task lacked something."""
+
     kind: FaultKind
     unless: Grade | None
     """The least lack that could also explain the error. None if none could."""
@@ -52,6 +53,21 @@ class Diagnosis(NamedTuple):
     """The name or key that was probably meant."""
     message: str | None = None
     """One that says more than the error's own."""
+
+
+def summarize(error: BaseException, log: list[str]) -> tuple[str, str]:
+    """Return an error's name, and a message on one line that is the same in every run. `log` is its try's."""
+    shown = error.__cause__ if isinstance(error.__cause__, Refusal) else error
+    message = re.sub(r", PID: \d+$| at 0x[0-9a-f]+", "", " ".join(str(shown).split()))
+    if isinstance(error, subprocess.CalledProcessError):  # Its own message is the whole command line.
+        said = [line for line in log if not line.startswith("Task failed")]
+        last = f" Last output: {said[-1]}" if "Output:" in said[:-1] else ""
+        message = f"exit status {error.returncode}.{last}"
+    # A shell's own complaint is in the log, just before its exit status.
+    ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
+    if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
+        message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
+    return "RuntimeError" if isinstance(error, Refusal) else type(error).__name__, message
 
 
 def diagnose(project: Project, error: BaseException, stand_ins: StandIns) -> Diagnosis | None:
@@ -141,7 +157,7 @@ def _of_attribute(name: str, owner: object, is_called: bool) -> Diagnosis:
 
 
 def _is_called(node: ast.expr, frame: FrameType) -> bool:
-    called = (each.func for each in ast.walk(_tree_of(frame)) if isinstance(each, ast.Call))
+    called = (each.func for each in _nodes_in(frame) if isinstance(each, ast.Call))
     return any((each.end_lineno, each.end_col_offset) == (node.end_lineno, node.end_col_offset) for each in called)
 
 
@@ -242,7 +258,7 @@ def _could_break_sql(project: Project, error: BaseException) -> Grade | None:
     own = [step for step in _steps(error) if _is_own(project, step)]
     if own and isinstance(call := _failing_node(own[-1]), ast.Call):
         frame, given = own[-1].tb_frame, [*call.args, *(each.value for each in call.keywords)]
-        written = {node.value for node in ast.walk(_tree_of(frame)) if isinstance(node, ast.Constant)}
+        written = {node.value for node in _nodes_in(frame) if isinstance(node, ast.Constant)}
         has_values = len(given) > 1 and type(error).__module__ != "sqlite3"  # Other drivers put them into the text.
         if given and not has_values and isinstance(text := _value_of(given[0], frame), str) and text in written:
             return None
@@ -265,7 +281,7 @@ def _is_in_own_module(project: Project, error: SyntaxError | ImportError) -> boo
 
 def _never_bound(frame: FrameType) -> set[str]:
     """Return the global names that no line of the frame's file binds, under any condition."""
-    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    source = source_of(frame.f_code.co_filename, frame.f_globals)
     guards_star = re.search(r"^\s+from \S+ import \*", source, re.MULTILINE)
     return set() if guards_star or "globals()" in source else unbound_globals(source.encode())
 
@@ -274,19 +290,15 @@ def _failing_node(step: TracebackType) -> ast.AST | None:
     """Return the statement or expression whose instruction raised."""
     code = step.tb_frame.f_code
     position = next(itertools.islice(code.co_positions(), step.tb_lasti // 2, None), None)
-    tree = _tree_of(step.tb_frame)
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr) and type(node) is not ast.Expr]
+    nodes = [n for n in _nodes_in(step.tb_frame) if isinstance(n, ast.stmt | ast.expr) and type(n) is not ast.Expr]
     exact = (n for n in nodes if position == (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset))
     # The call of a method that is written over several lines starts at the method's name.
     same_end = (n for n in nodes if position and position[1::2] == (n.end_lineno, n.end_col_offset))
     return next(exact, None) or next((node for node in same_end if isinstance(node, ast.Call)), None)
 
 
-def _tree_of(frame: FrameType) -> ast.Module:
-    try:
-        return ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
-    except (SyntaxError, ValueError):  # A task has overwritten the file.
-        return ast.Module([], [])
+def _nodes_in(frame: FrameType) -> list[ast.AST]:
+    return nodes_of(source_of(frame.f_code.co_filename, frame.f_globals))
 
 
 def _is_own(project: Project, step: TracebackType) -> bool:

@@ -26,7 +26,7 @@ class _Diverged(Exception):
 
 
 def explore(runner: DagRunner, scenarios: Scenarios, examples: int) -> Divergence | None:
-    """The same number of examples always tells the same stories, so the same command replays a failure."""
+    """Return the shortest story that diverges. The same number of examples tells the same stories, for a replay."""
     set_hypothesis_home_dir(runner.job.workspace.private / "hypothesis")
     with runner.dag() as dag:
         runs, params = strategies.runs(dag), strategies.params(dag)

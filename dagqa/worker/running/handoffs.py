@@ -18,7 +18,7 @@ _MEASURE = re.compile(r"\d+([.:]\d+)+")
 
 
 def find_handoffs(runner: DagRunner, scenarios: Scenarios) -> Iterator[Handoff]:
-    """A write alone shows nothing: a cache or a client that is made when first needed works the same in any process."""
+    """Yield the memory that, when shared, changes what the DAG does. A cache or a lazy client changes nothing."""
     first = scenarios.first
 
     def differences(memory: Memory | None) -> set[tuple[str, str]]:

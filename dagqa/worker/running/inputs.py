@@ -62,6 +62,8 @@ class _Lessons:
 
 
 class _InputMaker:
+    """Adds made-up rows and files to the state from which runs start."""
+
     def __init__(self, runner: DagRunner, start: Checkpoint) -> None:
         self._runner = runner
         self.start = start

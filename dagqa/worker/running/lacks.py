@@ -40,6 +40,8 @@ class Grade(IntEnum):
 
 
 class Lack(NamedTuple):
+    """An input that was not production's."""
+
     grade: Grade
     what: str
 
@@ -58,6 +60,8 @@ def worst(*lacks: Lack | None) -> Lack | None:
 
 
 class Lacks:
+    """Hears what the project's code asks for and does not get."""
+
     def __init__(self, project: Project, started: float) -> None:
         """A file that was last changed before `started`, by the real clock, is not the work of a task."""
         self._paths = project_paths(project)

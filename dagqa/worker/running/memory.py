@@ -20,6 +20,7 @@ from dagqa.worker.running.lacks import package_of
 # Every try is compared with all of it, so only what is nearest to a name is kept.
 _MOST_OBJECTS = 3000
 _MOST_ITEMS_FOLLOWED = 100
+_MOST_CELLS = 1_000_000
 _ABSENT = object()
 
 Change = tuple[Memory, Callable[[], object]]
@@ -93,12 +94,24 @@ class _Cache(NamedTuple):
             yield self.memory, self.function.cache_clear
 
 
-_Kept = _Container | _Namespace | _Cell | _Cache
+class _Frame(NamedTuple):
+    """A pandas DataFrame, with a copy from after parsing."""
+
+    memory: Memory
+    value: Any
+    before: Any
+
+    def changes(self) -> Iterator[Change]:
+        if not self.value.equals(self.before):
+            yield self.memory, partial(type(self.value).__init__, self.value, self.before.copy())
+
+
+_Kept = _Container | _Namespace | _Cell | _Cache | _Frame
 _Follow = Callable[[tuple[Memory, Any]], object]
 
 
 class ProcessMemory:
-    """Covers the project's modules, what their names lead to, and the environment. A library's objects are left."""
+    """Covers the project's modules, the environment, and the containers, frames and own objects that they hold."""
 
     def __init__(self, project: Project, modules: Callable[[], list[ModuleType]]) -> None:
         """`modules` gives those of the project that are imported."""
@@ -167,6 +180,8 @@ class ProcessMemory:
                 yield _Container(memory, value, items, values)
             for each in (values or items)[:_MOST_ITEMS_FOLLOWED]:
                 follow((memory, each))
+        elif kind is getattr(sys.modules.get("pandas"), "DataFrame", None) and value.size <= _MOST_CELLS:
+            yield _Frame(memory, value, value.copy())
         elif kind in (staticmethod, classmethod, MethodType):
             follow((memory, value.__func__))
             follow((Memory("variable", "self"), getattr(value, "__self__", None)))

@@ -26,7 +26,7 @@ Writer = tuple[str, Trace]
 
 
 def export_outputs(runner: DagRunner, run: Run, given: Mapping[str, Path]) -> Iterator[Output]:
-    """All JSON files, and whatever else a contract covers, but for what a DAG upstream had `given`."""
+    """Export all JSON files, and whatever else a contract covers, but for what a DAG upstream had `given`."""
     contracts = runner.project.contracts
 
     def covered(name: str) -> bool:
@@ -117,12 +117,12 @@ def export_journalled(runner: DagRunner, state: State) -> Iterator[tuple[str, st
 
 
 def export_table(runner: DagRunner, rows: Rows) -> str:
-    """As JSON Lines."""
+    """Export a table as JSON Lines."""
     return _export(runner, (json.dumps(plain(row)).encode() + b"\n" for row in rows.read()))
 
 
 def export(runner: DagRunner, content: IO[bytes], name: str = "") -> str:
-    """Returns where the engine will find the copy."""
+    """Copy a file to the outbox, and return where the engine will find the copy."""
     return _export(runner, iter(lambda: content.read(2**20), b""), name)
 
 

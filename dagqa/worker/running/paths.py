@@ -23,8 +23,7 @@ from dagqa.worker.host.execution import derives_from
 from dagqa.worker.host.runs import accepts, scheduled_run
 from dagqa.worker.running.unrun import does_work
 
-MOST_VARIANTS = 24
-
+_MOST_VARIANTS = 24
 _ON_FAILURE = ("one_failed", "all_failed")
 _LEAVE_NO_STATE = ("EmailOperator", "SlackAPIOperator", "SlackWebhookOperator", "TriggerDagRunOperator")
 _ONLY_PRINT = ("echo", "printf", "true", "exit", "date", "sleep")
@@ -138,7 +137,7 @@ def variants(dag: Any, usual: RunSpec, lines: list[str], thorough: bool) -> list
     moments = _other_dates(usual, "".join(lines if thorough else conditions), "".join(conditions))
     runs = {run.run_id: run for run in (scheduled_run(dag, moment) for moment in moments)}
     dated = (replace(run, conf=usual.conf) for run in runs.values() if run.run_id != usual.run_id)
-    return list(islice(chain(islice(confs, MOST_VARIANTS // 2), dated), MOST_VARIANTS))
+    return list(islice(chain(islice(confs, _MOST_VARIANTS // 2), dated), _MOST_VARIANTS))
 
 
 def _other_params(dag: Any, given: dict[str, Any], conditions: list[str]) -> Iterator[dict[str, Any]]:

@@ -55,6 +55,8 @@ def let_forks_end() -> None:
 
 
 class ChildProcesses:
+    """Starts a task's child processes with the moved clock, and follows or kills Bash between its commands."""
+
     def __init__(self, folder: Path, clock: Clock) -> None:
         folder.mkdir()
         self._clock = clock
@@ -157,6 +159,8 @@ _CHILD_POLLING = 0.005
 
 
 class Sleeps:
+    """Moves the clock in place of sleeping."""
+
     def __init__(self, clock: Clock, children: Callable[[], list[int]] = list) -> None:
         """`children` gives the running processes that the current task has started."""
         self._clock = clock

@@ -14,7 +14,7 @@ from dagqa.facts.runs import Divergence, Evidence, Exclusion, IdleWrite, Proof
 from dagqa.patching import patched
 from dagqa.rerun.retry import retry
 from dagqa.rerun.runs import CannotRun
-from dagqa.rerun.scenarios import SOON, Scenarios, Step
+from dagqa.rerun.scenarios import SOON, Scenarios, Trial
 from dagqa.rerun.verdict import decide, did_work, why_failed, why_incomplete
 from dagqa.rerun.writes import idle_writes
 from dagqa.worker.job import Job, ProofRequest
@@ -22,6 +22,7 @@ from dagqa.worker.running.alerts import try_failure_callbacks
 from dagqa.worker.running.handoffs import find_handoffs
 from dagqa.worker.running.inputs import begin_scenarios
 from dagqa.worker.running.outputs import export_outputs
+from dagqa.worker.running.parses import SharedParses
 from dagqa.worker.running.paths import DagSource, variants
 from dagqa.worker.running.runner import DagRunner
 from dagqa.worker.running.upstream import Upstream
@@ -30,6 +31,7 @@ _MOST_FAULTS = 8
 
 
 def prove(job: Job, request: ProofRequest) -> Proof:
+    """Prove one DAG, in a worker of its own."""
     return prove_in(DagRunner(job, request.path, request.dag_id), request)
 
 
@@ -37,7 +39,7 @@ def prove_together(job: Job, batch: tuple[list[ProofRequest], str]) -> None:
     """DAGs of one file. Each proof is added to a file of the outbox at once, since the next DAG may end the worker."""
     requests, name = batch
     runner = DagRunner(job, requests[0].path, requests[0].dag_id)
-    runner.shares_parses = True
+    runner.shared_parses = SharedParses(job.project, runner.path)
     untouched = runner.checkpoint()
     with open(os.open(name, os.O_WRONLY | os.O_APPEND, dir_fd=job.outbox), "ab", buffering=0) as proofs:
         for request in requests:
@@ -47,6 +49,7 @@ def prove_together(job: Job, batch: tuple[list[ProofRequest], str]) -> None:
 
 
 def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
+    """Prove a DAG with a runner that has been set up for it."""
     proof = Proof(request.dag_id, request.path, "not-verified")
     evidence = proof.evidence
     try:
@@ -66,6 +69,7 @@ def prove_in(runner: DagRunner, request: ProofRequest) -> Proof:
 
 
 def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
+    """Fill in the proof as the runs are made, so that what they showed stays if a later one cannot be made."""
     evidence = proof.evidence
     with runner.dag() as dag:
         spec, neighbours = runner.runs_to_check(dag)
@@ -87,35 +91,35 @@ def _gather(runner: DagRunner, request: ProofRequest, proof: Proof) -> None:
     if why_incomplete(request.dag_id, evidence):
         return
     if did_work(evidence, first.evidence):
-        proof.skipped = sorted(evidence.working - first.evidence.succeeded)
         proof.outputs = list(export_outputs(runner, first, untouched.state.written()))
         proof.completed = not (runner.unrun.met or (runner.made_up and proof.outputs))
-    if not request.repeat:
-        if request.for_run:
+    try:
+        if request.repeat:
+            proof.explored = request.explore
+            faults = _faults(scenarios, _trials(runner, scenarios, dag, source, evidence, request.explore))
+            for fault in islice(faults, _MOST_FAULTS if request.past_faults else 1):
+                evidence.divergences.append(fault)
+            if len(evidence.divergences) == _MOST_FAULTS:
+                evidence.interruption = f"The scenarios stopped at {_MOST_FAULTS} faults."
+        elif request.for_run:
             varied = (scenarios.varied(each).first for each in variants(dag, spec, source.lines, thorough=True))
             evidence.others += [run.evidence for run in (*scenarios.neighbour_runs(), *varied)]
-        raise CannotRun("It ran once: the rerun check is not selected.")
-    proof.explored = request.explore
-    try:
-        faults = _faults(scenarios, _steps(runner, scenarios, dag, source, evidence, request.explore))
-        for fault in islice(faults, _MOST_FAULTS if request.past_faults else 1):
-            evidence.divergences.append(fault)
-        if len(evidence.divergences) == _MOST_FAULTS:
-            evidence.interruption = f"The scenarios stopped at {_MOST_FAULTS} faults."
-        if request.past_faults or not evidence.divergences:
+        if request.for_run and (request.past_faults or not evidence.divergences):
             evidence.shared_scratch = list(scenarios.shared_scratch())
     finally:
         evidence.repeated = scenarios.repeated_tasks
         evidence.divergences += scenarios.wall_clock_fields[:1]
         evidence.exclusions = sorted(starmap(Exclusion, (runner.files.left_out | scenarios.exclusions.reasons).items()))
-        proof.skipped = sorted(evidence.working - evidence.repeated)
+        proof.skipped = sorted(evidence.working - (evidence.repeated if request.repeat else first.evidence.succeeded))
         proof.repeated_posts = scenarios.repeated_posts
+    if not request.repeat:
+        raise CannotRun("It ran once: the rerun check is not selected.")
 
 
-def _faults(scenarios: Scenarios, steps: Iterable[Step]) -> Iterator[Divergence]:
-    """Yield what each step finds. It is taken again without that, until it finds nothing more."""
-    for step in steps:
-        while fault := step():
+def _faults(scenarios: Scenarios, trials: Iterable[Trial]) -> Iterator[Divergence]:
+    """Yield what each trial finds. It is made again without that, until it finds nothing more."""
+    for trial in trials:
+        while fault := trial():
             yield fault
             scenarios.set_aside(fault)
 
@@ -128,9 +132,9 @@ def _rerun_keeping_task_state(runner: DagRunner, scenarios: Scenarios) -> Diverg
     return found
 
 
-def _steps(
+def _trials(
     runner: DagRunner, scenarios: Scenarios, dag: Any, source: DagSource, evidence: Evidence, stories: int
-) -> Iterator[Step]:
+) -> Iterator[Trial]:
     """Yield the scenarios of the usual run, then those of runs that take other paths."""
 
     def idle_now() -> list[IdleWrite]:
@@ -143,17 +147,18 @@ def _steps(
     if runner.has_task_state(scenarios.first.end):
         yield partial(_rerun_keeping_task_state, runner, scenarios)
     yield from (scenarios.later, partial(retry, scenarios, source.probed), scenarios.backfill)
-    is_idle = bool(idle_now())
-    evidence.others += [run.evidence for run in scenarios.neighbour_runs(traced=is_idle)]
-    if is_idle:  # Some lines run only the second time.
+    idle = idle_now()
+    evidence.others += [run.evidence for run in scenarios.neighbour_runs(traced=bool(idle))]
+    if idle:  # Some lines run only the second time.
         scenarios.trace(scenarios.spec, scenarios.first.end, scenarios.start + SOON)
-    for spec in variants(dag, scenarios.spec, source.lines, thorough=is_idle and bool(idle_now())):
-        varied = scenarios.varied(spec)
+        idle = idle_now()
+    others = variants(dag, scenarios.spec, source.lines, thorough=bool(idle))
+    for varied in map(scenarios.varied, others):
         evidence.others.append(run := varied.first.evidence)
         if not why_failed(runner.dag_id, run) and scenarios.takes_new_path(varied.first):
             # No backfill: Params that rebuild everything are meant to touch other dates.
             yield from (varied.rerun, varied.later, partial(retry, varied, source.probed))
-    evidence.idle_writes = idle_now()
+    evidence.idle_writes = idle_now() if others else idle
     if stories:
         from dagqa.worker.running.exploring import explore
 

@@ -20,7 +20,7 @@ from dagqa.worker.running.upstream import Upstream
 
 
 class _Recorder(Replay):
-    """What an earlier run has sent is not sent again."""
+    """Passes requests on, and keeps the responses. What an earlier run has sent is not sent again."""
 
     def __init__(self, runner: DagRunner) -> None:
         super().__init__(Recording(runner.project.settings, runner.dag_id), runner.dag_id, runner.obstacles.block)
@@ -59,7 +59,7 @@ class _Recorder(Replay):
 
 
 class _RealSleeps(Sleeps):
-    """A real service limits its rate, and takes real time over a job. The DAGs that feed this one meet none."""
+    """Really sleeps, since a service limits its rate and takes time over a job. The DAGs that feed this one do not."""
 
     def __init__(self, runner: DagRunner) -> None:
         super().__init__(runner.clock)
@@ -73,7 +73,7 @@ class _RealSleeps(Sleeps):
 
 
 def record(job: Job, request: ProofRequest) -> list[tuple[str, str | None]]:
-    """Each run that the checks will make, with what went wrong in it. The first is the one that they verify."""
+    """Make each run that the checks will make, the verified one first, and return what went wrong in it."""
     settings = job.project.settings
     settings.dag[request.dag_id] = msgspec.structs.replace(settings.of_dag(request.dag_id), http=None)
     runner = DagRunner(job, request.path, request.dag_id)

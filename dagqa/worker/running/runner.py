@@ -4,19 +4,16 @@ import contextlib
 import gc
 import os
 import random
-import re
 import signal
 import sys
 import time
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from subprocess import CalledProcessError
-from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import structs
 
@@ -27,7 +24,6 @@ from dagqa.facts.runs import CallbackFailure, Obstacle, TaskError
 from dagqa.frames import project_trace
 from dagqa.patching import patched
 from dagqa.phrases import shortened
-from dagqa.project import Project
 from dagqa.rerun.accesses import accesses_of
 from dagqa.rerun.files import Files
 from dagqa.rerun.obstacles import Blocked, SandboxObstacles
@@ -39,7 +35,6 @@ from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.services import ServiceContext
 from dagqa.services.registry import StandIns
 from dagqa.worker.hashing import Hashing, SetOrder
-from dagqa.worker.host.errors import Refusal
 from dagqa.worker.host.execution import Callback, DagRun, History, TryResult, begin, derives_from
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import start_run
@@ -48,11 +43,12 @@ from dagqa.worker.host.serializing import load_plugins, plugins_folder
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
-from dagqa.worker.parsing.importing import Parsed, parse_environment, parsed, project_modules
+from dagqa.worker.parsing.importing import Parsed, parsed, project_modules
 from dagqa.worker.running.attribution import Attribution, Failure
-from dagqa.worker.running.diagnosis import diagnose
+from dagqa.worker.running.diagnosis import diagnose, summarize
 from dagqa.worker.running.lacks import Grade, Inputs, Lacks
 from dagqa.worker.running.memory import ProcessMemory
+from dagqa.worker.running.parses import SharedParses
 from dagqa.worker.running.processes import NEVER_COMES, ChildProcesses, Sleeps, let_forks_end
 from dagqa.worker.running.unrun import UnrunTasks
 from dagqa.worker.store import ServedStore, serving
@@ -69,7 +65,7 @@ T = TypeVar("T")
 
 
 class DagRunner:
-    """It takes over the process's logging, clock and audit hooks, so its worker serves no other job."""
+    """Runs a DAG. It takes over the process's logging, clock and audit hooks, so its worker serves no other job."""
 
     def __init__(self, job: Job, path: str, dag_id: str) -> None:
         job.retire()
@@ -113,7 +109,7 @@ class DagRunner:
         self.on_end: Callable[[TryRecord, BaseException | None], object] = lambda *_: None
         self.on_callback_error: Callable[[str, BaseException], object] = lambda *_: None
         """These let `dagqa run` show each try as it goes."""
-        self.shares_parses = False
+        self.shared_parses: SharedParses | None = None
         """For a file with many DAGs that are all proved here."""
         self.feed: Callable[[RunSpec], RunSpec] = lambda spec: spec
         """Runs the DAGs that come before a run."""
@@ -154,9 +150,9 @@ class DagRunner:
         """Turn to another DAG for the length of the block. The state that its runs leave stays."""
         own = dict(vars(self))
         try:
-            self.path, self.shares_parses = path, False
+            self.path, self.shared_parses = path, None
             self.turn_to(dag_id)
-            with _stubs_and_recording(self):
+            with self._stubs_and_recording():
                 yield
         finally:
             vars(self).update(own, used_server=self.used_server)
@@ -164,20 +160,20 @@ class DagRunner:
     def stubs_of(self, dag: Any) -> dict[str, Stub]:
         return choose_stubs(dag, self.settings.stubs, self.project.settings.stubs)
 
-    @contextlib.contextmanager
+    @contextmanager
     def opened(self) -> Iterator["DagRunner"]:
+        """Put the stubs, stand-ins and patches in place, for all the runs of a DAG."""
         os.environ["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "socket.gethostname"  # The default asks DNS.
-        with stand_ins(self), serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
-            self.job.workspace.refusals()
-            with patched(
-                [
-                    SetOrder().patch(),
-                    *self.waiting.patches(),
-                    *self.children.patches(self.waiting.run_down_alarm),
-                    *self.listener.patches(),
-                ]
-            ):
-                yield self
+        environment = self.project.deployment_of(self.path).env
+        with self._stubs_and_recording(), ExitStack() as stack:
+            if not self.shared_parses:  # A shared parse may hold a client, so the file's DAGs share the servers.
+                stack.callback(self.stand_ins.close)
+            stack.enter_context(self.stand_ins.serving(os.environ, environment, spared=self.spared))
+            with serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
+                self.job.workspace.refusals()
+                children = self.children.patches(self.waiting.run_down_alarm)
+                with patched([SetOrder().patch(), *self.waiting.patches(), *children, *self.listener.patches()]):
+                    yield self
 
     @property
     def missed_the_clock(self) -> bool:
@@ -197,12 +193,12 @@ class DagRunner:
         checkpoint.state.restore()
         self.history = dict(checkpoint.history)
 
-    @contextlib.contextmanager
+    @contextmanager
     def dag(self, lateness: timedelta | None = None) -> Iterator[Any]:
         """Parsed afresh, as every task of a real deployment would find it, this long after the run was due."""
         self.job.step("parsing", self.project.settings.limits.parse_seconds)
-        with contextlib.ExitStack() as stack:
-            with self.listener.listening(), self._attribution.parsing(shared=self.shares_parses):
+        with ExitStack() as stack:
+            with self.listener.listening(), self._attribution.parsing(shared=bool(self.shared_parses)):
                 result = stack.enter_context(self._parse(lateness))
                 self._load_macros()
                 self.note_input()
@@ -243,7 +239,7 @@ class DagRunner:
         self.clock.set(at)
         self._reseed()
         set_order = SetOrder(backwards=spec.run_id in self.history)
-        with contextlib.ExitStack() as stack:
+        with ExitStack() as stack:
             stack.enter_context(patched([Hashing(self.project).patch(), set_order.patch()]))
             dag = stack.enter_context(self.dag(at - spec.run_after))
             stack.enter_context(patched(shortcuts(dag)))
@@ -349,6 +345,34 @@ class DagRunner:
         return self.job.workspace.shown_in(text)
 
     @contextmanager
+    def _stubs_and_recording(self) -> Iterator[None]:
+        self.preparations.append(lambda dag: stubbing(dag, self.stubs_of(dag), self.stubbed.add))
+        self.preparations.append(self.unrun.applied)
+        try:
+            with self._replaying(self.settings.http) if self.settings.http else contextlib.nullcontext():
+                yield
+        except UsageError as mistake:
+            raise CannotRun(str(mistake)) from None
+
+    def _replaying(self, name: str) -> contextlib.AbstractContextManager[object]:
+        from dagqa.services.http.matching import RequestKey, has_effect, idempotency_key
+        from dagqa.services.http.replay import Recording, Replay
+
+        def note(asked: RequestKey, request: Any) -> None:
+            if has_effect(asked):
+                self.listener.note_post(asked.origin + asked.path, idempotency_key(asked, request))
+
+        @contextmanager
+        def from_the_start(dag: Any) -> Iterator[None]:
+            replay.rewind()
+            yield
+
+        replay = Replay(Recording.of(self.project, self.dag_id, name), self.dag_id, self.obstacles.block, note)
+        self.backends.append(replay)
+        self.preparations.append(from_the_start)
+        return replay.intercepting()
+
+    @contextmanager
     def _starting_server(self) -> Iterator[None]:
         self.used_server = True
         # A server is no child of the task's.
@@ -385,18 +409,8 @@ class DagRunner:
         obstacle: Obstacle | None,
         of_callback: Inputs | None = None,
     ) -> TaskError:
-        shown = error.__cause__ if isinstance(error.__cause__, Refusal) else error
-        message = re.sub(r", PID: \d+$| at 0x[0-9a-f]+", "", " ".join(str(shown).split()))  # Not the same twice.
-        if isinstance(error, CalledProcessError):  # Its own message is the whole command line.
-            said = [line for line in log if not line.startswith("Task failed")]
-            last = f" Last output: {said[-1]}" if "Output:" in said[:-1] else ""
-            message = f"exit status {error.returncode}.{last}"
-        # A shell's own complaint is in the log, just before its exit status.
-        ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
-        if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
-            message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
+        name, message = summarize(error, log)
         trace = project_trace(self.project, error.__traceback__)
-        name = "RuntimeError" if isinstance(error, Refusal) else type(error).__name__
         described = TaskError(name, shortened(self.shown_in(message), _LONGEST_ERROR), trace)
         found = diagnose(self.project, error, self.stand_ins)
         failure = Failure(self._dag_run, task_id, self.stubbed, bool(obstacle), of_callback, self.made_up)
@@ -437,7 +451,10 @@ class DagRunner:
                 # A blocked task would only be blocked again, so its next try is its last.
                 last = 0 if records[-1].obstacle else attempt.max_tries
                 attempt = Try(instance, attempt.number + 1, last)
-            records.append(self._trace(attempt, tracer) if tracer and tracer.allowance > 0 else self.execute(attempt))
+            if tracer and tracer.admits(instance.task_id):
+                records.append(self._trace(attempt, tracer))
+            else:
+                records.append(self.execute(attempt))
         dag_run.stored.tries[instance] = attempt.number
         return records
 
@@ -465,10 +482,10 @@ class DagRunner:
                 return dag_run.give_up(attempt, unknown)
 
     def _parse(self, lateness: timedelta | None) -> contextlib.AbstractContextManager[Parsed]:
-        if not self.shares_parses:
+        if not self.shared_parses:
             return parsed(self.project, self.path)
         occasion = (self._runs, lateness and lateness.days, *self.variables.stamps().items())
-        return shared_parse(self.project, self.path, occasion)
+        return self.shared_parses.parsed(occasion)
 
     def _load_macros(self) -> None:
         """Plugins are slow to load, and only their macros matter to a task."""
@@ -488,80 +505,3 @@ class DagRunner:
 
 def _die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
-
-
-_MOST_KEPT = 40
-
-
-class _Kept(NamedTuple):
-    result: Parsed
-    modules: dict[str, ModuleType]
-    paths: list[str]
-    env: dict[str, str]
-
-
-_kept: dict[tuple[str, Hashable], _Kept] = {}
-
-
-@contextmanager
-def shared_parse(project: Project, path: str, occasion: Hashable) -> Iterator[Parsed]:
-    """The file as it was parsed for another of its DAGs on the same occasion. No DAG may name one twice."""
-    if kept := _kept.get((path, occasion)):
-        with parse_environment(project, project.deployment_of(path)):
-            sys.modules.update(kept.modules)
-            sys.path[:] = kept.paths
-            os.environ.update(kept.env)
-            yield kept.result
-        return
-    if len(_kept) >= _MOST_KEPT or any(other != path for other, _ in _kept):
-        _kept.clear()
-        gc.unfreeze()
-    modules, env = set(sys.modules), dict(os.environ)
-    with parsed(project, path) as result:
-        if not result.failures:
-            added = {name: module for name, module in sys.modules.items() if name not in modules}
-            _kept[path, occasion] = _Kept(result, added, list(sys.path), dict(os.environ.items() - env.items()))
-            gc.freeze()  # Or every collection would walk all the DAGs that are kept.
-        yield result
-
-
-@contextmanager
-def stand_ins(runner: DagRunner) -> Iterator[None]:
-    with _stubs_and_recording(runner), ExitStack() as stack:
-        if not runner.shares_parses:  # A shared parse may hold a client, so the file's DAGs share the servers.
-            stack.callback(runner.stand_ins.close)
-        environment = runner.project.deployment_of(runner.path).env
-        with runner.stand_ins.serving(os.environ, environment, spared=runner.spared):
-            yield
-
-
-@contextmanager
-def _stubs_and_recording(runner: DagRunner) -> Iterator[None]:
-    runner.preparations.append(lambda dag: stubbing(dag, runner.stubs_of(dag), runner.stubbed.add))
-    runner.preparations.append(runner.unrun.applied)
-    try:
-        with ExitStack() as stack:
-            if runner.settings.http:
-                _replay(runner, runner.settings.http, stack)
-            yield
-    except UsageError as mistake:
-        raise CannotRun(str(mistake)) from None
-
-
-def _replay(runner: DagRunner, name: str, stack: ExitStack) -> None:
-    from dagqa.services.http.matching import RequestKey, has_effect, idempotency_key
-    from dagqa.services.http.replay import Recording, Replay
-
-    def note(asked: RequestKey, request: Any) -> None:
-        if has_effect(asked):
-            runner.listener.note_post(asked.origin + asked.path, idempotency_key(asked, request))
-
-    @contextmanager
-    def from_the_start(dag: Any) -> Iterator[None]:
-        replay.rewind()
-        yield
-
-    replay = Replay(Recording.of(runner.project, runner.dag_id, name), runner.dag_id, runner.obstacles.block, note)
-    stack.enter_context(replay.intercepting())
-    runner.backends.append(replay)
-    runner.preparations.append(from_the_start)

@@ -25,7 +25,7 @@ _MOST_RUNS = 24
 
 
 class Upstream:
-    """Each method is about the DAG that the runner is at just then."""
+    """Feeds a runner's runs. Each method is about the DAG that the runner is at just then."""
 
     def __init__(self, runner: DagRunner, links: Sequence[Link]) -> None:
         self._runner = runner
@@ -173,7 +173,7 @@ class Upstream:
 def given_events(dag: Any, spec: RunSpec, extras: Mapping[str, dict[str, Any]]) -> tuple[AssetEvent, ...]:
     """Return the events that a test has start a run. `extras` is by the name or the URI of each Asset."""
     assets = {name: names for names in names_of_scheduling_assets(dag) for name in names}
-    for name in extras.keys() - assets.keys():
+    if name := min(extras.keys() - assets.keys(), default=None):
         raise UsageError(f"The Asset {name} does not schedule {dag.dag_id}.{did_you_mean(name, assets)}")
     return tuple(AssetEvent(assets[name][0], assets[name][-1], extras[name], spec.run_after) for name in extras)
 

@@ -31,7 +31,7 @@ class _Rehearsal(BaseOperator):  # type: ignore[misc]
 
 
 def warm_up(libraries: Collection[str]) -> None:
-    """Airflow imports modules and compiles queries only when a task needs them, so a DAG of dagqa's own is run."""
+    """Import the libraries, and run a DAG of dagqa's own: Airflow imports and compiles only what a task needs."""
     importlib.import_module("dagqa.worker.running.proving")
     service_kinds()
     importlib.import_module("wrapt")
