@@ -50,7 +50,7 @@ class DagResult(Struct):
     """Tasks that the run did not take."""
     evidence: Grounds = field(default_factory=Grounds)
     unverified: dict[str, str] = {}
-    """The checks that proved nothing about this DAG, each with its reason."""
+    """The checks that could not see all of this DAG, each with its reason."""
     nothing_to_check: dict[str, str] = {}
     """The checks that had nothing to judge, each with its reason."""
 

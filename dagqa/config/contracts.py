@@ -112,6 +112,8 @@ class Terms(Layout):
 
 
 class Contract(Terms):
+    """Terms, with the files, the table or the XCom that they apply to."""
+
     files: str | list[str] | None = None
     """Globs from the project root, or absolute."""
     xcom: str | None = None
@@ -210,6 +212,8 @@ def as_moment(value: object) -> datetime | None:
 
 @dataclass(frozen=True)
 class Bounds:
+    """The two ends of a range, as numbers or as date-times."""
+
     low: Any
     high: Any
     strict_low: bool

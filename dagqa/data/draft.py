@@ -67,6 +67,8 @@ class _ColumnSummary:
 
 
 class Draft:
+    """Learns from one dataset after another, and writes a contract that they all meet."""
+
     def __init__(self, layout: Layout, table: str | None = None) -> None:
         self._layout = layout
         self._table = table

@@ -52,6 +52,7 @@ def columns_of(expectations: Sequence[Expectation]) -> list[str]:
 
 
 def check_expectations(expectations: Sequence[Expectation]) -> None:
+    """Raise `Refused` for an expectation that cannot be evaluated, before any data is read."""
     for expectation in expectations:
         kwargs = expectation.kwargs
         if expectation.type == suite.BETWEEN:
@@ -114,6 +115,7 @@ class Evaluator:
             gc.collect(0)  # Great Expectations leaves the chunk in reference cycles.
 
     def finish(self) -> None:
+        """Evaluate the last chunk, and what needs all the records at once."""
         self._evaluate_chunk()
         if not self._records:
             self.results = self._at_once = [each for each in self._at_once if not each.expectation.columns]
@@ -130,6 +132,7 @@ class Evaluator:
                 self._profile.count_nulls(each.expectation.columns[0], each.nulls, self._records)
 
     def violations(self) -> dict[str, int]:
+        """Count the offending records of each column, each record once."""
         offending: dict[str, int] = {}
         for each in self.results:
             if each.offending and each.column:

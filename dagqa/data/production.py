@@ -71,6 +71,7 @@ def require_passed(dataset: Dataset) -> Dataset:
 
 
 def terms_from(suite: str | os.PathLike[str] | None = None, **given: Any) -> Terms:
+    """Turn the keywords of `validate` into terms. Raises TypeError for a bad one."""
     for key in given:
         if key not in Terms.__struct_fields__:
             raise TypeError(f"validate() has no term {key}{suggestion(key, Terms.__struct_fields__)}")

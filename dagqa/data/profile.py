@@ -26,6 +26,8 @@ _FINEST = 2.0**-40
 
 
 class Profile:
+    """Samples the first records, and takes the evaluator's counts for the columns that it judges in full."""
+
     def __init__(self, is_text: Callable[[str], bool], decimal: str) -> None:
         self._is_text = is_text
         self._decimal = decimal
@@ -109,7 +111,8 @@ class HistogramBuilder:
         self._least, self._most = min(self._least, least), max(self._most, most)
         needed = max((self._most - self._least) / _MOST_BINS, max(-self._least, self._most) * _FINEST)
         if needed > self._width:
-            doublings = math.ceil(math.log2(needed) - math.log2(self._width))
+            # By the exponents, since a rounded logarithm would let the width depend on the steps taken to it.
+            doublings = math.frexp(math.nextafter(needed, 0))[1] - math.frexp(self._width)[1] + 1
             self._width = math.ldexp(self._width, doublings)
             for counts in self._counts, self._below, self._above:
                 finer = counts.copy()
@@ -126,6 +129,8 @@ class HistogramBuilder:
     def _count(self, counts: Counter[int], values: Array) -> None:
         if values.size:
             numbers = numpy.floor(values / self._width)
+            if self._width > 1 and self._least < 0:  # The quotient of a tiny negative value may round to zero.
+                numbers[(values < 0) & (numbers == 0)] = -1
             numbers -= (first := int(numbers.min()))
             counts.update(dict(enumerate(numpy.bincount(numbers.astype(numpy.intp)).tolist(), first)))
 

@@ -127,6 +127,7 @@ class RunningResult:
 
 
 def validation_result(suite_name: str, results: Sequence[RunningResult]) -> dict[str, Any]:
+    """Return the results in the shape of Great Expectations' ExpectationSuiteValidationResult."""
     met = sum(running.passed for running in results)
     result = {
         "success": met == len(results),

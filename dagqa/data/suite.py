@@ -39,6 +39,8 @@ _NAME_IN_CONDITION = re.compile(r"""col\(["'](.+?)["']\)|`(.+?)`|([^\W\d]\w*)"""
 
 @dataclass
 class Expectation:
+    """One of Great Expectations' expectations, from a suite or from a contract's inline term."""
+
     type: str
     kwargs: dict[str, Any]
     severity: str = "critical"

@@ -17,6 +17,8 @@ from dagqa.records.tables import Rows
 
 
 class Target(NamedTuple):
+    """A dataset to validate."""
+
     name: str
     source: Source
     first: str
@@ -25,6 +27,8 @@ class Target(NamedTuple):
 
 @dataclass
 class Produced:
+    """The files, tables and returned values of one run, by name."""
+
     dag_id: str
     files: Mapping[str, Path]
     tables: Mapping[TableKey, Rows]
@@ -42,6 +46,7 @@ class Produced:
         )
 
     def under(self, contract: Contract) -> Iterator[Target]:
+        """Yield the datasets that a contract covers."""
         yield from self._files_under(contract)
         yield from self._tables_under(contract)
         for name, value in self.values.items():

@@ -50,6 +50,8 @@ _LONGEST_SHOWN = 200
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong with a dataset, in words."""
+
     kind: Kind | Refusal
     message: str
     detail: tuple[str, ...] = ()
@@ -65,6 +67,7 @@ class Problem:
 
 
 def problems(dataset: Dataset) -> Iterator[Problem]:
+    """Yield all that is wrong with a dataset: a refusal, a bare NaN, and each expectation that failed."""
     if dataset.refusal:
         yield Problem(dataset.refusal, f"{dataset.error}.", warns=dataset.passed, format=dataset.format)
     if bare := dataset.non_finite:

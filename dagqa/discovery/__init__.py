@@ -14,8 +14,10 @@ from dagqa.discovery.walking import python_files
 from dagqa.errors import NoDagFound, UsageError
 from dagqa.project import Project
 
-_PROJECT_MARKS = ("airflow.cfg", ".airflowignore", ".astro", "requirements.txt", "pyproject.toml")
-_PROJECT_MARKS_OF_DOCKER = ("Dockerfile", "dockerfile", *COMPOSE_FILES)
+_PROJECT_MARKS = (
+    *("airflow.cfg", ".airflowignore", ".astro", "requirements.txt", "pyproject.toml"),
+    *("Dockerfile", "dockerfile", *COMPOSE_FILES),
+)
 _NOT_DAGS = {"plugins", "include"}
 
 
@@ -117,7 +119,7 @@ def _is_dag_file(path: str, relative: str) -> bool:
 
 
 def _is_project(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in (*_PROJECT_MARKS, *_PROJECT_MARKS_OF_DOCKER))
+    return any((folder / mark).exists() for mark in _PROJECT_MARKS)
 
 
 def _stray_folders(root: Path, named: set[Path], strays: list[Path]) -> list[Path]:
@@ -128,7 +130,4 @@ def _stray_folders(root: Path, named: set[Path], strays: list[Path]) -> list[Pat
         inside = [folder for folder in named if folder.is_relative_to(project)]
         if not inside or (path.parent == project and project / "dags" not in inside):
             by_project.setdefault(project, []).append(path.parent)
-    return [
-        project.joinpath(*Path(os.path.commonpath(parents)).relative_to(project).parts)
-        for project, parents in by_project.items()
-    ]
+    return [Path(os.path.commonpath(parents)) for parents in by_project.values()]

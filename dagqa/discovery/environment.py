@@ -27,6 +27,8 @@ _OF_THE_MACHINE = re.compile(r"(?:PATH|HOME|USER|TMPDIR|VIRTUAL_ENV|LD_\w+|PYTHO
 
 @dataclass
 class Compose:
+    """What the Airflow services of a Compose file have, taken together."""
+
     env: dict[str, str] = field(default_factory=dict)
     volumes: dict[str, Path] = field(default_factory=dict)
     """Container paths, and the project's folders that are mounted there."""
@@ -136,6 +138,7 @@ def _read_config(path: Path) -> dict[str, str]:
 
 
 def dockerfile_instructions(path: Path) -> list[tuple[str, str]]:
+    """Return each instruction as its word in upper case and the rest of its line."""
     lines = re.findall(r"(?m)^[ \t]*([A-Za-z]+)[ \t]+(\S.*)", read_text(path).replace("\\\n", " "))
     return [(word.upper(), rest) for word, rest in lines]
 

@@ -21,6 +21,8 @@ _CONTAINER_HOMES = ("/opt/airflow", "/usr/local/airflow", "/home/airflow/gcs")
 
 @dataclass
 class FolderScan:
+    """The files that were found in one DAG folder, or in the part of it that lies `within` a path."""
+
     deployment: Deployment
     within: Path
     excluded: Filter

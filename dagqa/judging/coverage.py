@@ -194,7 +194,7 @@ class Scope:
         return contents.builds_dags(content) or b"globals()" in content
 
     def includes(self, finding: Finding) -> bool:
-        """It belongs to the DAG files that it names, or else to their users. With none, it is always reported."""
+        """Tell whether a finding is reported: by the DAG files that it names, or else their users, if it has any."""
         paths = finding.paths
         owners = paths & self._known or {user for path in paths for user in self._users.get(path, ())}
         return not owners or any(self.has(path, finding.check) for path in owners)

@@ -72,6 +72,7 @@ class Masker:
 
 
 def supplied_secrets(project: Project) -> Iterator[str]:
+    """Yield the secrets of the shell, and of the project's environment, Variables, Connections and params."""
     for env in (os.environ, *(deployment.env for deployment in project.deployments)):
         for name, value in env.items():
             # Airflow's settings have names such as AIRFLOW__SECRETS__BACKEND: only the key says what the value is.

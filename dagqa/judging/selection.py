@@ -33,7 +33,10 @@ def all_rules(root: Path, settings: Settings) -> list[Rule]:
 
 
 def selected_rules(project: Project, options: Options) -> list[Rule]:
-    """A rule's name outranks its check's, `ignore` outranks `select`, and the command line outranks the settings."""
+    """Return the rules that a run uses.
+
+    A rule's name outranks its check's, `ignore` outranks `select`, and the command line outranks the settings.
+    """
     settings = project.settings
     rules = all_rules(project.root, settings)
     file = project.settings_file
@@ -64,6 +67,7 @@ def selected_checks(rules: Iterable[Rule]) -> list[str]:
 
 
 def require_names(names: Iterable[str], rules: Sequence[Rule], where: str, also: Sequence[str] = ()) -> None:
+    """Raise `UsageError` for a name that is no check or rule."""
     known = {*CHECKS, *(rule.name for rule in rules), *also}
     for name in names:
         if name not in known:

@@ -41,6 +41,8 @@ class FileRuns:
 
 
 class Controller(LocalRun):
+    """Loads the DAGs for xdist's workers, and judges what they send back."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._runs: dict[str, FileRuns] = {}
@@ -120,6 +122,8 @@ class Controller(LocalRun):
 
 
 class Worker(CollectionHooks):
+    """Runs a file's tasks when the first of its items needs them, and sends the controller what they showed."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._worker_input: WorkerInput = pickle.loads(config.workerinput["dagqa"])  # type: ignore[attr-defined]

@@ -22,6 +22,8 @@ from dagqa.results import Results
 
 
 class LocalRun(CollectionHooks):
+    """Runs the checks in this process, and writes the summary and the reports."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self.reports = [config.invocation_params.dir / name for name in config.option.dagqa_report]

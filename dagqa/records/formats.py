@@ -190,6 +190,7 @@ def exported_table(copy: Path) -> Rows:
 
 
 def read_text_value(text: str) -> Content:
+    """Read a Variable's value for a comparison: as JSON if it is that, and else as one text."""
     try:
         return _read_json("", lambda: io.BytesIO(text.encode(errors="surrogatepass")))
     except (Refused, RecursionError):

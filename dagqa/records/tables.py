@@ -102,6 +102,7 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def read_sqlite(file: Path, is_copy: bool = True) -> Content:
+    """Return a SQLite file's tables. Reading a copy applies its journal, which changes it."""
     # Without a journal beside it, nothing needs writing, and the file may be a read-only original.
     has_journal = any(Path(f"{file}{suffix}").exists() for suffix in ("-journal", "-wal"))
     access = "immutable=1" if not has_journal else "mode=rw" if is_copy else "mode=ro"

@@ -13,6 +13,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import duckdb
+import numpy
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -221,7 +222,7 @@ def test_arrow_finds_the_numbers_and_dates_that_python_does(cells, moments):
     for texts, of_moments in (cells, False), (moments, True):
         values = Values()
         values.add(pyarrow.array(["x", *texts], pyarrow.string())[1:], is_text=True)
-        assert repr(values.floats(of_moments)[0].tolist()) == repr(arrays.as_floats(texts, of_moments).tolist())
+        assert numpy.array_equal(values.floats(of_moments)[0], arrays.as_floats(texts, of_moments), equal_nan=True)
 
 
 def test_large_files_are_judged_to_their_last_row(tmp_path):

@@ -417,6 +417,7 @@ def expectation_not_met(facts: Facts) -> Iterator[Fault]:
 
 
 def faults(facts: Facts, *kinds: Kind | Refusal, formats: tuple[Format, ...] = get_args(Format)) -> Iterator[Fault]:
+    """Yield a fault for each problem of these kinds in the datasets of these formats."""
     for dataset in (each for each in facts.datasets if each.format in formats):
         for problem in problems(dataset):
             if problem.kind in kinds:

@@ -35,6 +35,7 @@ class Plot:
 
 
 def plot(histogram: Histogram) -> Plot:
+    """Lay out a histogram as SVG coordinates and labels."""
     low, high = histogram.allowed
     least, most = histogram.least, histogram.most
     # A bound far from the data would squeeze the bars into a sliver, so the band then runs off the edge.
