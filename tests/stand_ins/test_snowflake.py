@@ -20,7 +20,7 @@ needs_fakesnow = pytest.mark.skipif(bool(unmet(REQUIREMENTS)), reason="There is 
 
 SEED = """\ufeff-- A dump; with CRLF.\r
     USE WAREHOUSE small; CREATE DATABASE shop; CREATE SCHEMA shop.raw;\r
-    CREATE TABLE items (id INT PRIMARY KEY, name VARCHAR NOT NULL);
+    CREATE TABLE items (id INT PRIMARY KEY, name VARCHAR(11) NOT NULL);
     INSERT INTO items VALUES (1, 'a;b');
     CREATE PROCEDURE tidy() RETURNS INT AS $$ BEGIN RETURN 1; END $$;
     CREATE FILE FORMAT headed TYPE = CSV SKIP_HEADER = 1 FIELD_OPTIONALLY_ENCLOSED_BY = '"';
@@ -33,6 +33,7 @@ FILES = {
     "buckets/lake/in/a.json": '[{"id": 2, "name": "x", "tags": ["t"]}]',
     "buckets/lake/in/b.txt": "other",
     "one/rows.csv": 'id,name\n2,"x,y"\n',
+    "buckets/lake/long.csv": "2,much too long a name",
     "two/rows.csv": "id,name\n3,z\n",
     "dagqa.toml": 'snowflake.seed = "seed.sql"\ns3.seed = "buckets"',
 }
@@ -65,8 +66,29 @@ BEHAVIOURS = {
         [(5, "a;b")],
     ),
     "a word of DuckDB's": (["CREATE TABLE t (at INT)", "DELETE FROM items WHERE id NOT IN (SELECT at FROM t)"], []),
-    "swap": (["CREATE TRANSIENT TABLE t LIKE items", "ALTER TABLE items SWAP WITH t"], []),
+    "swap": (["CREATE TRANSIENT TABLE t LIKE items", "ALTER TABLE IF EXISTS items SWAP WITH t"], []),
     "clone": (["CREATE TABLE other.x.t CLONE items", "INSERT INTO items SELECT * FROM other.x.t"], [SEEDED] * 2),
+    "a copy keeps the defaults": (
+        [
+            "CREATE TABLE t (id INT IDENTITY, name CHAR DEFAULT 'x')",
+            "CREATE TABLE other.x.t LIKE t",
+            "INSERT INTO other.x.t (name) VALUES (DEFAULT)",
+            "INSERT INTO items SELECT * FROM other.x.t",
+        ],
+        [SEEDED, (1, "x")],
+    ),
+    "a column is widened": (
+        ["ALTER TABLE items ALTER COLUMN name SET DATA TYPE VARCHAR(12)", "UPDATE items SET name = REPEAT('é', 12)"],
+        [(1, "é" * 12)],
+    ),
+    "a load truncates": (
+        ["COPY INTO items FROM 's3://lake/long' TRUNCATECOLUMNS = TRUE"],
+        [SEEDED, (2, "much too lo")],
+    ),
+    "names in quotes": (
+        ['CREATE TABLE "t" AS SELECT "ID" + 1 AS "id" FROM "ITEMS"', 'UPDATE items SET id = (SELECT "id" FROM "t")'],
+        [(2, "a;b")],
+    ),
     "temporary": (
         ["CREATE TEMP TABLE shop.raw.t AS SELECT 2 a, 'b' b", "INSERT INTO items SELECT * FROM t"],
         [SEEDED, (2, "b")],
@@ -107,10 +129,23 @@ ERRORS = {
     "CREATE TABLE items (a INT)": 2002,
     "CREATE STAGE inbox": 2002,
     "INSERT INTO items VALUES (2, NULL)": 100072,
+    "UPDATE items SET name = REPEAT('a', 12)": 100078,
+    "COPY INTO items FROM 's3://lake/long'": 100078,
+    'SELECT * FROM "items"': 2003,
+    'INSERT INTO items ("id", name) SELECT * FROM items': 904,
+    'COPY INTO items ("id", "name") FROM @inbox': 904,
     "COPY INTO items FROM @lake/b.txt FILE_FORMAT = (TYPE = CSV)": 100080,
     MERGE.format("(1, 'b'), (1, 'c')"): 100090,
 }
-UNSUPPORTED = ["CALL tidy()", "EXECUTE IMMEDIATE 'SELECT 1'", "SELECT SYSTEM$WAIT(1)", "COPY INTO @inbox FROM items"]
+UNSUPPORTED = [
+    "CALL tidy()",
+    "EXECUTE IMMEDIATE 'SELECT 1'",
+    "SELECT SYSTEM$WAIT(1)",
+    "COPY INTO @inbox FROM items",
+    "SELECT 1 / 0",
+    "DELETE FROM items RETURNING id",
+    'CREATE TABLE "items" (a INT)',
+]
 INVALID = [
     "SELEC 1",
     "SELECT (1",
@@ -238,12 +273,21 @@ DAGS = {
     "reloads": """sql("DELETE FROM items WHERE name = '{{ ds }}'; INSERT INTO items SELECT 2, '{{ ds }}'")""",
     "by_the_clock": """sql("DELETE FROM items WHERE id = 2; INSERT INTO items SELECT 2, DAYNAME(CURRENT_DATE)")""",
 }
+CONTRACT = """
+    [[data]]
+    dag = "reloads"
+    table = "raw.items"
+    between = { ID = { max = 1 } }
+"""
 
 
 @needs_fakesnow
 def test_verdicts_through_airflows_hook(tmp_path):
     pytest.importorskip("airflow.providers.snowflake")
     files = {f"dags/{name}.py": dag_file(name, body, SQL) for name, body in DAGS.items()}
-    results = check(tmp_path, FILES | files, select=("rerun", "run"))
+    files["dagqa.toml"] = FILES["dagqa.toml"] + CONTRACT
+    results = check(tmp_path, FILES | files, select=("rerun", "run", "data"))
     assert (outcome(results, "reloads").rerun, outcome(results, "reloads").reason) == ("idempotent", None)
     assert "a day later changed name in table shop.raw.items of Snowflake" in found(results, "by_the_clock")[0].message
+    [broken] = found(results, "reloads")
+    assert "shop.raw.items of Snowflake: ID is not at most 1 in 1 of 2 " in broken.message

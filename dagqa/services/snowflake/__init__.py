@@ -8,7 +8,7 @@ REQUIREMENTS = ("fakesnow>=0.12.1,<0.13",)
 def _open(context: ServiceContext) -> Service:
     from dagqa.services.snowflake.account import Account
 
-    return Account(context, REQUIREMENTS)
+    return Account(context)
 
 
 KIND = ServiceKind(

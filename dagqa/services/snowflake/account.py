@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection
@@ -20,7 +20,8 @@ from dagqa.rerun.state import Event, Statement, Version, Versions
 from dagqa.services import Fields, Service, ServiceContext, seed_files
 from dagqa.services.hosting import PythonServer, bypass_proxies, unmet
 from dagqa.services.ledger import Ledger
-from dagqa.services.snowflake.syntax import CHANGE, NOT_FOUND, SQL, SYNTAX_ERROR
+from dagqa.services.snowflake import REQUIREMENTS
+from dagqa.services.snowflake.syntax import CHANGE, INVALID_IDENTIFIER, NOT_FOUND, SQL, SYNTAX_ERROR
 
 _ITEM = Item("Snowflake", "database")
 _PLACE = ("database", "schema", "warehouse", "role")
@@ -46,8 +47,8 @@ Capture = Snapshot | None
 class Account(Service):
     """The server loads fakesnow, and runs the seed, when a client first connects."""
 
-    def __init__(self, context: ServiceContext, requirements: Sequence[str]) -> None:
-        self._context, self._requirements = context, requirements
+    def __init__(self, context: ServiceContext) -> None:
+        self._context = context
         self._settings = context.project.settings.snowflake or Snowflake()
         self._folder = context.folder / "snowflake"
         self._folder.mkdir(exist_ok=True)
@@ -99,7 +100,7 @@ class Account(Service):
         return Obstacle(f"sent what the Snowflake stand-in cannot run ({what})") if what else None
 
     def lacked(self, error: BaseException) -> Obstacle | None:
-        if _code_of(error) != NOT_FOUND:
+        if _code_of(error) not in (NOT_FOUND, INVALID_IDENTIFIER):
             return None
         from dagqa.inputs.drafts import offer_draft
 
@@ -157,7 +158,7 @@ class Account(Service):
 
     def _seed(self, database: str | None, schema: str | None) -> None:
         """What failed once is not tried again."""
-        if missing := unmet(self._requirements):
+        if missing := unmet(REQUIREMENTS):
             raise UsageError(f"Snowflake's needs {missing[0]}. Run `dagqa install-servers`.")
         if os.getpid() != self._owner:
             raise UsageError("A child process was the first to connect to Snowflake. Connect in the task beforehand.")

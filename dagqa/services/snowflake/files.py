@@ -52,7 +52,7 @@ def is_csv(options: Mapping[str, Any]) -> bool:
 
 def read_rows(content: bytes, options: Mapping[str, Any]) -> list[Row]:
     """Return the fields of each record of a CSV file. Any other record is one field of JSON."""
-    for name in options.keys() - _UNDERSTOOD:
+    for name in sorted(options.keys() - _UNDERSTOOD):
         if options[name] not in _AS_BY_DEFAULT:
             raise Unsupported(f"the file format option {name}")
     content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content

@@ -42,13 +42,16 @@ class Session:
         self.use(schema)
 
     def use(self, schema: Name) -> None:
+        schema = self.in_full(schema, 2)
         self.storage.ensure_schema(*schema)
         self.duck.execute(f"USE {quoted(*schema)}")
         self.schema = self.connection.database, self.connection._schema = schema
         self.connection.database_set = self.connection.schema_set = True
 
     def in_full(self, parts: Sequence[str], length: int = 3) -> Name:
-        return (*self.schema[: length - len(parts)], *parts)
+        """Complete a name from the current schema. fakesnow has every database's in capitals."""
+        database, *rest = *self.schema[: length - len(parts)], *parts
+        return database.upper(), *rest
 
     @property
     def in_transaction(self) -> bool:

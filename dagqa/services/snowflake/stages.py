@@ -4,13 +4,16 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+import duckdb
 import pyarrow
 from fakesnow.dialect import parse_one
 
 from dagqa.services.ledger import Ledger
+from dagqa.services.snowflake.columns import lengths_of, refusal_of
 from dagqa.services.snowflake.files import Row, is_csv, parquet_columns, read_rows
+from dagqa.services.snowflake.names import check_columns
 from dagqa.services.snowflake.session import Session, Table
 from dagqa.services.snowflake.storage import Name
 from dagqa.services.snowflake.syntax import SQL, SnowflakeError, Token, Tokens, Unsupported, not_found, quoted, split
@@ -194,6 +197,7 @@ class Copy:
         named = (
             [token.value for token in statement.take_brackets() if token.key != ","] if statement.take("(") else types
         )
+        check_columns(named, set(types))
         self._columns = {name: types[name] for name in named}
         self._query: Tokens | None = None
         source = f"@{quoted(*self._table[:2])}.%{quoted(self._table[2])}"
@@ -205,8 +209,8 @@ class Copy:
             source = statement.pop(0).value
         self._location = Location(session, source)
         self._options = self._location.options.get("COPY_OPTIONS", {}) | statement.take_options()
-        for name in self._options.keys() - _COPY_OPTIONS:
-            raise Unsupported(f"the option {name} of COPY INTO")
+        if unknown := self._options.keys() - _COPY_OPTIONS:
+            raise Unsupported(f"the option {min(unknown)} of COPY INTO")
         self._format = self._file_format(self._options.get("FILE_FORMAT") or self._location.options.get("FILE_FORMAT"))
 
     def run(self) -> Table:
@@ -268,8 +272,16 @@ class Copy:
             f"#{number} ->> '$'" if source == "JSON" != wanted else f"#{number}"
             for number, (source, wanted) in enumerate(zip(given, self._columns.values(), strict=True), 1)
         ]
+        if self._options.get("TRUNCATECOLUMNS") or not self._options.get("ENFORCE_LENGTH", True):
+            limits = map(lengths_of(self._session, self._table).get, self._columns)
+            values = [
+                f"left(({each})::TEXT, {most})" if most else each for each, most in zip(values, limits, strict=True)
+            ]
         into = f"{quoted(*self._table)} ({', '.join(map(quoted, self._columns))})"
-        return int(duck.execute(f"INSERT INTO {into} SELECT {', '.join(values)} FROM ({query})").fetchone()[0])
+        try:
+            return int(duck.execute(f"INSERT INTO {into} SELECT {', '.join(values)} FROM ({query})").fetchone()[0])
+        except duckdb.ConstraintException as error:
+            self._refuse(refusal_of(error))
 
     def _by_name(self, row: Row) -> Row:
         fold = str.upper if "INSENSITIVE" in self._options["MATCH_BY_COLUMN_NAME"].upper() else str
@@ -280,10 +292,12 @@ class Copy:
         other = next((len(row) for row in rows if len(row) != width), None)
         if other is None or (is_csv(self._format) and not self._format.get("ERROR_ON_COLUMN_COUNT_MISMATCH", True)):
             return
-        if str(self._options.get("ON_ERROR", "ABORT_STATEMENT")).upper() != "ABORT_STATEMENT":
-            raise Unsupported("ON_ERROR, for a file that has errors")
         message = f"Number of columns in file ({other}) does not match that of the corresponding table ({width})"
-        raise SnowflakeError(100080, "22000", message)
+        self._refuse(SnowflakeError(100080, "22000", message))
+
+    def _refuse(self, error: SnowflakeError) -> NoReturn:
+        aborts = str(self._options.get("ON_ERROR", "ABORT_STATEMENT")).upper() == "ABORT_STATEMENT"
+        raise error if aborts else Unsupported("ON_ERROR, for a file that has errors")
 
     def _transformation(self) -> str:
         """Return the query over the file in DuckDB's SQL."""

@@ -10,6 +10,8 @@ import sqlglot
 from sqlglot import exp
 
 from dagqa.services.snowflake import stages
+from dagqa.services.snowflake.columns import keeping_columns, refusal_of
+from dagqa.services.snowflake.names import check_case, qualify
 from dagqa.services.snowflake.session import Session, Table
 from dagqa.services.snowflake.storage import Name
 from dagqa.services.snowflake.syntax import (
@@ -42,6 +44,8 @@ def run(session: Session, statement: Tokens) -> Any:
     session.finish_uploads()
     check(statement)
     verb = statement[0].key
+    if verb in ("CALL", "DECLARE", "EXECUTE", "GET", "UNDROP"):
+        raise Unsupported(verb)
     changes = session.in_transaction if verb in ("COMMIT", "ROLLBACK") else verb not in _READS
     try:
         own = _OWN.get(verb)
@@ -92,7 +96,10 @@ def _alter(session: Session, statement: Tokens) -> Table | None:
                 raise Unsupported(f"the session parameter {name}")
         return Table()
     if statement.take("TABLE") and "SWAP" in statement.keys:
+        if_exists = statement.take("IF", "EXISTS")
         one = session.in_full(statement.take_name())
+        if if_exists and one not in session.storage.objects():
+            return Table()
         other = session.in_full(statement.take_name()) if statement.take("SWAP", "WITH") else ()
         aside = (*one[:2], "DAGQA_SWAPPED")
         for old, new in ((one, aside), (other, one), (aside, other)):
@@ -148,13 +155,6 @@ def _forget(session: Session, kind: str, name: Name) -> None:
         catalog.declared = {other for other in catalog.declared if other[: len(name)] != name}
 
 
-def _unsupported(what: str) -> Callable[[Session, Tokens], Table]:
-    def refuse(session: Session, statement: Tokens) -> Table:
-        raise Unsupported(what)
-
-    return refuse
-
-
 _OWN: dict[str, Callable[[Session, Tokens], Any]] = {
     "USE": _use,
     "SET": _set,
@@ -170,7 +170,6 @@ _OWN: dict[str, Callable[[Session, Tokens], Any]] = {
     **dict.fromkeys(("LIST", "LS"), stages.list_files),
     **dict.fromkeys(("REMOVE", "RM"), stages.remove),
     **dict.fromkeys(("GRANT", "REVOKE", "COMMENT"), lambda *_: Table()),
-    **{verb: _unsupported(verb) for verb in ("CALL", "DECLARE", "EXECUTE", "GET", "UNDROP")},
 }
 
 
@@ -179,8 +178,12 @@ def _through_fakesnow(session: Session, text: str) -> Any:
     kind = str(tree.args.get("kind")).upper()
     if isinstance(tree, exp.Command) or (isinstance(tree, exp.Create) and kind not in ("TABLE", "VIEW", "SEQUENCE")):
         raise Unsupported(" ".join(text.split()[:4]))
+    for node in tree.find_all(exp.Returning, exp.OnConflict, exp.Filter, exp.Distinct):
+        if not isinstance(node, exp.Distinct) or node.args.get("on"):
+            raise Unsupported(f"{node.sql()}, which is not Snowflake's SQL")
     in_full = tree.copy()
-    names = _qualify(session, in_full)
+    names = qualify(session, in_full)
+    check_case(session, tree, names)
     if isinstance(tree, exp.TruncateTable) and tree.args.get("exists") and names[0] not in session.storage.objects():
         return Table()
     with ExitStack() as stack:
@@ -189,6 +192,7 @@ def _through_fakesnow(session: Session, text: str) -> Any:
             stack.enter_context(session.defining(names[0][:2] if len(names) == 1 else session.schema))
             session.storage.ensure_schema(*names[0][:2])
             text = _mended(session, tree, names) or text
+            stack.enter_context(keeping_columns(session, tree, names))
         elif isinstance(tree, exp.Insert | exp.Update | exp.Delete | exp.Merge | exp.TruncateTable):
             session.before_writing(names[0])
         session.ledger.note(in_full.sql("snowflake"), SQL)
@@ -215,21 +219,6 @@ def _execute(session: Session, tree: Any, names: list[Name], text: str) -> Any:
         raise
     except Exception as error:
         raise _explained(session, tree, names, error) from error
-
-
-def _qualify(session: Session, tree: Any) -> list[Name]:
-    """Write out the names of a statement's tables, and return them with its target first."""
-    own_names = {query.alias.upper() for query in tree.find_all(exp.CTE)}
-    target = tree.this.find(exp.Table) if isinstance(tree.this, exp.Expression) else None
-    names = []
-    for table in sorted(tree.find_all(exp.Table), key=lambda table: table is not target):
-        if all(isinstance(part, exp.Identifier) for part in table.parts) and table.parts:
-            parts = [part.name if part.quoted else part.name.upper() for part in table.parts]
-            if len(parts) > 1 or parts[0] not in own_names:
-                names.append(session.in_full(parts))
-                for slot, part in zip(("catalog", "db", "this"), names[-1], strict=True):
-                    table.set(slot, exp.to_identifier(part, quoted=True))
-    return names
 
 
 def _mended(session: Session, tree: Any, names: list[Name]) -> str | None:
@@ -290,7 +279,7 @@ def _check_merge(session: Session, merge: Any) -> None:
 def _explained(session: Session, tree: Any, names: list[Name], error: Exception) -> Exception:
     """Return what Snowflake would answer, where that is known."""
     if isinstance(error, duckdb.ConstraintException):
-        return SnowflakeError(100072, "22000", f"NULL result in a non-nullable column. {error}")
+        return refusal_of(error)
     known, is_creation = session.storage.objects(), isinstance(tree, exp.Create)
     if is_creation and names[0] in known and not (tree.args.get("replace") or tree.args.get("exists")):
         return already_exists(".".join(names[0]))

@@ -56,8 +56,11 @@ class Storage:
         self.folder = folder
         self.fakesnow: Any = FakeSnow()
         self.catalog = Catalog()
+        self.has_lower_case = False
+        """A statement has had a name in quotes that is not in capitals. Until then, no name can be in another case."""
         self._duck = self.fakesnow.duck_conn
         self._duck.execute("SET GLOBAL autoinstall_known_extensions = false; SET GLOBAL threads = 1")
+        self._duck.execute("SET GLOBAL ieee_floating_point_ops = false")  # Or 1 / 0 would be infinity.
         self._duck.execute(f"ATTACH ':memory:' AS {_COPIES}")
         # sqlglot does not know all the words that DuckDB takes as names only in quotes.
         reserved = self._duck.execute(
@@ -82,6 +85,10 @@ class Storage:
         """Sequences first, then tables, then views."""
         rows = sorted(self._duck.execute(_OBJECTS).fetchall())
         return {tuple(name): Object(kind, sql) for kind, *name, sql in rows}
+
+    def columns(self, table: Name) -> dict[str, bool]:
+        """Return the columns of a table or a view, each with whether the database numbers it."""
+        return dict(self._duck.execute(_COLUMNS, table).fetchall())
 
     def empty(self, container: Name) -> None:
         """Drop all that is in a database or a schema."""
@@ -136,9 +143,9 @@ class Storage:
         self._duck.execute(f"CREATE TABLE {quoted(_COPIES, digest)} AS FROM {quoted(*name)}")
         self._exported[digest] = []
         if name[1] != INTERNAL:
-            columns = self._duck.execute(_COLUMNS, name).fetchall()
-            self._exported[digest] = [_shown(column) for column, is_numbered in columns if is_numbered]
-            named = ", ".join(f"{quoted(column)} AS {quoted(_shown(column))}" for column, _ in columns)
+            columns = self.columns(name)
+            self._exported[digest] = [_shown(column) for column, is_numbered in columns.items() if is_numbered]
+            named = ", ".join(f"{quoted(column)} AS {quoted(_shown(column))}" for column in columns)
             rows = self._duck.execute(f"SELECT to_json(_row) FROM (SELECT {named} FROM {quoted(*name)}) _row")
             (self.folder / digest).write_text("".join(f"{row}\n" for (row,) in rows.fetchall()), encoding="utf-8")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 SQL, CHANGE, UNSUPPORTED = "sql", "change", "unsupported"
 """The kinds of note that the server leaves for its owner."""
-SYNTAX_ERROR, NOT_FOUND = 1003, 2003
+INVALID_IDENTIFIER, SYNTAX_ERROR, NOT_FOUND = 904, 1003, 2003
 _MOST_CHARACTERS = 2**20
 _TOKEN = re.compile(
     r"""(?P<place>file://[^\s;]+|@(?:"[^"]*"|[^\s,();'])+)|(?P<space>\s+|(?:--|//)[^\n]*|/\*.*?\*/)
@@ -64,8 +64,13 @@ class Unsupported(Exception):
     """Snowflake may well run it, but the stand-in cannot."""
 
 
-def not_found(kind: str, name: str) -> SnowflakeError:
-    return SnowflakeError(NOT_FOUND, "42S02", f"SQL compilation error: {kind} '{name}' does not exist.")
+def not_found(kind: str, name: str, hint: str = "") -> SnowflakeError:
+    return SnowflakeError(NOT_FOUND, "42S02", f"SQL compilation error: {kind} '{name}' does not exist. {hint}".strip())
+
+
+def invalid_identifier(name: str, stored: str) -> SnowflakeError:
+    problem = f"invalid identifier {quoted(name)}. The column is {quoted(stored)}, and a name in quotes keeps its case."
+    return SnowflakeError(INVALID_IDENTIFIER, "42000", f"SQL compilation error: {problem}")
 
 
 def already_exists(name: str) -> SnowflakeError:
