@@ -46,7 +46,7 @@ def fetch(storage: Storage, options: Resource, fields: list[Field], table: Table
             known = storage.objects.ledger.entries
             if not any(name.startswith(prefix) if star else name == uri for name in known):
                 storage.objects.ledger.note(uri, MISSING)
-                columns = [(field["name"], schemas.googlesql_type(field)) for field in fields]
+                columns = [(field["name"], schemas.declared_type(field)) for field in fields]
                 load = {"uri": uri, "table": table.sql, "columns": columns, "where": where, "options": options}
                 storage.ledger.note(json.dumps(load), LOAD)
             raise ApiError(f"Not found: {'Uris' if star else 'URI'} {uri}", 404, "notFound")

@@ -18,10 +18,11 @@ from dagqa.phrases import is_misspelling
 from dagqa.records.tables import quoted
 from dagqa.services.bigquery import files, schemas
 from dagqa.services.bigquery.catalog import ROUTINE, UNDECLARED, Table, TableId
-from dagqa.services.bigquery.schemas import Field, googlesql_type, has_type, new_field
+from dagqa.services.bigquery.schemas import Field, declared_type, googlesql_type, has_type, new_field
 from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, text
 from dagqa.services.bigquery.syntax import Invalid
-from dagqa.services.bigquery.translation import check_comparisons, check_functions, to_duckdb
+from dagqa.services.bigquery.translation import check_functions, to_duckdb
+from dagqa.services.bigquery.validation import Types, check_dialect, selected
 from dagqa.services.gcs.rest import ApiError, Resource, Unsupported
 
 _HIDDEN = "_dagqa"
@@ -30,6 +31,7 @@ _MOST_NESTING = 16
 
 
 def parse(sql: object) -> Any:
+    """Return the tree of one statement, or raise `Unsupported`."""
     try:
         tree: Any = sqlglot.parse_one(str(sql), "bigquery")
     except (SqlglotError, RecursionError) as error:
@@ -37,6 +39,7 @@ def parse(sql: object) -> Any:
         raise Unsupported(f"this SQL, which sqlglot does not parse{near}") from None
     if isinstance(tree, exp.Command):
         raise Unsupported(f"the statement {' '.join(str(sql).split()[:5])} …")
+    check_dialect(tree)
     for node in tree.find_all(exp.Func):  # sqlglot takes other dialects' names for a function too.
         if "start" in node.meta:
             node.meta["name"] = str(sql)[node.meta["start"] : node.meta["end"] + 1]
@@ -59,6 +62,8 @@ class Session:
     dataset: tuple[str, str] | None = None
     """The default one, with its project."""
     has_destination: bool = False
+    defines_view: bool = False
+    """Its query is run only for its columns, and need not have a table's required filter."""
     values: dict[str, str] = field(default_factory=dict)
     """Literals by name in lower case: of a variable, an `@parameter` or an `@@system.variable`."""
     tables: dict[str, Table] = field(default_factory=dict)
@@ -117,16 +122,17 @@ class Query:
         self._spellings: dict[str, str] = {}
         self.tree: Any = tree.copy().unnest()
 
-    def run(self) -> Relation:
+    def run(self, assigned: Iterable[Field] = ()) -> Relation:
+        """`assigned` are the fields of the target that its first columns are the values for."""
         self._expand(self.tree, 0)
         names = _output_names(self.tree)
         check_functions(self.tree)
         self._analyse()
         if self._tables:
             self._storage.note_query(self._resolved_text())
-        sources = [*self.tree.find_all(exp.Table, exp.Subquery, exp.Unnest)]
-        others = {source.alias for source in sources if source.name not in self._tables}
-        check_comparisons(self.tree, {source.alias for source in sources} - others)
+        types = Types(self.tree, self._tables)
+        types.check()
+        types.check_assignment(selected(self.tree), assigned)
         for member in self.tree.find_all(exp.PropertyEQ):
             member.this.set("this", self._spellings.get(member.name, member.name))
         ungrouped = next(_ungrouped_columns(self.tree), None)
@@ -253,10 +259,11 @@ class Query:
             return read_external(self._storage, external, table.fields, table.id)
         if not table.file:
             raise Unsupported(f"a table without a schema ({table.id})")
-        _check_partition_filter(table, node.root())
+        asked = " ".join(each.name.lower() for each in node.root().find_all(exp.Identifier))
+        if not (self._session.defines_view or self._storage.quiet):
+            _check_partition_filter(table, node.root(), None if table.id == self._target else asked)
         rows = self._storage.scan(table)
         # A hidden column is there only if it is asked for, since a row can be used as a value.
-        asked = " ".join(each.name.lower() for each in node.root().find_all(exp.Identifier))
         hidden = {ROW_NUMBER["name"]: ROW_NUMBER} if table.id == self._target and ROW_NUMBER["name"] in asked else {}
         if table.has_ingestion_time and "_partition" in asked:
             hidden[INGESTED["name"]] = INGESTED
@@ -502,13 +509,13 @@ def _columns_around(node: Any, sources: dict[str, Relation]) -> set[str]:
     return names
 
 
-def _check_partition_filter(table: Table, tree: Any) -> None:
+def _check_partition_filter(table: Table, tree: Any, names: str | None) -> None:
+    """Refuse a query without a filter that a table requires. `names` are all that it uses, if it is a whole one."""
     if not (table.resource.get("requirePartitionFilter") or table.partitioning.get("requirePartitionFilter")):
         return
     wanted = table.partitioning.get("field") or "_partition"
-    if not (
-        tree.find(exp.Where) or any(join.args.get("on") or join.args.get("using") for join in tree.find_all(exp.Join))
-    ):
+    joins = any(join.args.get("on") or join.args.get("using") for join in tree.find_all(exp.Join))
+    if not (joins or tree.find(exp.Where)) or (names and wanted.lower() not in names):
         raise Invalid(f"Cannot query over table '{table.id}' without a filter over column(s) '{wanted}'")
 
 
@@ -526,7 +533,7 @@ _METADATA: dict[str, tuple[str, Callable[[Storage, Table], list[Any]]]] = {
     "COLUMNS": (
         f"{_TABLE}, column_name STRING, ordinal_position INTEGER, is_nullable STRING, data_type STRING",
         lambda _, table: [
-            (each["name"], number, "YES" if each["mode"] == "NULLABLE" else "NO", googlesql_type(each).replace("`", ""))
+            (each["name"], number, "YES" if each["mode"] == "NULLABLE" else "NO", declared_type(each).replace("`", ""))
             for number, each in enumerate(table.fields, 1)
         ],
     ),

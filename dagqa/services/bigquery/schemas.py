@@ -89,6 +89,12 @@ def googlesql_type(field: Field) -> str:
     return f"ARRAY<{kind}>" if field["mode"] == "REPEATED" else kind
 
 
+def declared_type(field: Field) -> str:
+    """Return a column's type in GoogleSQL, with its length if it has one."""
+    is_limited = "maxLength" in field and field["mode"] != "REPEATED"
+    return f"{googlesql_type(field)}({field['maxLength']})" if is_limited else googlesql_type(field)
+
+
 def field_from_duckdb(name: str, kind: Any, spell: Callable[[str], str] = str) -> Field:
     if kind.id == "list" and kind.children[0][1].id != "list":
         return field_from_duckdb(name, kind.children[0][1], spell) | {"mode": "REPEATED"}
@@ -122,6 +128,8 @@ def field_from_sql(name: str, kind: Any, constraints: Iterable[Any] = ()) -> Fie
         ]
     elif has_type(kind, "DECIMAL", "BIGDECIMAL") and kind.expressions:
         field |= dict(zip(("precision", "scale"), (*(each.name for each in kind.expressions), "0"), strict=False))
+    elif field["type"] in ("STRING", "BYTES") and kind.expressions:
+        field["maxLength"] = kind.expressions[0].name
     for constraint in (each.kind for each in constraints):
         if isinstance(constraint, exp.NotNullColumnConstraint):
             field["mode"] = "REQUIRED"

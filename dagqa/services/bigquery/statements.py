@@ -15,6 +15,7 @@ from dagqa.services.bigquery.schemas import NUMBERS, Field, by_name, duckdb_type
 from dagqa.services.bigquery.storage import INGESTED, ROW_NUMBER, Relation, Storage, stored_fields
 from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.bigquery.translation import type_of
+from dagqa.services.bigquery.validation import Types
 from dagqa.services.gcs.rest import GONE, ApiError, Resource, Unsupported
 
 _ROW = ROW_NUMBER["name"]
@@ -72,7 +73,6 @@ class _Change:
             raise Invalid(f"DML is not allowed over {self.table.id}, which is no table with a schema")
         self._added: list[Relation] = []
         self._removed: list[str] = []
-        self._updated: list[str] = []
         self._counts = dict.fromkeys(("inserted", "updated", "deleted"), 0)
 
     def delete(self, rows: Any) -> None:
@@ -130,7 +130,8 @@ class _Change:
                     "UPDATE/MERGE must match at most one source row for each target row", reason="invalidQuery"
                 )
             rows = Relation(f"FROM ({rows.sql}) WHERE {_ROW} NOT IN ({removed})", rows.fields)
-        _save(self._session, self._storage.filled(self.table, [rows, *self._added]), kind)
+        now = f"TIMESTAMPTZ '{self._session.now}'"
+        _save(self._session, self._storage.filled(self.table, [rows, *self._added], now), kind)
         return self._counts
 
     def _run(self, tree: Any) -> Relation:
@@ -163,7 +164,7 @@ class _Change:
     def _assigned(self, tree: Any, fields: list[Field]) -> str:
         """Run a query whose first columns are the values for these fields. They are called `value_0` and so on."""
         query = Query(self._session, tree, self.node)
-        found = query.run()
+        found = query.run([] if self._storage.quiet else fields)
         given = [each for each in found.fields if each["name"] != _ROW]
         if len(given) != len(fields):
             raise Invalid(f"Inserted row has wrong column count; Has {len(given)}, expected {len(fields)}")
@@ -218,28 +219,26 @@ def _insert(session: Session, tree: Any) -> dict[str, int]:
         if not isinstance(source, exp.Values):
             return [source]
         rows = [change.selecting(exp.Select(), row.expressions, fields) for row in source.expressions]
-        if len(rows) == 1:
+        if len(rows) == 1 or any(each["type"] == "RECORD" or each["mode"] == "REPEATED" for each in fields):
             return rows
-        # Literals and nulls take the type of their column, so that all rows make one array.
-        for row in rows:
-            for value, each in zip(row.expressions, fields, strict=True):
-                if each["type"] == "RECORD" or each["mode"] == "REPEATED":
-                    return rows
-                value.set("this", exp.cast(value.this, googlesql_type(each), dialect="bigquery"))
-        array = exp.Array(
-            expressions=[
-                exp.Struct(
-                    expressions=[
-                        exp.PropertyEQ(this=each.args["alias"], expression=each.this) for each in row.expressions
-                    ]
-                )
-                for row in rows
-            ]
-        )
-        return [exp.select("*").from_(exp.Unnest(expressions=[array]))]
+        for row in [] if session.storage.quiet else rows:
+            Types(row).check_assignment(row.expressions, fields)
+        structs = [_as_struct(row.expressions, fields) for row in rows]
+        return [exp.select("*").from_(exp.Unnest(expressions=[exp.Array(expressions=structs)]))]
 
     change.insert(queries, [each.name for each in target.expressions])
     return change.apply("append")
+
+
+def _as_struct(values: list[Any], fields: list[Field]) -> Any:
+    """Give the values of a row the types of their columns, so that many rows make one array and one query."""
+    members = (
+        exp.PropertyEQ(
+            this=value.args["alias"], expression=exp.cast(value.this, googlesql_type(each), dialect="bigquery")
+        )
+        for value, each in zip(values, fields, strict=True)
+    )
+    return exp.Struct(expressions=[*members])
 
 
 def _delete(session: Session, tree: Any) -> dict[str, int]:
@@ -426,11 +425,9 @@ def _named(query: Any, fields: list[Field]) -> list[Field]:
 
 
 def view_resource(session: Session, sql: str) -> Resource:
-    return {
-        "type": "VIEW",
-        "view": {"query": sql},
-        "schema": {"fields": session.query(parse(sql), is_stored=True).fields},
-    }
+    """Return the resource of a view, with the columns that its query gives."""
+    fields = replace(session, defines_view=True).query(parse(sql), is_stored=True).fields
+    return {"type": "VIEW", "view": {"query": sql}, "schema": {"fields": fields}}
 
 
 def _drop_table(session: Session, tree: Any) -> None:

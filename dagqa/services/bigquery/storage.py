@@ -211,9 +211,8 @@ class Storage:
         # In an order that depends only on the content, so that sums of floats and ties come out the same.
         result = self.materialize(f"FROM ({' UNION ALL '.join(selects or [empty])}) ORDER BY ALL")
         rows = self.rows(Relation(result.sql, fields))
-        for name in (field["name"] for field in fields if field["mode"] == "REQUIRED"):
-            if any(row[name] is None for row in rows):
-                raise ApiError(f"Required field {name} cannot be null", reason="invalidQuery")
+        for field in fields:
+            _check_column(field, (row[field["name"]] for row in rows))
         record = new_field("row", "RECORD", fields=table.fields)
         shown = (schemas.as_json([row[field["name"]] for field in table.fields], record) for row in rows)
         lines = "".join(f"{json.dumps(row)}\n" for row in shown)
@@ -269,7 +268,20 @@ class Storage:
         return f"strptime({text(partition)}, {text(_PARTITION_FORMATS.get(grain or ''))})::TIMESTAMPTZ"
 
 
+def _check_column(field: Field, values: Iterable[Any]) -> None:
+    name, most = field["name"], field.get("maxLength")
+    if field["mode"] != "REQUIRED" and (not most or field["mode"] == "REPEATED"):
+        return
+    for value in values:
+        if value is None and field["mode"] == "REQUIRED":
+            raise ApiError(f"Required field {name} cannot be null", reason="invalidQuery")
+        if most and value and len(value) > int(most):
+            problem = f"has maximum length {most} but got a value with length {len(value)}"
+            raise ApiError(f"Field {name}: {schemas.declared_type(field)} {problem}", reason="invalidQuery")
+
+
 def stored_fields(table: Table) -> list[Field]:
+    """Return a table's fields, and the hidden one for its ingestion time if it has that."""
     return [*table.fields, *[INGESTED] * table.has_ingestion_time]
 
 

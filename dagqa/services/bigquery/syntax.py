@@ -235,7 +235,8 @@ def _unexpected(keys: list[str], position: int, level: _Level) -> str | None:
     if level.closer == "END" and (key == "," or is_clause) and not _in_type(keys, position):
         return f'Expected "END" but got {_shown(key)}'
     faults = (
-        key in ("::", "{{", "{%"),
+        key in ("::", "%", "{{", "{%") or before == key == "=",
+        (keys[position - 2], before) == ("INTERVAL", "?") and key in {*_ENDS, "AND", "OR", "AS", ","},  # No unit.
         before == "," and (key in (",", "SELECT") or (key in _ENDS and level.clause == "FROM")),
         before in _NEED_MORE and key in {*_ENDS, "AND", "OR", ","},
         before == "UNION" and key in ("SELECT", "("),

@@ -12,7 +12,6 @@ from sqlglot.errors import ErrorLevel, UnsupportedError
 from dagqa.records.tables import quoted
 from dagqa.services.bigquery.schemas import NUMBERS, duckdb_type, field_from_sql, has_type, new_field
 from dagqa.services.bigquery.storage import REFUSAL, text
-from dagqa.services.bigquery.syntax import Invalid
 from dagqa.services.gcs.rest import ApiError, Unsupported
 
 # Each is held to BigQuery's reference by a test. DuckDB has others by the same names, which may differ.
@@ -39,25 +38,20 @@ FUNCTIONS = frozenset(
     """.split()  # noqa: SIM905
 )
 _DECIMALS = ("NUMERIC", "BIGNUMERIC")
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.In)
-_COMPARED_AS = dict.fromkeys(NUMBERS, "number") | {"DATETIME": "DATE"}
-_SURE_TYPES = {exp.Date: "DATE", exp.CurrentDate: "DATE", exp.CurrentTimestamp: "TIMESTAMP", exp.Timestamp: "TIMESTAMP"}
-_DATE = r"\d{1,4}-\d\d?-\d\d?"
-_CASTABLE = {"INTEGER": r"\s*[-+]?(\d+|0[xX][0-9a-fA-F]+)\s*", "BOOLEAN": "(?i)true|false", "DATE": _DATE}
+DATE_PATTERN = r"\d{1,4}-\d\d?-\d\d?"
+_CASTABLE = {"INTEGER": r"\s*[-+]?(\d+|0[xX][0-9a-fA-F]+)\s*", "BOOLEAN": "(?i)true|false", "DATE": DATE_PATTERN}
 _WHITESPACE = text(" \t\n\r\f\v\x85\xa0")
 
 
 def check_functions(tree: Any) -> None:
+    """Refuse a function that is not known to give here what it gives in BigQuery."""
     for node in tree.walk():
         name = node.name if isinstance(node, exp.Anonymous) else isinstance(node, exp.Func) and node.meta.get("name")
         if isinstance(node.parent, exp.Dot) and name and node.arg_key == "expression":
             name = f"{node.parent.this.sql('bigquery')}.{name}"
         if name and name.upper() not in FUNCTIONS:
             raise Unsupported(f"the function {name}")
-        is_foreign_type = isinstance(node, exp.DataType) and has_type(node, "VARCHAR", "CHAR", "FLOAT")
-        if isinstance(node, exp.ILike | exp.SessionUser | exp.Collate) or (
-            is_foreign_type and node.parent.key == "cast"
-        ):
+        if isinstance(node, exp.SessionUser | exp.Collate):
             raise Unsupported(node.sql()[:60])
 
 
@@ -72,31 +66,6 @@ def _field_type(kind: Any) -> str | None:
         return str(field_from_sql("", exp.DataType(this=kind))["type"])
     except ApiError:
         return None
-
-
-def check_comparisons(tree: Any, tables: set[str]) -> None:
-    """Refuse to compare what BigQuery will not and DuckDB would. `tables` are the aliases of the declared tables."""
-
-    def sure_type(node: Any) -> str | None:
-        node = node.unnest()
-        if isinstance(node, exp.Cast) or (isinstance(node, exp.Column) and node.table in tables):
-            return type_of(node)
-        if isinstance(node, exp.Sub | exp.Literal) and all(each.key == "sub" or each.is_number for each in node.walk()):
-            return "INTEGER"
-        return _SURE_TYPES.get(type(node))
-
-    for comparison in tree.find_all(*_COMPARISONS):
-        operands = [each for each in comparison.iter_expressions() if not isinstance(each, exp.Unnest)]
-        kinds = [*filter(None, map(sure_type, operands))]
-        families = {_COMPARED_AS.get(kind, kind) for kind in kinds}
-        literals = [each.name for each in operands if each.is_string]
-        if len(families) > 1 or (literals and families & {"number", "BOOLEAN"}):
-            shown = ", ".join(dict.fromkeys([*kinds, *["STRING"] * bool(literals)]))
-            written = comparison.sql("bigquery").replace("`", "")[:80]
-            raise Invalid(f"No matching signature for the comparison of {shown} in {written}")
-        for literal in literals if {*kinds} == {"DATE"} else ():
-            if not re.fullmatch(_DATE, literal.strip()):
-                raise Invalid(f'Could not cast literal "{literal}" to type DATE')
 
 
 def to_duckdb(tree: Any, sources: Mapping[str, str], now: datetime) -> str:
@@ -205,10 +174,12 @@ def _typed(node: Any, kind: str) -> None:
 
 
 def _keeps_type(kind: str) -> Callable[[Any], str]:
-    """For a function whose result has the type of its first argument."""
+    """For a function whose result has the type of its first argument, but for a date that is widened first."""
 
     def rule(node: Any) -> str:
         _typed(node, kind)
+        if kind != "DATE" and type_of(node.this) == "DATE" and not node.key.endswith("trunc"):
+            node.set("this", exp.cast(node.this, _duckdb_type("DATETIME"), dialect="duckdb"))
         return _fill("cast_to_type({all}, {this})", node)
 
     return rule

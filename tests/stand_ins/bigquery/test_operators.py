@@ -40,6 +40,7 @@ DAGS = {
         def export(ds=None):
             hook = BigQueryHook(use_legacy_sql=False, location="US")
             assert hook.get_first("SELECT COUNT(*) FROM shop.orders WHERE id > %(id)s", {"id": 1}) == [2]
+            hook.run("UPDATE shop.totals SET total = -1 WHERE TRUE")
             hook.get_df("SELECT id FROM shop.orders").to_parquet(f"gs://exports/{ds}.parquet")
         export()
     """,
@@ -55,6 +56,13 @@ DAGS = {
         measure()
     """,
 }
+SETTINGS = """
+    bigquery = { seed = "seed.sql", project = "example-project" }
+    data = [
+        { dag = "hooks", table = "totals", database = "example-project", between.total = { min = 0 } },
+        { files = "gs://exports/*.parquet", between.id = { max = 1 } },
+    ]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +71,23 @@ def results(tmp_path_factory, seed):
     for folder in ("dags", "flawed"):
         shutil.copytree(Path(__file__).parents[3] / "sample_dags/warehouse" / folder, root / "dags", dirs_exist_ok=True)
     files = {f"dags/{name}.py": dag_file(name, body, TOP, "max_active_runs=1") for name, body in DAGS.items()}
-    files |= {"seed.sql": seed, "dagqa.toml": 'bigquery = { seed = "seed.sql", project = "example-project" }'}
-    return check(root, files | {"ddl/visits.sql": "CREATE TABLE mart.visits (id INT64)"}, select=("run", "rerun"))
+    files |= {"seed.sql": seed, "dagqa.toml": SETTINGS, "ddl/visits.sql": "CREATE TABLE mart.visits (id INT64)"}
+    return check(root, files, select=("run", "rerun", "data"))
 
 
 @pytest.mark.parametrize("dag_id", ["staged", "hooks", "daily_rides"])
 def test_a_sound_pipeline_is_verified(results, dag_id):
     assert (outcome(results, dag_id).rerun, outcome(results, dag_id).reason) == ("idempotent", None)
-    assert found(results, dag_id) == []
+    assert [finding for finding in found(results, dag_id) if finding.check != "data"] == []
+
+
+def test_tables_and_objects_are_held_to_their_contracts(results):
+    assert {data.path: data.violations for data in results.data} == {
+        "gs://exports/2025-03-02.parquet": {"id": 2},
+        "table shop.totals of example-project": {"total": 1},
+    }
+    calls = [finding.code.strip().partition("(")[0] for finding in found(results, "hooks")]
+    assert sorted(calls) == ["hook.get_df", "hook.run"]
 
 
 def test_the_flawed_sample_gives_the_finding_that_the_readme_shows(results):
