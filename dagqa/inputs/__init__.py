@@ -14,6 +14,8 @@ class SqlFailed(Exception):
 
 
 class Database(NamedTuple):
+    """A database in which rows can be made up."""
+
     dialect: str
     execute: Callable[[str], Sequence[Sequence[Any]]]
     """Runs a statement, which no task sees, and returns its rows. Raises `SqlFailed`."""

@@ -50,6 +50,7 @@ def parse(sql: str, dialect: str) -> list[Any]:
 
 
 def tables_in(tree: Any) -> Iterator[Any]:
+    """Return the tables that a statement names, without its WITH queries."""
     common = {query.alias.lower() for query in tree.find_all(exp.CTE)}
     return (
         table for table in tree.find_all(exp.Table) if table.name and (table.db or table.name.lower() not in common)
@@ -73,6 +74,8 @@ def name_of(table: Any, dialect: str) -> str:
 
 
 class Conditions:
+    """The filters on each column, and the pairs of columns that join, in all the statements that it has read."""
+
     def __init__(self, dialect: str, schemas: Mapping[str, Columns]) -> None:
         """`schemas` has the columns of the tables, by the names that `name_of` gives."""
         self._dialect = dialect
@@ -150,9 +153,7 @@ class Conditions:
         source, name = scope.sources[column.table], column.name.lower()
         if isinstance(source, exp.Table):
             return exp.column(VALUE), {Leaf(self._tables.get(source.name.lower(), ""), (name,))}
-        if isinstance(
-            source.expression, exp.Unnest
-        ):  # An array is made with one element, so it adds nothing to a path.
+        if isinstance(source.expression, exp.Unnest):  # An array is made with one element: it adds nothing to a path.
             resolved, leaves = self._on_leaves(source.expression.expressions[0], scope, depth)
             field = () if name in source.expression.alias_column_names else (name,)
             return resolved, {leaf._replace(path=(*leaf.path, *field)) for leaf in leaves}

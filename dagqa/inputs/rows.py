@@ -47,7 +47,7 @@ Row = dict[str, str]
 
 
 def columns_of(database: Database, table: str) -> Columns:
-    """Return none for a table that is not there."""
+    """Return the columns of a table, or none if it is not there."""
     node = exp.to_table(table, dialect=database.dialect)
     name, bare = (exp.Literal.string(each).sql(database.dialect) for each in (table, node.name))
     parent = ".".join(part.sql(database.dialect) for part in node.parts[:-1])
@@ -80,7 +80,7 @@ class RowMaker:
         self._values: dict[Leaf, list[Any]] = {}
 
     def rows(self, table: str) -> list[Row]:
-        """A column of an unknown type is left out, unless a filter names a value for it."""
+        """Return a table's rows. A column of an unknown type is left out, unless a filter names a value for it."""
         types = {name: _parse_type(kind, self._dialect) for name, kind in self._schemas[table]}
         rows = []
         for position in range(ROWS):

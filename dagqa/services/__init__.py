@@ -24,7 +24,7 @@ from dagqa.inputs import Database, MissingFile
 from dagqa.project import Project
 from dagqa.records.tables import Rows
 from dagqa.rerun.obstacles import Blocked
-from dagqa.rerun.state import StateBackend
+from dagqa.rerun.state import StateBackend, Version
 from dagqa.sandbox.addresses import is_local
 
 Fields = dict[str, Any]
@@ -109,13 +109,16 @@ class Service(StateBackend):
         return iter(())
 
     def tables(self, captured: Any) -> Iterator[tuple[tuple[str, str], Rows]]:
+        """Yield the tables in a capture, each by its database and name, for contracts and tests."""
         return iter(())
 
     def messages(self, captured: Any) -> Iterable[Message]:
+        """Return the messages that it had accepted by a capture."""
         return ()
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop its server."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,21 @@ class ServiceKind:
     """Takes the arguments of such a call, where other services have the same client."""
 
 
+def version_of(tables: Mapping[str, Rows]) -> Version:
+    """Return the version of a database whose tables each have a digest."""
+    return Version(repr(sorted((name, rows.digest) for name, rows in tables.items())), lambda: tables)
+
+
+def table_in(file: Path, generated: Iterable[str] = ()) -> Rows:
+    """Return a table that a server has written as JSON Lines, to a file that is named after its content."""
+
+    def read() -> Iterator[Any]:
+        with file.open("rb") as lines:
+            yield from map(json.loads, lines)
+
+    return Rows("row", read, generated=tuple(generated), digest=file.name, is_table=True)
+
+
 def seed_files(root: Path, seeds: Iterable[str]) -> list[Path]:
     """Return the files that names or globs stand for, in order and each once."""
     files = []
@@ -148,7 +166,7 @@ def seed_files(root: Path, seeds: Iterable[str]) -> list[Path]:
 def start_server(
     command: Sequence[str], environment: Mapping[str, str], signal: str, **options: Any
 ) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that it survives the kill of a task."""
+    """Start a server that gets `signal` when its owner ends. In a session of its own, it survives a task's kill."""
     tied = ["/bin/sh", "-c", _UNTIL_STDIN_CLOSES.format(signal=signal), "sh", *with_only(environment, command)]
     return subprocess.Popen(tied, stdin=subprocess.PIPE, start_new_session=True, **options)
 
@@ -159,17 +177,19 @@ def inheritable(descriptor: int) -> int:
 
 
 def stop_server(server: subprocess.Popen[bytes]) -> None:
+    """End a server that `start_server` started, and wait for it."""
     assert server.stdin
     server.stdin.close()
     server.wait()
 
 
 def with_only(environment: Mapping[str, str], command: Sequence[str]) -> list[str]:
-    """Through `env`, since what a task starts has its environment added to."""
+    """Return a command that runs with no other environment. `env=` will not do: in a task, that is added to."""
     return ["env", "-i", *(f"{name}={value}" for name, value in environment.items()), *command]
 
 
 def fields_of(found: str | Fields | None) -> Fields:
+    """Return a Connection that is given as a URI or as fields, with its `extra` decoded."""
     if isinstance(found, str):
         uri = urlsplit(found)
         place = {"host": uri.netloc.rpartition("@")[2], "schema": unquote(uri.path[1:])}

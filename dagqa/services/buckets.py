@@ -19,7 +19,7 @@ Capture = dict[str, Entry]
 
 
 class ObjectStore(Service):
-    """Its ledger names an object `scheme://bucket/key`, and a bucket `scheme://bucket/`."""
+    """A stand-in with buckets. Its ledger names an object `scheme://bucket/key`, and a bucket `scheme://bucket/`."""
 
     def __init__(self, context: ServiceContext, name: str, scheme: str) -> None:
         """`name` is that of its package, and of its table in the settings."""

@@ -7,10 +7,14 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
+from dagqa.errors import UsageError
 from dagqa.services import ServiceContext, inheritable, start_server, stop_server
 
 # It imports nothing until a first client connects.
@@ -50,13 +54,22 @@ class PythonServer:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             descriptor = inheritable(listener.fileno())
         given = json.dumps({"folder": str(folder), **options})
-        self._log = folder / "log"
+        self._name, self._log = folder.name, folder / "log"
         with self._log.open("w") as log:
             command = [sys.executable, "-BP", "-c", _MAIN, module, str(descriptor), given]
             streams = {"stdout": subprocess.DEVNULL, "stderr": log}
             self._process = start_server(command, environment, "KILL", pass_fds=[descriptor], **streams)
         os.close(descriptor)
         self._owner = os.getpid()
+
+    def ask(self, order: str, **body: object) -> Any:
+        """Send it an order of dagqa's own, and return its answer."""
+        try:
+            with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+                connection.request("POST", f"/dagqa/{order}", json.dumps(body).encode())
+                return json.load(connection.getresponse())
+        except OSError as error:
+            raise UsageError(f"The server of the {self._name} stand-in ended: {self.last_words() or error}") from None
 
     def last_words(self) -> str | None:
         """Return the last line that it wrote, if it has ended."""

@@ -8,9 +8,13 @@ from typing import NamedTuple
 
 MISSING = "missing"
 """The kind of note for something that a client asked for, and that was never there."""
+UNSUPPORTED = "unsupported"
+"""The kind of note for what the stand-in cannot handle."""
 
 
 class Entry(NamedTuple):
+    """One thing that a stand-in holds, such as an object or a table."""
+
     file: str = ""
     """Holds the content, and never changes. Empty for what has none, such as a bucket."""
     metadata: tuple[tuple[str, str], ...] = ()
@@ -25,6 +29,8 @@ class Note(NamedTuple):
 
 
 class Ledger:
+    """Entries by name, and notes. Each line of the file sets or removes an entry, or is a note."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file = folder / "ledger"
@@ -32,6 +38,7 @@ class Ledger:
         self._read = 0
         self.entries: dict[str, Entry] = {}
         self.touched: set[str] = set()
+        """The names that have been set or removed."""
         self._notes: list[Note] = []
 
     def catch_up(self) -> set[str]:
@@ -64,6 +71,7 @@ class Ledger:
         return notes
 
     def write(self, changes: Mapping[str, Entry | str | None]) -> None:
+        """Set entries, or remove them with None. A string is the kind of a note."""
         if changes:
             with self._file.open("a") as file:
                 file.writelines(json.dumps(change) + "\n" for change in changes.items())
@@ -74,4 +82,5 @@ class Ledger:
         return dict(self.entries)
 
     def restore(self, captured: Mapping[str, Entry]) -> None:
-        self.write({name: captured.get(name) for name, _ in captured.items() ^ self.capture().items()})
+        differing = sorted(name for name, _ in captured.items() ^ self.capture().items())
+        self.write({name: captured.get(name) for name in differing})

@@ -170,15 +170,17 @@ class StandIns(StateBackend):
 
 
 def tables_in(state: State) -> dict[tuple[str, str], Rows]:
-    """By database and name."""
+    """Return the tables of all stand-ins, by database and name."""
     return {key: rows for service, part in parts_in(state) for key, rows in service.tables(part)}
 
 
 def messages_in(state: State) -> list[Message]:
+    """Return the messages that the stand-ins had accepted."""
     return [message for service, part in parts_in(state) for message in service.messages(part)]
 
 
 def parts_in(state: State) -> Iterator[tuple[Service, Any]]:
+    """Return each stand-in with its part of a state."""
     served = ((backend, captured) for backend, captured in state.captures if isinstance(backend, StandIns))
     return (part for stand_ins, captured in served for part in stand_ins.parts(captured))
 

@@ -10,7 +10,7 @@ Capture = tuple[Message, ...]
 
 
 class Sink(Service):
-    """Messages are rolled back with the rest, but not compared: one that a rerun sends again counts as a POST does."""
+    """Keeps messages. They are rolled back but not compared: one that a rerun sends again counts as a POST does."""
 
     def __init__(self, context: ServiceContext) -> None:
         self._context = context

@@ -1,7 +1,8 @@
 """A server for BigQuery, which runs its SQL on DuckDB.
 
 `datasets` is the side that lives with the tasks, and `catalog` what it shares with the server. The server's
-modules are, from the outside in: `server`, `jobs`, `scripts`, `statements`, `queries`, `translation` and `storage`.
+modules are, from the outside in: `server`, `jobs`, `scripts`, `statements`, `queries`, `validation`, `translation`
+and `storage`.
 """
 
 from dagqa.services import Service, ServiceContext, ServiceKind
@@ -15,7 +16,7 @@ OPTIONAL = ("pyfarmhash; sys_platform == 'linux' and platform_machine == 'x86_64
 def _open(context: ServiceContext) -> Service:
     from dagqa.services.bigquery.datasets import Datasets
 
-    return Datasets(context, REQUIREMENTS)
+    return Datasets(context)
 
 
 KIND = ServiceKind(

@@ -3,12 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, MutableMapping
 from functools import cached_property, partial
-from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, get_args
 from zipfile import ZipFile
@@ -18,13 +17,12 @@ from dagqa.facts.runs import AccessKind, Item, Obstacle, table_name
 from dagqa.inputs import Database, MissingFile, SqlFailed
 from dagqa.records.tables import Rows
 from dagqa.rerun.state import Event, Statement, Version, Versions
-from dagqa.services import Fields, Service, ServiceContext, seed_files
-from dagqa.services.bigquery import catalog
+from dagqa.services import Fields, Service, ServiceContext, seed_files, table_in, version_of
+from dagqa.services.bigquery import REQUIREMENTS, catalog
 from dagqa.services.bigquery.catalog import SEEDED, TABLE, Table, TableId, visible
 from dagqa.services.gcs.buckets import GcsBuckets, anonymous_connection, cannot_handle, default_project
-from dagqa.services.gcs.rest import UNSUPPORTED
 from dagqa.services.hosting import PythonServer, bypass_proxies, unmet
-from dagqa.services.ledger import MISSING, Entry, Ledger
+from dagqa.services.ledger import MISSING, UNSUPPORTED, Entry, Ledger
 
 _NAME = "BigQuery "
 _INDEX = "index.json"
@@ -34,13 +32,13 @@ Capture = dict[str, Entry]
 
 
 class Datasets(Service):
-    """Each project is a database, whose tables are named `dataset.table`."""
+    """The BigQuery stand-in. Each project is a database, whose tables are named `dataset.table`."""
 
-    def __init__(self, context: ServiceContext, requirements: Sequence[str]) -> None:
-        self._context, self._requirements = context, requirements
+    def __init__(self, context: ServiceContext) -> None:
+        self._context = context
         self._settings = context.project.settings.bigquery or BigQuery()
         root = context.project.root
-        seeds = {str(file.relative_to(root)): str(file) for file in seed_files(root, self._settings.seeds)}
+        seeds = {os.path.relpath(file, root): str(file) for file in seed_files(root, self._settings.seeds)}
         gcs = context.open_other("gcs")
         self._gcs = gcs if isinstance(gcs, GcsBuckets) else None
         folder = context.folder / "bigquery"
@@ -73,19 +71,16 @@ class Datasets(Service):
         return True
 
     def _share_seed(self) -> None:
-        seeded = self._seeded()
-        if (
-            self._seed_archive
-            and catalog.SEED_DONE in seeded
-            and self._seed_archive not in os.listdir(self._context.shared)
-        ):
+        """Pack what the seed made for the sandboxes to come, unless another has."""
+        seeded, name = self._seeded(), self._seed_archive
+        if name and catalog.SEED_DONE in seeded and name not in os.listdir(self._context.shared):
             files = {Path(entry.file) for entry in seeded.values() if entry.file}
-            index = {name: entry._replace(file=Path(entry.file).name) for name, entry in seeded.items()}
+            index = {key: entry._replace(file=Path(entry.file).name) for key, entry in seeded.items()}
             with self._context.open_shared(part := uuid.uuid4().hex, "wb") as packed, ZipFile(packed, "w") as archive:
                 archive.writestr(_INDEX, json.dumps(index))
                 for file in (file.with_suffix(suffix) for file in files for suffix in (".jsonl", ".parquet")):
                     archive.writestr(file.name, file.read_bytes())
-            os.rename(part, self._seed_archive, src_dir_fd=self._context.shared, dst_dir_fd=self._context.shared)
+            os.rename(part, name, src_dir_fd=self._context.shared, dst_dir_fd=self._context.shared)
 
     def connection(self, conn_id: str, own: Fields) -> Fields | None:
         return anonymous_connection(self._context, conn_id, own)
@@ -112,7 +107,7 @@ class Datasets(Service):
 
     @cached_property
     def _unmet(self) -> list[str]:
-        return unmet(self._requirements)
+        return unmet(REQUIREMENTS)
 
     def take_obstacle(self, *, failed: bool) -> Obstacle | None:
         self._take_notes()
@@ -155,9 +150,7 @@ class Datasets(Service):
                     yield database, sql
 
     def _execute(self, sql: str, **more: object) -> Any:
-        with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
-            connection.request("POST", "/dagqa/input", json.dumps({"sql": sql, **more}))
-            answer = json.load(connection.getresponse())
+        answer = self._server.ask("input", sql=sql, **more)
         if "error" in answer:
             raise SqlFailed(answer["error"])
         return answer["rows"]
@@ -227,9 +220,9 @@ class Datasets(Service):
 
 
 def _archive_name(seeds: dict[str, str], project: str) -> str:
-    """Return the name under which sandboxes share what seeds make. None may, if they read the clock."""
+    """Return the name under which sandboxes share what seeds make. It is empty if they may read the clock."""
     texts = [Path(file).read_bytes() for file in seeds.values()]
-    is_fixed = texts and not any(b"CURRENT_" in text.upper() for text in texts)
+    is_fixed = texts and not any(re.search(rb"(?i)CURRENT_|_PARTITION(DATE|TIME)", text) for text in texts)
     return f"bigquery-{hashlib.sha256(repr((project, texts)).encode()).hexdigest()}.zip" if is_fixed else ""
 
 
@@ -238,19 +231,13 @@ def _item(project: str, table: str = "") -> Item:
 
 
 def _version(tables: dict[str, Entry]) -> Version:
-    content = {".".join(TableId.parse(name)[1:]): _rows(name, entry) for name, entry in tables.items()}
-    return Version(repr(sorted((name, rows.digest) for name, rows in content.items())), lambda: content)
+    return version_of({".".join(TableId.parse(name)[1:]): _rows(name, entry) for name, entry in tables.items()})
 
 
 def _rows(name: str, entry: Entry) -> Rows:
     """A view or an external table has one row, its definition."""
     if entry.file:
-        return Rows("row", partial(_read_lines, Path(entry.file)), digest=entry.file, is_table=True)
+        return table_in(Path(entry.file))
     resource = Table.of(name, entry).resource
     definition = [resource[key] for key in ("view", "externalDataConfiguration") if key in resource]
     return Rows("row", lambda: definition, digest=repr(definition), is_table=True)
-
-
-def _read_lines(file: Path) -> Iterator[Any]:
-    with file.open() as lines:
-        yield from map(json.loads, lines)

@@ -79,7 +79,7 @@ def _in_call(arguments: dict[str | None, ast.expr]) -> Iterator[tuple[str, str]]
     parts = [
         arguments[key] for key in ("dataset_id", "table_id", "destination_project_dataset_table") if key in arguments
     ]
-    for key in arguments.keys() & _SCHEMA_ARGUMENTS if parts else ():
+    for key in filter(arguments.get, _SCHEMA_ARGUMENTS) if parts else ():
         yield _TEMPLATED.sub("*", ".".join(map(_text_of, parts))), _columns(ast.literal_eval(arguments[key]))
 
 

@@ -46,6 +46,7 @@ def _partition_filter(table: Table, partition: str) -> str:
 
 
 def run_query(storage: Storage, project: str, job: Resource) -> Outcome:
+    """Run a query job, and write its result to its destination if it has one."""
     for option in filter(job.get, _UNKNOWN_QUERY_OPTIONS):
         raise Unsupported(f"the query option {option}")
     if not isinstance(job["query"], str):
@@ -109,6 +110,7 @@ def _literal(parameter: Resource) -> str:
 
 
 def run_load(storage: Storage, project: str, job: Resource, content: bytes | None) -> Resource:
+    """Load uploaded `content`, or else files in GCS, and return the statistics."""
     destination = locate(storage, job["destinationTable"], project)
     old = storage.find(destination._replace(name=destination.name.partition("$")[0]))
     fields = schemas.normalized((job.get("schema") or {}).get("fields") or ())
@@ -127,6 +129,7 @@ def run_load(storage: Storage, project: str, job: Resource, content: bytes | Non
 
 
 def run_copy(storage: Storage, project: str, job: Resource) -> Resource:
+    """Copy tables or partitions, and return the statistics."""
     sources = [
         read_table(storage, locate(storage, each, project)) for each in job.get("sourceTables") or [job["sourceTable"]]
     ]
@@ -139,6 +142,7 @@ def run_copy(storage: Storage, project: str, job: Resource) -> Resource:
 
 
 def run_extract(storage: Storage, project: str, job: Resource) -> Resource:
+    """Export a table to GCS, and return the statistics."""
     if "sourceTable" not in job:
         raise Unsupported("the export of a model")
     table, rows = read_table(storage, locate(storage, job["sourceTable"], project))

@@ -112,6 +112,8 @@ class Session:
 
 
 class Query:
+    """One query on its way from GoogleSQL to a result in DuckDB."""
+
     def __init__(self, session: Session, tree: Any, target: Any = None) -> None:
         """`target` is the node for the table that the query is to change, which does not count as read."""
         self._session, self._storage = session, session.storage
@@ -123,7 +125,7 @@ class Query:
         self.tree: Any = tree.copy().unnest()
 
     def run(self, assigned: Iterable[Field] = ()) -> Relation:
-        """`assigned` are the fields of the target that its first columns are the values for."""
+        """Return its result. `assigned` are the fields of the target that its first columns are the values for."""
         self._expand(self.tree, 0)
         names = _output_names(self.tree)
         check_functions(self.tree)
@@ -197,18 +199,13 @@ class Query:
         self._expand(body, depth + 1)
         for column in [*body.find_all(exp.Column)]:
             if (first := column.parts[0].name.lower()) in names:
-                given, kind = (
-                    node.expressions[names.index(first)].copy(),
-                    routine["arguments"][names.index(first)]["type"],
-                )
-                value = (
-                    exp.cast(given, kind, dialect="bigquery")
-                    if kind
-                    else given
-                    if given.key == "column"
-                    else exp.paren(given)
-                )
-                column.replace(exp.Dot.build([exp.paren(value), *column.parts[1:]]) if column.parts[1:] else value)
+                position = names.index(first)
+                value, kind = node.expressions[position].copy(), routine["arguments"][position]["type"]
+                if kind:
+                    value = exp.cast(value, kind, dialect="bigquery")
+                elif value.key != "column":
+                    value = exp.paren(value)
+                column.replace(_in_place_of_first(column, value))
         call.replace(exp.cast(body, routine["returns"], dialect="bigquery") if routine["returns"] else body)
 
     def _find_table(self, node: Any, depth: int) -> None:
@@ -217,11 +214,8 @@ class Query:
             return
         alias = exp.to_identifier(node.alias or parts[-1], quoted=True)
         if len(parts) > 1 and not node.parts[0].quoted and parts[0].lower() in _range_variables(node):
-            array = (
-                exp.Dot.build([exp.column(parts[1], parts[0]), *map(exp.to_identifier, parts[2:])])
-                if parts[2:]
-                else exp.column(parts[1], parts[0])
-            )
+            column, fields = exp.column(parts[1], parts[0]), [*map(exp.to_identifier, parts[2:])]
+            array = exp.Dot.build([column, *fields]) if fields else column
             node.replace(exp.Unnest(expressions=[array], alias=exp.TableAlias(columns=[alias])))
             return
         name = f"{_HIDDEN}_source_{id(node)}"
@@ -307,7 +301,7 @@ class Query:
         }
         self._spellings = self._spellings | declared
         for column in [*self.tree.find_all(exp.Column)]:
-            self._put_variable(column, declared)
+            self._put_variable(column)
         self._check_filters()
         try:
             self.tree = qualify(self.tree, dialect="bigquery", schema=schema, validate_qualify_columns=False)
@@ -318,13 +312,12 @@ class Query:
         self._check_names(declared.keys() | defined)
         _mend_stars(self.tree)
 
-    def _put_variable(self, column: Any, declared: dict[str, str]) -> None:
-        """A column of the same name comes before a variable."""
+    def _put_variable(self, column: Any) -> None:
+        """Put in the value of a variable, unless a column has the same name."""
         first = column.parts[0].name.lower()
         if first not in self._session.values or first in _columns_around(column, self._sources):
             return
-        value = parse(self._session.values[first])
-        value = exp.Dot.build([exp.paren(value), *column.parts[1:]]) if column.parts[1:] else value
+        value = _in_place_of_first(column, parse(self._session.values[first]))
         is_selected = isinstance(column.parent, exp.Select) and column.arg_key == "expressions"
         column.replace(exp.alias_(value, column.name) if is_selected else value)
 
@@ -385,6 +378,11 @@ _DATE_PARTS = (
     "MONTH", "QUARTER", "YEAR", "ISOYEAR", "SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY",
     "SATURDAY", "NFC", "NFKC", "NFD", "NFKD", "CURRENT_DATETIME",
 )  # fmt: skip
+
+
+def _in_place_of_first(column: Any, value: Any) -> Any:
+    """Return `a.b.c` with a value in place of `a`."""
+    return exp.Dot.build([exp.paren(value), *column.parts[1:]]) if column.parts[1:] else value
 
 
 def _output_names(tree: Any) -> dict[str, str]:
@@ -468,23 +466,12 @@ def _common_tables(node: Any) -> dict[str, Any]:
 
 def _range_variables(node: Any) -> set[str]:
     """Return the names of the outer queries' sources, whose arrays a subquery can select from."""
-    outer = [*_enclosing(node)]
-    if not (
-        correlated := next(
-            (
-                each
-                for each in outer
-                if isinstance(each, exp.Select) and isinstance(each.parent, exp.Subquery | exp.Exists | exp.Array)
-            ),
-            None,
-        )
-    ):
+    selects = [each for each in _enclosing(node) if isinstance(each, exp.Select)]
+    nested = (each for each in selects if isinstance(each.parent, exp.Subquery | exp.Exists | exp.Array))
+    subquery: Any = next(nested, None)
+    if not subquery or isinstance(subquery.parent.parent, exp.From | exp.Join):
         return set()
-    if isinstance(correlated.parent.parent, exp.From | exp.Join):  # type: ignore[union-attr]
-        return set()
-    sources = (
-        source for each in _enclosing(correlated) if isinstance(each, exp.Select) for source in _sources_of(each)
-    )
+    sources = (source for each in _enclosing(subquery) if isinstance(each, exp.Select) for source in _sources_of(each))
     return {name.lower() for source in sources for name in (source.alias_or_name, *source.alias_column_names)}
 
 
@@ -520,6 +507,7 @@ def _check_partition_filter(table: Table, tree: Any, names: str | None) -> None:
 
 
 def read_external(storage: Storage, external: Resource, fields: list[Field], table: TableId) -> Relation:
+    """Return the rows of the files that an external table names."""
     options = external | external.get("csvOptions", {})
     return files.read(storage, files.fetch(storage, options, fields, table), options, fields)
 

@@ -25,6 +25,8 @@ class _Jump(Exception):
 
 
 class Script:
+    """Runs the statements of one job, and keeps its variables."""
+
     def __init__(self, session: Session) -> None:
         self._session, self._storage = session, session.storage
         self._types: dict[str, Field] = {}
@@ -145,10 +147,9 @@ class Script:
             raise Invalid(f"Undeclared variable: {name}")
         else:
             wanted = self._types[name]
-            if schemas.googlesql_type(field) != schemas.googlesql_type(wanted) and value is not None:
-                value = self._session.evaluate(f"CAST({as_literal(value, field)} AS {schemas.googlesql_type(wanted)})")[
-                    0
-                ]
+            kind = schemas.googlesql_type(wanted)
+            if schemas.googlesql_type(field) != kind and value is not None:
+                value, _ = self._session.evaluate(f"CAST({as_literal(value, field)} AS {kind})")
             self._session.values[name] = as_literal(value, wanted)
 
     def _set_system_variable(self, name: str, value: Any) -> None:

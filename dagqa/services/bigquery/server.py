@@ -16,6 +16,7 @@ from dagqa.services.bigquery.catalog import (
     JOB,
     SEED_DONE,
     SEED_FAILED,
+    TABLE,
     UNDECLARED,
     Table,
     TableId,
@@ -41,7 +42,7 @@ _INSERT_IDS, _REMEMBERED_SECONDS = "inserted:", 60
 
 
 class Server(Api):
-    """A dataset that a task uses without making it is taken to exist, as it must in production."""
+    """BigQuery's API. A dataset that a task uses without making it is taken to exist, as it must in production."""
 
     def __init__(self, folder: Path, project: str, seeds: dict[str, str], gcs: str | None) -> None:
         """`seeds` has the file of each seed, by the name that it is shown under. `gcs` is that stand-in's folder."""
@@ -143,9 +144,10 @@ class Server(Api):
         """Run a job, and return its statistics."""
         kind = next(filter(configuration.get, ("query", "load", "copy", "extract")))
         job, configuration["jobType"] = configuration[kind], kind.upper()
+        if kind == "load":
+            return {kind: jobs.run_load(self._storage, project, job, content)}
         if kind != "query":
-            run: Any = {"load": jobs.run_load, "copy": jobs.run_copy, "extract": jobs.run_extract}[kind]
-            return {kind: run(self._storage, project, job, *[content] * (kind == "load"))}
+            return {kind: (jobs.run_copy if kind == "copy" else jobs.run_extract)(self._storage, project, job)}
         outcome = jobs.run_query(self._storage, project, job)
         statistics: Resource = {"statementType": outcome.statement_type, "cacheHit": False}
         statistics |= dict.fromkeys(("totalBytesProcessed", "totalBytesBilled", "totalSlotMs"), "0")
@@ -191,7 +193,7 @@ class Server(Api):
     def _list_datasets(self, request: Request, project: str) -> Resource:
         names = {
             *self._storage.entries(DATASET),
-            *(name.rpartition(".")[0] for name in self._storage.entries("table:")),
+            *(name.rpartition(".")[0] for name in self._storage.entries(TABLE)),
         }
         own = sorted(name.rpartition(".")[2] for name in names if name.rpartition(".")[0] == project)
         return {"datasets": [self._dataset(request, project, name) for name in own]}

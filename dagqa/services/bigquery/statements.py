@@ -32,6 +32,7 @@ class Outcome:
 
 
 def run_statement(session: Session, tree: Any) -> Outcome:
+    """Run a query, DML or DDL."""
     if isinstance(tree, exp.Query):
         return Outcome("SELECT", session.query(tree, is_stored=session.has_destination))
     kind = f"{tree.key} {tree.args.get('kind') or ''}".strip().upper().replace(" ", "_")

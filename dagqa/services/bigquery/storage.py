@@ -45,6 +45,8 @@ def text(value: object) -> str:
 
 
 class Storage:
+    """The tables, datasets, routines and jobs in the ledger, and the DuckDB that works on them."""
+
     def __init__(self, ledger: Ledger, objects: Objects | None) -> None:
         self.ledger = ledger
         self._objects = objects
@@ -67,7 +69,7 @@ class Storage:
         return self._objects
 
     def execute(self, sql: str) -> Any:
-        """Any error of DuckDB's own may come from the translation, so it is not the DAG's.
+        """Run SQL on DuckDB. An error of its own may come from the translation, so it is not the DAG's.
 
         Values are written into the SQL, since a parameter would make DuckDB import pandas.
         """
@@ -150,7 +152,7 @@ class Storage:
         return [Table.of(name, entry) for name, entry in found if TableId.parse(name)[:2] == (project, dataset)]
 
     def get(self, table_id: TableId, note: str = MISSING) -> Table:
-        """`note` says how much it matters if the table was never there."""
+        """Return a table, or raise that it is not found. If it was never there, leave a `note` of this kind."""
         if table := self.find(table_id):
             return table
         if not self.was_removed(TABLE, table_id) and (self.dry_run or not self.quiet):

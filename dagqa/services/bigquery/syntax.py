@@ -91,6 +91,7 @@ class Block:
 
 
 def parse_script(script: str) -> list[Text | Block]:
+    """Return a script's statements and blocks. Raises `Invalid` for a syntax error that is certain."""
     if len(script) > MOST_CHARACTERS:
         raise Unsupported(f"SQL of over {MOST_CHARACTERS:,} characters")
     return _Parser(tokenize(script)).statements()

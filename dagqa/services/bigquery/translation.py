@@ -69,7 +69,7 @@ def _field_type(kind: Any) -> str | None:
 
 
 def to_duckdb(tree: Any, sources: Mapping[str, str], now: datetime) -> str:
-    """`sources` has DuckDB's query for each table. The tree is changed."""
+    """Return a query in DuckDB's SQL, changing its tree. `sources` has DuckDB's query for each table."""
     for node in reversed([*tree.dfs()]):
         rewritten = None
         if isinstance(node, exp.Table) and node.name in sources:

@@ -9,15 +9,17 @@ from dagqa.facts.runs import Obstacle
 from dagqa.services import Fields, ServiceContext
 from dagqa.services.buckets import ObjectStore
 from dagqa.services.gcs.objects import SCHEME
-from dagqa.services.gcs.rest import DEFAULT_PROJECT, UNSUPPORTED
+from dagqa.services.gcs.rest import DEFAULT_PROJECT
 from dagqa.services.hosting import PythonServer, bypass_proxies
-from dagqa.services.ledger import Note
+from dagqa.services.ledger import UNSUPPORTED, Note
 
 _TOKEN = "dagqa-stand-in"
 _KEPT_EXTRAS = ("project", "location", "use_legacy_sql", "priority", "labels", "api_resource_configs")
 
 
 class GcsBuckets(ObjectStore):
+    """The GCS stand-in. It also answers for the credentials of all Google's clients."""
+
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context, "gcs", SCHEME)
         self._unsupported: list[str] = []
@@ -89,6 +91,7 @@ class GcsBuckets(ObjectStore):
 
 
 def default_project(context: ServiceContext) -> str:
+    """Return the Google Cloud project for names that leave it out."""
     settings = context.project.settings.bigquery
     return (settings and settings.project) or os.environ.get("GOOGLE_CLOUD_PROJECT") or DEFAULT_PROJECT
 
@@ -103,6 +106,7 @@ def anonymous_connection(context: ServiceContext, conn_id: str, own: Fields) -> 
 
 
 def cannot_handle(service: str, server: PythonServer, unsupported: list[str]) -> Obstacle | None:
+    """Return the obstacle that a server has ended, or else the first thing that it could not handle."""
     if last_words := server.last_words():
         return Obstacle(f"needs the {service} stand-in, whose server ended ({last_words})")
     return Obstacle(f"needs what the {service} stand-in cannot handle: {unsupported[0]}") if unsupported else None

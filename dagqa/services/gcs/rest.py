@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from dagqa.services.ledger import Entry, Ledger
+from dagqa.services.ledger import UNSUPPORTED, Entry, Ledger
 
 Resource = dict[str, Any]
 
@@ -22,9 +22,6 @@ DEFAULT_PROJECT = "default-project"
 
 GONE = Entry(modified="gone")
 """What a task removed. That a later task misses it is the DAG's doing, unlike what was never there."""
-
-UNSUPPORTED = "unsupported"
-"""The kind of note for what the stand-in cannot handle."""
 
 MOST_BYTES = 256 * 2**20
 
@@ -88,15 +85,14 @@ class _Upload:
 
 
 class Api:
-    """Each route is a method and a pattern for the path, in which `{}` is one segment and `{*}` all the rest."""
+    """Routes requests. A route is a pattern for the method and the path, in which `{}` is one segment."""
 
     def __init__(self, ledger: Ledger, routes: Mapping[str, Handler]) -> None:
         self._ledger = ledger
         self._uploads: list[_Upload] = []
         own: dict[str, Handler] = {"(?:PUT|POST) /uploads/{}": self._continue_upload, "POST /token": self._token}
         self._routes = [
-            (re.compile(pattern.replace("{}", "([^/]+)").replace("{*}", "(.+)")), handler)
-            for pattern, handler in (own | dict(routes)).items()
+            (re.compile(pattern.replace("{}", "([^/]+)")), handler) for pattern, handler in (own | dict(routes)).items()
         ]
 
     def answer(self, request: Request) -> Response:

@@ -21,7 +21,7 @@ _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", "
 
 
 class Server(Api):
-    """A bucket that a task uses without making it is taken to exist, as it must in production."""
+    """The JSON API. A bucket that a task uses without making it is taken to exist, as it must in production."""
 
     def __init__(self, folder: Path) -> None:
         ledger = Ledger(folder)

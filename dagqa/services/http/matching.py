@@ -128,7 +128,7 @@ _KEY = re.compile(r"idempoten(cy|t)|client_?(request_?)?token|dedup", re.IGNOREC
 
 
 def has_effect(asked: RequestKey) -> bool:
-    """Searches, sign-ins and GraphQL queries are sent by POST too."""
+    """Tell whether a request is a POST that changes something, and no search, sign-in or GraphQL query."""
     is_query = re.match(r"\s*(query\b|\{|select\b)", asked.fields.get("body.query", ""), re.IGNORECASE)
     return asked.method == "POST" and not (_READING_PATH.search(asked.path) or is_query)
 

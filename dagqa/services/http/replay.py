@@ -28,6 +28,8 @@ Response = dict[str, Any]
 
 
 class Recording:
+    """The recorded responses, by request."""
+
     def __init__(self, settings: Settings, dag_id: str) -> None:
         self.volatile = [*settings.volatile, *settings.of_dag(dag_id).volatile]
         self.origins: set[str] = set()
@@ -72,7 +74,7 @@ def _exchanges(text: str) -> list[tuple[Any, Response]]:
 
 
 class Replay(StateBackend):
-    """A request that was recorded several times gets its answers in order, and then the last again.
+    """Plays a recording. A request that is in it several times gets its answers in order, and then the last again.
 
     It holds no state of the DAG's, but how far it has played is rolled back with the rest.
     """

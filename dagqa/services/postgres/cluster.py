@@ -48,6 +48,8 @@ USER = "postgres"
 
 
 class Cluster:
+    """A server's data folder, and the user who owns it."""
+
     def __init__(self, context: ServiceContext, programs: Path) -> None:
         try:
             pwd.getpwuid(os.geteuid())

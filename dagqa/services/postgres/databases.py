@@ -19,7 +19,7 @@ from dagqa.inputs import Database, SqlFailed
 from dagqa.phrases import toml_key
 from dagqa.records.tables import Rows, quoted
 from dagqa.rerun.state import Statement, Version, Versions
-from dagqa.services import Fields, Service, ServiceContext, seed_files
+from dagqa.services import Fields, Service, ServiceContext, seed_files, version_of
 from dagqa.services.postgres import dbt, sqlstate
 from dagqa.services.postgres.cluster import USER
 from dagqa.services.postgres.server import HOST, Server, query
@@ -40,7 +40,7 @@ _SYNTAX_ERROR = "42601"
 
 
 class Snapshot:
-    """Once nothing refers to it, its name joins `unused`, for the owner of the server to drop."""
+    """A copy of a database. Once nothing refers to it, its name joins `unused`, for the server's owner to drop."""
 
     def __init__(self, server: Server, name: str, unused: list[str]) -> None:
         self.name = name
@@ -56,7 +56,7 @@ class Snapshot:
             shown: Rows("row", partial(self._rows, table), generated=tuple(numbered), digest=digest, is_table=True)
             for table, shown, numbered, digest in self._tables
         }
-        return Version(repr([(name, rows.digest) for name, rows in content.items()]), lambda: content)
+        return version_of(content)
 
     @cached_property
     def _tables(self) -> list[tuple[str, str, list[str], str]]:
@@ -99,7 +99,7 @@ Capture = dict[str, Snapshot]
 
 
 class Databases(Service):
-    """The server starts, and a database is seeded, when a task first asks for its Connection."""
+    """The Postgres stand-in. The server starts, and a database is seeded, when a task first asks for it."""
 
     def __init__(self, context: ServiceContext) -> None:
         self._context = context

@@ -41,6 +41,8 @@ _CLOCK_TOLERANCE = 30
 
 
 class Server:
+    """One `postgres` process, and the ways to reach it."""
+
     def __init__(self, context: ServiceContext) -> None:
         programs = find_programs()
         if programs is None:

@@ -16,6 +16,8 @@ _REGION = "us-east-1"
 
 
 class S3Buckets(ObjectStore):
+    """The S3 stand-in. It gives way to a test's own `mock_aws`."""
+
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context, "s3", "s3://")
 

@@ -14,6 +14,8 @@ SCHEME = "s3://"
 
 
 class Application:
+    """moto's WSGI application, with the ledger read before each request and written after it."""
+
     def __init__(self, folder: Path) -> None:
         from moto.core.models import DEFAULT_ACCOUNT_ID
         from moto.moto_server.werkzeug_app import create_backend_app

@@ -35,6 +35,8 @@ class _Upload:
 
 
 class Workspace(Sink):
+    """The Slack stand-in."""
+
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context)
         self._uploads: dict[str, _Upload] = {}

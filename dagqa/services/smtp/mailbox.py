@@ -19,6 +19,8 @@ _REPLIES = {"HELO": "250 dagqa", "NOOP": "250 OK", "AUTH": "235 Accepted", "STAR
 
 
 class Mailbox(Sink):
+    """The SMTP stand-in."""
+
     def connection(self, conn_id: str, own: Fields) -> Fields:
         """Without the project's way of signing in, which may need a server of its own."""
         sender = own["extra"].get("from_email") or "airflow@dagqa.invalid"

@@ -1,12 +1,7 @@
 """The tables of the Snowflake stand-in as state that can be compared and rolled back, and how clients reach it."""
 
-import json
 import os
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import closing
-from functools import partial
-from http.client import HTTPConnection
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -17,7 +12,7 @@ from dagqa.inputs import Database, SqlFailed
 from dagqa.phrases import shortened
 from dagqa.records.tables import Rows
 from dagqa.rerun.state import Event, Statement, Version, Versions
-from dagqa.services import Fields, Service, ServiceContext, seed_files
+from dagqa.services import Fields, Service, ServiceContext, seed_files, table_in, version_of
 from dagqa.services.hosting import PythonServer, bypass_proxies, unmet
 from dagqa.services.ledger import Ledger
 from dagqa.services.snowflake import REQUIREMENTS
@@ -32,12 +27,10 @@ _LONGEST_REASON = 200
 
 
 class Snapshot(NamedTuple):
+    """What the server held at one moment, and the number by which it can go back to that."""
+
     number: int
     tables: dict[str, Rows]
-
-    @property
-    def version(self) -> Version:
-        return Version(repr([(name, rows.digest) for name, rows in self.tables.items()]), lambda: self.tables)
 
 
 Capture = Snapshot | None
@@ -45,7 +38,7 @@ Capture = Snapshot | None
 
 
 class Account(Service):
-    """The server loads fakesnow, and runs the seed, when a client first connects."""
+    """The Snowflake stand-in. Its server loads fakesnow, and runs the seed, when a client first connects."""
 
     def __init__(self, context: ServiceContext) -> None:
         self._context = context
@@ -148,10 +141,10 @@ class Account(Service):
             self._current = wanted
 
     def versions(self, captured: Capture) -> Versions:
-        return {_ITEM: captured.version} if captured else {}
+        return {_ITEM: version_of(captured.tables)} if captured else {}
 
     def initial(self, item: Item) -> Version | None:
-        return self._seeded.version if self._seeded and item == _ITEM else None
+        return version_of(self._seeded.tables) if self._seeded and item == _ITEM else None
 
     def tables(self, captured: Capture) -> Iterator[tuple[tuple[str, str], Rows]]:
         return (((_ITEM.name, name), rows) for name, rows in (captured.tables if captured else {}).items())
@@ -159,7 +152,7 @@ class Account(Service):
     def _seed(self, database: str | None, schema: str | None) -> None:
         """What failed once is not tried again."""
         if missing := unmet(REQUIREMENTS):
-            raise UsageError(f"Snowflake's needs {missing[0]}. Run `dagqa install-servers`.")
+            raise UsageError(f"The Snowflake stand-in needs {missing[0]}. Run `dagqa install-servers`.")
         if os.getpid() != self._owner:
             raise UsageError("A child process was the first to connect to Snowflake. Connect in the task beforehand.")
         if not self._failure:
@@ -174,20 +167,14 @@ class Account(Service):
         self._seeded = self._current = self._snapshot(answer)
 
     def _order(self, order: str, **body: Any) -> Fields:
-        try:
-            with closing(HTTPConnection(urlsplit(self.url).netloc)) as connection:
-                connection.request("POST", f"/dagqa/{order}", json.dumps(body).encode())
-                answer = json.loads(connection.getresponse().read())
-        except OSError as error:
-            raise UsageError(f"The Snowflake stand-in ended: {self._server.last_words() or error}") from None
+        answer = self._server.ask(order, **body)
         if not answer["success"]:
             raise UsageError(f"The Snowflake stand-in could not {order} its tables: {answer['message']}")
         return dict(answer["data"])
 
     def _snapshot(self, answer: Fields) -> Snapshot:
         tables = {
-            name: Rows("row", partial(_rows, self._folder / digest), False, tuple(numbered), digest, is_table=True)
-            for name, (digest, numbered) in answer["tables"].items()
+            name: table_in(self._folder / digest, numbered) for name, (digest, numbered) in answer["tables"].items()
         }
         return Snapshot(answer["number"], tables)
 
@@ -199,11 +186,6 @@ class Account(Service):
                 self._changes, self._current = self._changes + 1, None
             else:
                 self._unsupported = self._unsupported or shortened(subject, _LONGEST_REASON)
-
-
-def _rows(file: Path) -> Iterator[Any]:
-    with file.open("rb") as lines:
-        yield from map(json.loads, lines)
 
 
 def _code_of(error: BaseException) -> int | None:

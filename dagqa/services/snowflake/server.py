@@ -21,12 +21,12 @@ from fakesnow.rowtype import describe_as_rowtype
 from fakesnow.statement_type import DML
 from sqlglot import exp
 
-from dagqa.services.ledger import Ledger
+from dagqa.services.ledger import UNSUPPORTED, Ledger
 from dagqa.services.snowflake import statements
 from dagqa.services.snowflake.session import Session, Table
 from dagqa.services.snowflake.stages import Upload
 from dagqa.services.snowflake.storage import INTERNAL, Name, Storage
-from dagqa.services.snowflake.syntax import UNSUPPORTED, SnowflakeError, Unsupported, bind, split
+from dagqa.services.snowflake.syntax import SnowflakeError, Unsupported, bind, split
 
 Fields = dict[str, Any]
 _DML = ("INSERT", "UPDATE", "DELETE", "MERGE")
@@ -35,6 +35,8 @@ _PARAMETERS = {"CLIENT_STAGE_ARRAY_BINDING_THRESHOLD": 0, "CLIENT_TELEMETRY_ENAB
 
 
 class Server:
+    """Answers requests one at a time, and keeps the sessions."""
+
     def __init__(self, folder: Path) -> None:
         self._storage, self._ledger = Storage(folder), Ledger(folder)
         self._sessions: dict[str, tuple[Session, int]] = {}

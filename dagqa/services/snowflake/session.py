@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dagqa.services.ledger import Ledger
+from dagqa.services.ledger import UNSUPPORTED, Ledger
 from dagqa.services.snowflake.storage import INTERNAL, LOADS, Name, Storage
-from dagqa.services.snowflake.syntax import UNSUPPORTED, quoted
+from dagqa.services.snowflake.syntax import quoted
 
 
 class Table(NamedTuple):
@@ -26,6 +26,8 @@ class _Upload(NamedTuple):
 
 
 class Session:
+    """Wraps a connection of fakesnow's, and keeps its private state in step."""
+
     def __init__(self, storage: Storage, ledger: Ledger, schema: Name, *, autocommit: bool = True) -> None:
         self.storage, self.ledger = storage, ledger
         self.connection: Any = storage.fakesnow.connect(autocommit=autocommit, paramstyle="qmark")

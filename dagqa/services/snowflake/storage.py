@@ -52,6 +52,8 @@ class Catalog:
 
 
 class Storage:
+    """The DuckDB instance. A snapshot has each object's DDL, and a copy of each table under its digest."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.fakesnow: Any = FakeSnow()

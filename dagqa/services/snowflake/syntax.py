@@ -7,8 +7,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-SQL, CHANGE, UNSUPPORTED = "sql", "change", "unsupported"
-"""The kinds of note that the server leaves for its owner."""
+from dagqa.records import tables
+
+SQL, CHANGE = "sql", "change"
+"""The kinds of note for a statement that ran, and for one that may have changed something."""
 INVALID_IDENTIFIER, SYNTAX_ERROR, NOT_FOUND = 904, 1003, 2003
 _MOST_CHARACTERS = 2**20
 _TOKEN = re.compile(
@@ -210,7 +212,8 @@ def check(statement: Tokens) -> None:
 
 
 def quoted(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+    """Return a dotted name with each part in quotes."""
+    return ".".join(map(tables.quoted, parts))
 
 
 def _syntax_error(problem: str) -> SnowflakeError:
