@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
+from posixpath import basename
 from typing import NamedTuple
 
 from dagqa.facts.runs import Access, ExclusionReason, Item
@@ -53,6 +54,12 @@ def _is_message(line: str) -> bool:
     words = line.split(" ")
     is_prose = 3 * sum(bool(_WORD.fullmatch(word.strip())) for word in words) >= len(words)
     return not line.startswith("{") and (is_prose or bool(_STAMPED.match(line)))
+
+
+def is_used(tries: Sequence[TryRecord], xcoms: object, item: Item) -> bool:
+    """Tell whether traced tries read a file, or handed its name on."""
+    accesses = (access for record in tries if record.traced for access in record.traced.accesses)
+    return any(each.kind == "read" and each.item == item for each in accesses) or basename(item.name) in repr(xcoms)
 
 
 class Consumption(NamedTuple):

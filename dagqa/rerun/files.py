@@ -10,7 +10,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -31,6 +31,7 @@ _TOOLS = {
     "great_expectations.yml": ("uncommitted",),
     ".git": (".git",),
 }
+_SYSTEM_TEMPORARY = ("/tmp", "/var/tmp")
 # A database's journal is part of the database.
 _JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 # Within this long of a change, another one may leave the same timestamp.
@@ -66,6 +67,8 @@ class Files(StateBackend):
         self._store = Path(tempfile.mkdtemp(dir=workspace.private))
         self._incidental = self._store / "incidental"
         self._incidental.touch()
+        self._output_folders: set[str] = set()
+        """Where `tempfile` only gives a result its name."""
         self._seen: dict[str, _Seen] = {}
         self._originals: dict[str, Entry | None] = {}
         self._paths: dict[Item, str] = {}
@@ -83,6 +86,14 @@ class Files(StateBackend):
         if not path.startswith(self._temporary):
             with self._incidental.open("a") as listing:
                 print(json.dumps([self._workspace.actual(path), reason]), file=listing)
+
+    def keep_unused(self, is_used: Callable[[Item], bool]) -> None:
+        """Count as state what `tempfile` made in a folder of the task's choice, if it was filled and left unused."""
+        for made, reason in self._incidentals().items():
+            if reason == "temporary" and os.path.dirname(made) not in _SYSTEM_TEMPORARY:
+                left = [path for path in (made, *below(made)) if os.path.isfile(path) and os.path.getsize(path)]
+                if left and not any(is_used(Item(self._workspace.shown(path))) for path in (made, *left)):
+                    self._output_folders.add(os.path.dirname(made))
 
     def stamps(self) -> dict[Item, Stamp]:
         return {Item(self._workspace.shown(path)): _stamp(path) for path in self._workspace.changed()}
@@ -128,7 +139,7 @@ class Files(StateBackend):
                 self._put_back(path, entry)
 
     def versions(self, captured: Capture) -> Versions:
-        incidental: dict[str, ExclusionReason] = dict(map(json.loads, self._incidental.read_text().splitlines()))
+        incidental = self._incidentals()
         versions = {}
         for path in {self._journal_owner(path, captured) for path in captured}:
             item = Item(self._workspace.shown(path))
@@ -151,6 +162,14 @@ class Files(StateBackend):
             entry = captured.get(path := self._paths[item])
             if version and version.file and entry != self._original(path):
                 yield item.name, version.file
+
+    def _incidentals(self) -> dict[str, ExclusionReason]:
+        noted = map(json.loads, self._incidental.read_text().splitlines())
+        return {
+            path: reason
+            for path, reason in noted
+            if reason != "temporary" or os.path.dirname(path) not in self._output_folders
+        }
 
     def _entry(self, path: str) -> Entry | None:
         """What is at a path now. A file's content is copied to the store."""

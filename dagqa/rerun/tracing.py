@@ -7,6 +7,7 @@ import re
 import site
 import sqlite3
 import sys
+import tempfile
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -202,6 +203,8 @@ class Listener:
         yield sqlite3, "connect", connect_and_listen
         yield sqlite3.dbapi2, "connect", connect_and_listen
         yield logging.FileHandler, "_open", open_and_mark
+        # So that `general_name` knows such a name for a random one.
+        yield vars(tempfile)["_RandomNameSequence"], "characters", "0123456789abcdef"
 
     def duckdb_patches(self, duckdb: Any) -> Iterator[Patch]:
         """DuckDB has no trace callback, so its methods are wrapped."""

@@ -31,6 +31,7 @@ DOWNLOAD = 'Path("raw.txt").write_text(ds)'
 PUBLISH = 'Path(f"{ds}.out").write_text(Path("raw.txt").read_text())'
 APPEND = 'print(ds, file=open("all.txt", "a"))'
 FROM_INBOX = f'for file in Path("inbox").glob("*"):\n    {APPEND}'
+NAMED_BY_TEMPFILE = 'Path(name := tempfile.mkstemp(dir=".")[1]).write_text(ds)'
 LONG_LOOP = "for number in range(110_000):\n    pass"
 MANY_FILES = 'for number in range(300):\n    Path(f"part_{number}.txt").write_text("a")'
 IN_ANOTHER_INTERPRETER = """
@@ -54,6 +55,7 @@ FAULTY = {
     ),
     "records_in_a_log": python(RERUN, 'print(json.dumps({"day": ds}), file=open("events.log", "a"))  # here'),
     "rows_in_a_log": python(RERUN, 'print(f"{ds},click,3", file=open("events.log", "a"))  # here'),
+    "named_by_tempfile": python(RERUN, f"{NAMED_BY_TEMPFILE}  # here"),
     "set_order": python(RERUN, 'Path(f"{ds}.json").write_text(json.dumps(list({"a", "b"})))  # here'),
     "on_the_twentieth": python(RERUN, f"if logical_date.day == 20:\n    {APPEND}  # here"),
     "on_sundays": python(RERUN, f"if logical_date.weekday() == 6:\n    {APPEND}  # here"),
@@ -101,6 +103,8 @@ CLEAN = {
         SAME, f'{LONG_LOOP}\nPath("all.txt").unlink(missing_ok=True)\nopen("all.txt", "a").write("a")'
     ),
     "one_run_at_a_time": tasks(SAME, "stage() >> merge()", stage=STAGE, merge=MERGE),
+    "hands_on_a_tempfile": python(SAME, f"{NAMED_BY_TEMPFILE}\nreturn name"),
+    "reads_a_tempfile": python(SAME, f'{NAMED_BY_TEMPFILE}\nsubprocess.run(f"cat {{name}} > {{ds}}.txt", shell=True)'),
     "messages_in_a_log": python(SAME, 'print(f"Loaded 3 rows for {ds}.", file=open("load.log", "a"))'),
     "shell_log": bash(SAME, '"echo $(date -Is) done >> run.log; echo a > {{ ds }}.txt"'),
     "sorted_set": python(SAME, 'Path(f"{ds}.json").write_text(json.dumps([*sorted({"a", "b"}), *{1, 2}]))'),

@@ -25,6 +25,7 @@ from dagqa.frames import project_trace
 from dagqa.patching import patched
 from dagqa.phrases import shortened
 from dagqa.rerun.accesses import accesses_of
+from dagqa.rerun.exclusions import is_used
 from dagqa.rerun.files import Files
 from dagqa.rerun.obstacles import Blocked, SandboxObstacles
 from dagqa.rerun.runs import CannotRun, Checkpoint, Instance, Intervention, Run, RunSpec, Try, TryRecord
@@ -257,6 +258,8 @@ class DagRunner:
                 raise CannotRun(f"The DAG {unknown}.") from None
             stored.states = states = dag_run.states()
             xcoms = {instance: dag_run.xcoms(instance) for instance in states} if traced or keep_xcoms else {}
+        if traced and all(record.state == "success" and record.traced for record in tries):
+            self.files.keep_unused(partial(is_used, tries, xcoms))
         self.periods.append((at.timestamp(), time.time()))
         self.stubbed |= {instance.task_id for instance in stored.triggered.values()}
         return Run(spec, self.checkpoint(), tries, states, xcoms, obstacle, [*self._callback_failures], set_order.used)
