@@ -21,14 +21,19 @@ def patched(patches: Iterable[Patch]) -> Iterator[None]:
             if not hasattr(owner, name):
                 raise AttributeError(f"dagqa replaces {name} of {owner!r}, which this release does not have.")
             originals.append((owner, name, vars(owner).get(name, _INHERITED)))
-            setattr(owner, name, replacement)
+            _assign(owner, name, replacement)
         yield
     finally:
         for owner, name, original in reversed(originals):
             if original is not _INHERITED:
-                setattr(owner, name, original)
+                _assign(owner, name, original)
             elif name in vars(owner):  # A class of the project's is put back after each try.
                 delattr(owner, name)
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    """Set it past the metaclass: at each assignment, SQLAlchemy's discards all that it has worked out about a model."""
+    (type.__setattr__ if isinstance(owner, type) else setattr)(owner, name, value)
 
 
 Interceptor = Callable[..., Any]

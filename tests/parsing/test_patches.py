@@ -14,7 +14,9 @@ from tests.support.services import dag_file
 
 TASKS = """
     @task
-    def numbers():
+    def numbers(ti=None):
+        for value in (0, {"last": 1}):
+            ti.xcom_push("twice", value)
         return [1, 2]
 
     @task
@@ -25,12 +27,19 @@ TASKS = """
     def twice(number):
         return double(double(number))
 
-    @task.branch
-    def choose():
+    @task.branch(retries=1)
+    def choose(ti=None):
+        assert ti.xcom_pull("choose", key="of_the_last_try") is None
+        ti.xcom_push("of_the_last_try", 1)
+        if ti.try_number == 1:
+            raise TimeoutError
         return "save"
 
     @task
-    def save(values, ds=None, prev_start_date_success=None):
+    def save(values, ds=None, ti=None, prev_start_date_success=None):
+        assert ti.xcom_pull("numbers", key="twice") == {"last": 1}
+        assert ti.xcom_pull("numbers", key="absent", map_indexes=-1, default=7) == 7
+        assert ti.xcom_pull("each", map_indexes=1) == 4
         with open(f"{ds}_MODE.json", "MODE") as file:
             file.write(f"{sum(values)}\\n")
 

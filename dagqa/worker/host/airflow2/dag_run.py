@@ -17,7 +17,7 @@ from airflow.models.taskmap import TaskMap
 from airflow.models.taskreschedule import TaskReschedule
 from airflow.models.xcom import XCom
 from airflow.utils.state import State
-from sqlalchemy import func
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm.attributes import set_committed_value
 
 from dagqa.patching import Patch, patched
@@ -25,7 +25,7 @@ from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import Instance, Try
 from dagqa.worker.host.airflow2 import shortcuts
 from dagqa.worker.host.airflow2.context import run_arguments
-from dagqa.worker.host.airflow2.database import forget_runs, open_session, save
+from dagqa.worker.host.airflow2.database import forget_runs, open_session, save, sql
 from dagqa.worker.host.airflow2.triggering import triggering
 from dagqa.worker.host.airflow2.upstream import add_upstream, events_of
 from dagqa.worker.host.execution import (
@@ -39,6 +39,10 @@ from dagqa.worker.host.execution import (
     is_stubbed,
 )
 from dagqa.worker.host.xcoms import as_stored
+
+_STATES = "SELECT task_id, map_index, state FROM task_instance WHERE dag_id = ? AND run_id = ?"
+_XCOMS = "SELECT key, value FROM xcom WHERE dag_id = ? AND run_id = ? AND task_id = ? AND map_index = ?"
+_RUN = select(RunRow).where(RunRow.id == bindparam("key"))
 
 
 class DatabaseRun(DagRun):
@@ -62,7 +66,7 @@ class DatabaseRun(DagRun):
     def ready(self) -> Iterator[Instance]:
         order = {task_id: position for position, task_id in enumerate(self.dag.task_dict)}
         before = None
-        while (states := self.states()) != before:
+        while (states := self.states()) != before and not State.finished.issuperset(states.values()):
             before = states
             with patched(shortcuts.while_scheduling()):
                 due = self._fresh_run_row().task_instance_scheduling_decisions(session=self._session).schedulable_tis
@@ -112,12 +116,11 @@ class DatabaseRun(DagRun):
         return self._end(self._row_of(attempt.instance), TryResult("failed", error))
 
     def states(self) -> dict[Instance, str | None]:
-        columns = (TaskInstance.task_id, TaskInstance.map_index, TaskInstance.state)
-        rows = self._session.query(*columns).filter_by(dag_id=self.dag.dag_id, run_id=self.stored.spec.run_id)
+        rows = sql(self._session, _STATES, self.dag.dag_id, self.stored.spec.run_id)
         return {Instance(task_id, index): state for task_id, index, state in rows}
 
     def xcoms(self, instance: Instance) -> dict[str, Any]:
-        rows = self._of(XCom, instance).with_entities(XCom.key, XCom.value)
+        rows = sql(self._session, _XCOMS, self.dag.dag_id, self.stored.spec.run_id, *instance)
         return {key: _as_json(value) for key, value in rows}
 
     def finish(self) -> None:
@@ -149,7 +152,7 @@ class DatabaseRun(DagRun):
         yield DAG, "execute_callback", staticmethod(after_run)
 
     def _run(self, row: Any, task: Any) -> TryResult:
-        """Through each of its deferrals."""
+        """Run a try through each of its deferrals."""
         while True:
             row.task = task
             try:
@@ -183,9 +186,9 @@ class DatabaseRun(DagRun):
         return row
 
     def _fresh_run_row(self) -> Any:
-        """In a session that holds no instance, so that each is read as tasks have left it."""
+        """Read the run in a session that holds no instance, so that each is read as tasks have left it."""
         self._session.close()
-        run_row = self._session.get(RunRow, self._run_key)
+        run_row = self._session.scalars(_RUN, {"key": self._run_key}).one()
         run_row.dag = self.dag
         return run_row
 

@@ -7,17 +7,21 @@ from typing import Any
 import airflow.models
 from airflow import settings
 from airflow.models.base import Base
-from airflow.models.dagrun import DagRun
 from airflow.models.tasklog import LogTemplate
 from sqlalchemy import Column, Integer, Table, bindparam, create_engine, inspect
 from sqlalchemy.pool import StaticPool
 
 
 def open_session() -> Any:
-    """Airflow's own sessions lead to the same database from now on."""
+    """Return a session of the database, to which Airflow's own sessions lead from now on."""
     settings.Session.remove()
     settings.Session.configure(bind=_engine())
     return settings.Session()
+
+
+def sql(session: Any, statement: str, *values: object) -> Any:
+    """Run plain SQL. The ORM takes several times as long to build a query as SQLite does to answer it."""
+    return session.connection().exec_driver_sql(statement, values)
 
 
 def save(row: Any, session: Any) -> None:
@@ -44,11 +48,16 @@ def _update(mapper: Any) -> Any:
 
 def forget_runs(session: Any, dag_id: str, kept: Collection[str]) -> None:
     """Delete every run but these of this DAG."""
-    tables = [table.name for table in Base.metadata.tables.values() if {"dag_id", "run_id"} <= {*table.columns.keys()}]
-    for run in session.query(DagRun.dag_id, DagRun.run_id).all():
-        for table in tables if run.dag_id != dag_id or run.run_id not in kept else ():
-            session.connection().exec_driver_sql(f"DELETE FROM {table} WHERE dag_id = ? AND run_id = ?", tuple(run))
+    for run in sql(session, "SELECT dag_id, run_id FROM dag_run").all():
+        if run.dag_id != dag_id or run.run_id not in kept:
+            for table in _tables_of_runs():
+                sql(session, f"DELETE FROM {table} WHERE dag_id = ? AND run_id = ?", *run)
     session.commit()
+
+
+@cache
+def _tables_of_runs() -> list[str]:
+    return [table.name for table in Base.metadata.tables.values() if {"dag_id", "run_id"} <= {*table.columns.keys()}]
 
 
 @cache

@@ -23,13 +23,14 @@ from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor, task_instance
 from dagqa.worker.host.errors import Refusal
 from dagqa.worker.host.execution import FAILED, DagRun, History, StoredRun, TryResult, await_event, callback_name
-from dagqa.worker.host.version import VERSION
+from dagqa.worker.host.version import SHORTCUTS, VERSION
 from dagqa.worker.host.xcoms import as_stored
 
 _SEND_EMAIL = ("_send_error_email_notification", "_send_task_error_email")
 _log = structlog.get_logger(logger_name="task")
 
-if hasattr(task_runner, "TypeAdapter"):  # It builds the same one for each template field: half of a short task's time.
+# It builds the same one for each template field, which is half of a short task's time.
+if SHORTCUTS and hasattr(task_runner, "TypeAdapter"):
     task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)
 
 
