@@ -170,7 +170,7 @@ class DagRunner:
             if not self.shared_parses:  # A shared parse may hold a client, so the file's DAGs share the servers.
                 stack.callback(self.stand_ins.close)
             stack.enter_context(self.stand_ins.serving(os.environ, environment, spared=self.spared))
-            with serving(self.store), contextlib.redirect_stdout(self.log), self.lacks.installed():
+            with serving(self.store), contextlib.redirect_stdout(self.log.stdout), self.lacks.installed():
                 self.job.workspace.refusals()
                 children = self.children.patches(self.waiting.run_down_alarm)
                 with patched([SetOrder().patch(), *self.waiting.patches(), *children, *self.listener.patches()]):
