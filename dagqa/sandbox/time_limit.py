@@ -47,6 +47,8 @@ class TimeLimit:
 
 def _sample(root: int) -> tuple[float, float]:
     """Return the share of the clock's time that counts now, and the processor time that the processes have used."""
+    if sys.platform != "linux":  # On macOS psutil calls every process running, so a hang would never end.
+        return 1, 0
     import psutil  # Only a wait that lasts pays for the import.
 
     states: set[str] = set()
@@ -57,8 +59,7 @@ def _sample(root: int) -> tuple[float, float]:
         if process.pid != os.getpid():
             with contextlib.suppress(psutil.Error):
                 total += sum(process.cpu_times()[:4])  # Its own, and that of its children which have ended.
-                threads = [psutil.Process(each.id) for each in process.threads()] if sys.platform == "linux" else []
-                states.update(each.status() for each in threads or [process])
+                states.update(psutil.Process(each.id).status() for each in process.threads())
     if psutil.STATUS_RUNNING in states:
         return 0, total
     return _SHARE_OF_DISK_WAITS if psutil.STATUS_DISK_SLEEP in states else 1, total

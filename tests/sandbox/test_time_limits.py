@@ -17,8 +17,8 @@ from tests.sandbox.driver import project_at, run
 from tests.sandbox.machines import BOTH, new_site
 from tests.sandbox.test_faults import until
 
-WORK = "import time\nwhile time.thread_time() < 0.1: pass"
-IN_A_THREAD = f"import threading; threading.Thread(target=exec, args=({WORK!r}, {{}})).start()"
+WORK = "import time\nend = time.monotonic() + 0.8\nwhile time.monotonic() < end: pass"
+IN_A_THREAD = f"import threading; (work := threading.Thread(target=exec, args=({WORK!r}, {{}}))).start(); work.join()"
 
 
 def reader_of_gate(front_end):
@@ -50,14 +50,26 @@ def test_a_suspension_longer_than_the_limit_costs_no_result(machine, whole_tree)
 @pytest.mark.parametrize("code", [WORK, IN_A_THREAD], ids=["main thread", "other thread"])
 def test_waiting_for_a_processor_does_not_count(code):
     pin = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])\n"
-    with subprocess.Popen([sys.executable, "-c", f"{pin}while True: pass"]) as rival:
+
+    def started(code):
+        process = subprocess.Popen([sys.executable, "-Suc", pin + code], stdout=subprocess.PIPE)
+        process.stdout.readline()
+        return process
+
+    with started("print()\nwhile True: pass") as rival:
         try:
-            began = time.monotonic()
-            with subprocess.Popen([sys.executable, "-c", f"{pin}os.nice(10)\n{code}"], stdout=subprocess.PIPE) as job:
+            with started(f"os.nice(10); print()\n{code}\nos._exit(0)") as job:
                 assert TimeLimit(0.5, job.pid).wait_to_read(job.stdout.fileno())
-            assert time.monotonic() - began > 0.5
         finally:
             rival.kill()
+
+
+def test_a_hang_ends_where_every_process_is_said_to_run(monkeypatch):
+    monkeypatch.setattr("psutil.Process.status", lambda _: psutil.STATUS_RUNNING)
+    monkeypatch.setattr("sys.platform", "darwin")
+    with subprocess.Popen(["sleep", "60"], stdout=subprocess.PIPE) as job:
+        assert not TimeLimit(0.01, job.pid).wait_to_read(job.stdout.fileno())
+        job.kill()
 
 
 @pytest.mark.parametrize(
