@@ -1,7 +1,17 @@
-"""Tells which hosts are this machine."""
+"""Where a socket leads, and which hosts are this machine."""
 
 import ipaddress
 import socket
+
+Address = str | tuple[str, int]
+"""A Unix socket's path, its abstract name after an @, or a host and a port."""
+
+DNS_PORT = 53
+
+
+def server_name(host: str, port: int) -> str:
+    """Write a host and a port as a URL would. Port 0 is left out."""
+    return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
 
 
 def is_local(host: str) -> bool:

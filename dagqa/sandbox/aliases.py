@@ -62,6 +62,8 @@ def is_new_temporary(path: str) -> bool:
 
 
 class Aliases:
+    """Maps the paths that checked code names to those that they stand for."""
+
     def __init__(self, mounts: dict[str, Path], links: Path) -> None:
         """`links` is where to give a plain name to each folder whose own a shell would split."""
         self.mounts = mounts

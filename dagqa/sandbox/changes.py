@@ -19,6 +19,8 @@ _NOT_A_FILE = re.compile(
 
 
 class Effect(Enum):
+    """What a call does to a path."""
+
     LOOK = auto()
     """Needs only the name, type and size."""
     READ = auto()
@@ -68,7 +70,10 @@ PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 
 
 def written_paths(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Effect]]:
-    """As the caller spelt them. A name below a descriptor comes from `rmtree`, whose own event has named the folder."""
+    """Yield the paths that an audit event would change, as the caller spelt them.
+
+    A name below a descriptor is left out: it comes from `rmtree`, whose own event has named the folder.
+    """
     operands = ((0, None, Effect.WRITE),) if event == "open" and arguments[2] & _WRITING else FILE_EVENTS.get(event, ())
     for path, folder, effect in operands:
         if not isinstance(arguments[path], int) and (folder is None or arguments[folder] in (None, -1)):

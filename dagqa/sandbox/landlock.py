@@ -14,13 +14,12 @@ from dagqa.sandbox import linux, syscalls
 from dagqa.sandbox.aliases import is_new_temporary
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.monitor import SyscallMonitor
-from dagqa.sandbox.paths import below, is_within, remove, resolve
+from dagqa.sandbox.paths import SHARED_MEMORY, below, is_new_shared_memory, is_within, remove, resolve
 from dagqa.sandbox.project_copy import CopiedWorkspace
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
 from dagqa.sandbox.workspace import Journal, Workspace
 
 _OLDEST_ABI = 2  # Before it, no file can be moved to another folder.
-_SHARED_MEMORY = "/dev/shm"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx", "/dev/pts")
 _READING = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _WRITING = fs_for_abi(LATEST_ABI) & ~_READING & ~AccessFS.IOCTL_DEV
@@ -54,7 +53,7 @@ class LandlockInPlace(Workspace):
         linux.drop_privileges()
         scoped = Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
         with Ruleset(handled_fs=_WRITING, handled_net=AccessNet.NONE, scoped=scoped) as rules:
-            for folder in filter(os.path.isdir, (*self._writable, _SHARED_MEMORY)):
+            for folder in filter(os.path.isdir, (*self._writable, SHARED_MEMORY)):
                 rules.allow_path(folder, _WRITING)
             for device in filter(os.path.exists, _DEVICES):
                 rules.allow_path(device, AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
@@ -96,8 +95,7 @@ class LandlockInPlace(Workspace):
         """True where a write is allowed and is not state."""
         if is_within(path, str(self.scratch)):
             return True
-        # Semaphores live there, beside those of other programs: only new names may be used.
-        if os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
+        if is_new_shared_memory(path):
             self._shared_memory.add(path)
         return path in self._shared_memory
 

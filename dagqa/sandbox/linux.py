@@ -94,6 +94,15 @@ def acting_for(process: int) -> Iterator[None]:
         _libc.setfsgid(os.getegid())
 
 
+def open_memory(process: int) -> int:
+    """Return a descriptor from which a process's memory can be read."""
+    try:
+        return os.open(f"/proc/{process}/mem", os.O_RDONLY)
+    except PermissionError:
+        with acting_for(process):
+            return os.open(f"/proc/{process}/mem", os.O_RDONLY)
+
+
 def remove_segments(makers: set[int]) -> None:
     """Remove the System V shared memory that these processes made."""
     with contextlib.suppress(FileNotFoundError), open("/proc/sysvipc/shm") as table:

@@ -12,21 +12,20 @@ import re
 import select
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import psutil
 from seccompy.notify import FdFlag, Listener, Notification, RespFlag
 
 from dagqa.sandbox import linux, syscalls
-from dagqa.sandbox.addresses import is_local, is_loopback
+from dagqa.sandbox.addresses import DNS_PORT, Address, is_local, is_loopback, server_name
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.paths import link_target
 from dagqa.sandbox.reads import ReadLog
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
-from dagqa.sandbox.syscalls import Address, Caller
+from dagqa.sandbox.syscalls import Caller
 from dagqa.sandbox.workspace import Journal, Workspace
 
-_DNS_PORT = 53
 _LISTENING = "0A"
 # The C library asks these about users and hosts, then falls back on files and DNS. The others take log lines.
 _INCIDENTAL = re.compile(r"/run/(\.?nscd|systemd|avahi-daemon|samba)[/_]|^/var/lib/sss/|^/dev/log$")
@@ -89,50 +88,27 @@ class SyscallMonitor:
 
     def _serve(self) -> None:
         for descriptor in socket.recv_fds(self._watchdog_end, 1, 1)[1]:
-            with Listener(descriptor) as listener:
-                with contextlib.suppress(OSError):  # Only a matter of speed, since Linux 6.6.
-                    listener.set_flags(FdFlag.SYNC_WAKE_UP)
-                waiting = select.poll()
-                waiting.register(descriptor, select.POLLIN)
-                while not waiting.poll()[0][1] & select.POLLHUP:
-                    with self._answering, contextlib.suppress(OSError):  # The caller may be killed at any time.
-                        self._answer(listener, listener.recv())
+            answer_calls(descriptor, self._judge, self._report, self._answering)
 
-    def _answer(self, listener: Listener, request: Notification) -> None:
+    def _report(self, refusal: Refusal) -> None:
+        self._refusals.add(json.dumps([refusal.kind.name, self._workspace.shown(refusal.target), refusal.remark]))
+
+    def _judge(self, listener: Listener, request: Notification) -> None:
+        if self._log:
+            self._log.note(listener, request)
         caller = Caller(request, self._workspace.read_link)
-        try:
-            if self._log:
-                self._log.note(listener, request)
-            self._judge(caller)
-        except Refused as refused:
-            number, attempt = refused.error_number, refused.refusal
-        except Exception as error:
-            number = errno.EPERM
-            attempt = Refusal(Attempt.SYSTEM_CALL, caller.call, f"in a way that could not be checked ({error})")
-            if not listener.valid(request.id):
-                return
-        else:
-            listener.respond(request.id, flags=RespFlag.CONTINUE)
-            return
-        if attempt:
-            self._refusals.add(json.dumps([attempt.kind.name, self._workspace.shown(attempt.target), attempt.remark]))
-        listener.respond(request.id, error=number)
-
-    def _judge(self, caller: Caller) -> None:
         if operand := caller.lookup():
             if self._looks_up:
                 self._look_up(caller, operand)
-        elif caller.call in syscalls.OPENS or caller.call in syscalls.MOVES or caller.call in syscalls.CHANGES:
-            for change in caller.changes():
-                self._change(change)
-        elif caller.call in syscalls.SIGNALS:
-            if self._shares_machine and not _stays_inside(caller):
-                raise Refused(errno.EPERM, Refusal(Attempt.SIGNAL))
-        elif caller.call == "shmget":
+            return
+        for change in caller.changes():
+            self._change(change)
+        for address in caller.addresses():
+            (self._bind if caller.call == "bind" else self._connect)(address)
+        if self._shares_machine and (target := caller.signalled()) and not descends_from(os.getpid(), target):
+            raise Refused(errno.EPERM, Refusal(Attempt.SIGNAL))
+        if caller.call == "shmget":
             self.segment_makers.add(caller.process)
-        else:
-            for address in caller.addresses():
-                (self._bind if caller.call == "bind" else self._connect)(address)
 
     def _look_up(self, caller: Caller, operand: syscalls.Operand) -> None:
         try:
@@ -146,7 +122,7 @@ class SyscallMonitor:
 
     def _change(self, change: Change) -> None:
         if not self._workspace.admits(change):
-            raise Refused(errno.EACCES, None if change.is_incidental() else change.refused(self._workspace.shown))
+            raise refused_change(change, self._workspace.shown)
 
     def _bind(self, address: Address) -> None:
         if isinstance(address, str):
@@ -161,7 +137,50 @@ class SyscallMonitor:
 
     def _connect(self, address: Address) -> None:
         if not (address in self._own_sockets if isinstance(address, str) else _is_own_server(*address)):
-            raise Refused(errno.ECONNREFUSED, attempt_at(address))
+            raise refused_connection(address)
+
+
+def answer_calls(
+    descriptor: int,
+    judge: Callable[[Listener, Notification], None],
+    report: Callable[[Refusal], object],
+    lock: contextlib.AbstractContextManager[object],
+) -> None:
+    """Answer each call that a filter holds up, until no thread has the filter. `judge` refuses by raising `Refused`."""
+    with Listener(descriptor) as listener:
+        with contextlib.suppress(OSError):  # Only a matter of speed, since Linux 6.6.
+            listener.set_flags(FdFlag.SYNC_WAKE_UP)
+        waiting = select.poll()
+        waiting.register(descriptor, select.POLLIN)
+        while not waiting.poll()[0][1] & select.POLLHUP:
+            with lock, contextlib.suppress(OSError):  # The caller may be killed at any time.
+                request = listener.recv()
+                number, refusal = _answer_to(listener, request, judge)
+                if refusal:
+                    report(refusal)
+                listener.respond(request.id, error=number, flags=RespFlag.NONE if number else RespFlag.CONTINUE)
+
+
+def _answer_to(
+    listener: Listener, request: Notification, judge: Callable[[Listener, Notification], None]
+) -> tuple[int, Refusal | None]:
+    """Return the error number to answer with, or 0, and the refusal if it is worth reporting."""
+    try:
+        judge(listener, request)
+    except Refused as refused:
+        return refused.error_number, refused.refusal
+    except Exception as error:
+        call, why = syscalls.names()[request.nr], f"in a way that could not be checked ({error})"
+        return errno.EPERM, Refusal(Attempt.SYSTEM_CALL, call, why) if listener.valid(request.id) else None
+    return 0, None
+
+
+def refused_change(change: Change, shown: Callable[[str], str]) -> Refused:
+    return Refused(errno.EACCES, None if change.is_incidental() else change.refused(shown))
+
+
+def refused_connection(address: Address) -> Refused:
+    return Refused(errno.ECONNREFUSED, _attempt_at(address))
 
 
 def _is_own_server(host: str, port: int) -> bool:
@@ -179,18 +198,19 @@ def _is_own_server(host: str, port: int) -> bool:
     return True
 
 
-def attempt_at(address: Address) -> Refusal | None:
+def _attempt_at(address: Address) -> Refusal | None:
     """Describe a refused connection, or return None when it says nothing about a DAG."""
     if isinstance(address, str):
         return None if _INCIDENTAL.search(address) else Refusal(Attempt.CONNECT, address)
     host, port = address
-    if port == _DNS_PORT:
+    if port == DNS_PORT:
         return Refusal(Attempt.LOOK_UP)
     # getaddrinfo sorts its answers by connecting to port 0 of each, and sends nothing.
-    return Refusal(Attempt.CONNECT, f"[{host}]:{port}" if ":" in host else f"{host}:{port}") if port else None
+    return Refusal(Attempt.CONNECT, server_name(host, port)) if port else None
 
 
 def sockets_on(port: int) -> Iterator[str]:
+    """Yield the sockets that serve a port, as /proc names them."""
     for table in ("tcp", "tcp6", "udp", "udp6"):
         with contextlib.suppress(FileNotFoundError), open(f"/proc/self/net/{table}") as rows:
             for _, local, _, state, *_, inode in (row.split()[:10] for row in rows):
@@ -207,23 +227,18 @@ def _own_files() -> dict[str | None, str]:
     return found
 
 
-def _stays_inside(caller: Caller) -> bool:
-    target = caller.number(0)
-    if caller.call == "pidfd_send_signal":
-        with open(f"/proc/{caller.process}/fdinfo/{target}") as fields:
-            target = max(0, next(int(line.split()[1]) for line in fields if line.startswith("Pid:")))
-    if target == 0 or caller.number(syscalls.SIGNALS[caller.call]) == 0:
-        return True
+def descends_from(ancestor: int, target: int) -> bool:
+    """Tell whether a signal stays among a process's descendants. A negative `target` is a process group."""
     try:
-        # The worker has a session of its own, so no process group is partly inside.
-        return psutil.Process() in psutil.Process(abs(target)).parents()
+        # A group is taken to be where its leader is: a worker has a session of its own.
+        return any(parent.pid == ancestor for parent in psutil.Process(abs(target)).parents())
     except psutil.NoSuchProcess:
-        return target > 0 or not _outside_group_exists(-target)
+        return target > 0 or not _outside_group_exists(ancestor, -target)
 
 
-def _outside_group_exists(group: int) -> bool:
+def _outside_group_exists(ancestor: int, group: int) -> bool:
     """Look for a member outside the sandbox of a process group whose leader has ended."""
-    own = {process.pid for process in psutil.Process().children(recursive=True)}
+    own = {process.pid for process in psutil.Process(ancestor).children(recursive=True)}
     for process in set(psutil.pids()) - own:
         with contextlib.suppress(ProcessLookupError):
             if os.getpgid(process) == group:

@@ -22,6 +22,8 @@ _FAILURE_COUNTERS = {"Ip:": "OutNoRoutes", "Tcp:": "AttemptFails", "Udp:": "NoPo
 
 
 class Namespaces(Workspace):
+    """Making one moves the calling process into new namespaces, under the overlay."""
+
     confined = True
     runs_tasks = True
 

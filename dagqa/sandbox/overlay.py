@@ -20,9 +20,8 @@ from dagqa.sandbox.linux import (
     make_tree_read_only,
     mount,
 )
-from dagqa.sandbox.paths import UNWATCHED, below, is_folder, is_within
+from dagqa.sandbox.paths import KERNEL_FOLDERS, UNWATCHED, below, is_folder, is_within
 
-_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 # Hundreds of mounts on a container host, and nothing that a DAG reads.
 _HIDDEN = ("/run", "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/lib/kubelet", "/var/snap")
 _LARGEST_COPY = 2**20
@@ -96,7 +95,7 @@ class Overlay:
             else:
                 os.mknod(skeleton + entry.path)
                 yield entry.path
-        elif entry.path in _KERNEL_FOLDERS or (entry.path in _HIDDEN and not self._writable_below(entry.path)):
+        elif entry.path in KERNEL_FOLDERS or (entry.path in _HIDDEN and not self._writable_below(entry.path)):
             os.mkdir(skeleton + entry.path)
         elif entry.path in self._above_mounts:
             yield from self._rebuild(entry.path, skeleton)

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+SHARED_MEMORY = "/dev/shm"
 _MOST_LINKS = 40  # The kernel's own limit.
 _lstat = os.lstat  # Before it is patched.
 UNWATCHED = 2**30
@@ -26,8 +28,13 @@ def link_target(path: str) -> str | None:
         return None
 
 
+def is_new_shared_memory(path: str) -> bool:
+    """Semaphores live in that folder, beside those of other programs, so only new names may be used."""
+    return os.path.dirname(path) == SHARED_MEMORY and not os.path.lexists(path)
+
+
 def inode_of(path: str) -> int:
-    """0 when nothing is there."""
+    """Return 0 when nothing is there."""
     try:
         return _lstat(path).st_ino
     except (OSError, ValueError):

@@ -15,15 +15,13 @@ import sys
 from pathlib import Path
 
 from dagqa.project import Deployment, Project
-from dagqa.sandbox.paths import copies_of, is_within, link_target, remove, resolve
+from dagqa.sandbox.paths import KERNEL_FOLDERS, copies_of, is_within, link_target, remove, resolve
 from dagqa.sandbox.refusals import Attempt, Refusal, Refused
 from dagqa.sandbox.workspace import Workspace
 
-_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
-
 
 class ProjectCopy:
-    """Whoever uses it must report every look-up to `read_link` or `add`, and every use to `fill`."""
+    """A copy that fills on demand. Report every look-up to `read_link` or `add`, and every use to `fill`."""
 
     def __init__(self, base: str, most_bytes: int) -> None:
         self.base = base
@@ -37,7 +35,7 @@ class ProjectCopy:
         return Path(f"{self.base}{path}")
 
     def original(self, path: str) -> str:
-        """With two slashes, which keep it from being translated back into the copy."""
+        """Return what a path is a copy of. It starts with two slashes, so that it is not translated back."""
         return f"/{path.removeprefix(self.base)}"
 
     def read_link(self, path: str) -> str | None:
@@ -88,7 +86,7 @@ class ProjectCopy:
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(self.original(path))
             os.symlink(self.base + target if os.path.isabs(target) else target, path)
-        elif stat.S_ISDIR(status.st_mode) and original not in _KERNEL_FOLDERS:
+        elif stat.S_ISDIR(status.st_mode) and original not in KERNEL_FOLDERS:
             os.mkdir(path, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
             return True
         elif stat.S_ISREG(status.st_mode):

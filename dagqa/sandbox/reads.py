@@ -19,12 +19,12 @@ from seccompy.notify import Listener, Notification
 import dagqa
 from dagqa.phrases import encodable
 from dagqa.project import Read
+from dagqa.sandbox import linux
 from dagqa.sandbox.changes import Effect
-from dagqa.sandbox.paths import inode_of, is_within
+from dagqa.sandbox.paths import KERNEL_FOLDERS, inode_of, is_within
 from dagqa.sandbox.syscalls import AT_FDCWD, Caller, Operand, names
 from dagqa.sandbox.workspace import Journal, Workspace
 
-_KERNEL = ("/proc", "/sys", "/dev")
 _RELINKING = ("symlink", "symlinkat", "rename", "renameat", "renameat2")
 _UNKNOWN = "?"
 _NAME_POSITIONS = {"openat": 1, "newfstatat": 1, "open": 0, "stat": 0, "lstat": 0, "unlink": 0}
@@ -43,7 +43,7 @@ _INSTALLED = _installed_folders()
 
 
 class ReadLog:
-    """It is built in the watchdog, which calls `note`. The worker calls the rest."""
+    """The paths that the current job has named. The watchdog builds it and calls `note`; the worker calls the rest."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -131,7 +131,7 @@ class ReadLog:
         if is_within(folder, str(workspace.private)) and not is_within(folder, str(workspace.temporary)):
             if len(self._servers) >= _MOST_SERVERS:
                 os.close(self._servers.pop(next(iter(self._servers))))
-            self._servers[caller.process] = caller.open_memory()
+            self._servers[caller.process] = linux.open_memory(caller.process)
 
     def _note_operand(self, caller: Caller, operand: Operand) -> None:
         name = caller.name(operand)
@@ -142,7 +142,7 @@ class ReadLog:
             self._note_server(caller)
         if self._omits_listings[0] and os.path.isdir(path):
             return
-        if name.startswith("/") and not is_within(name, *_KERNEL):  # It leads to the same place the next time.
+        if name.startswith("/") and not is_within(name, *KERNEL_FOLDERS):  # It leads to the same place the next time.
             self._names.add((name, operand))
         self._add("way", path)
         self._add({Effect.READ: "read", Effect.MOVE: "moved", Effect.REMOVE: "read"}.get(operand.effect, "look"), path)
@@ -158,7 +158,9 @@ class ReadLog:
         real = self._workspace.on_machine(path)
         if len(self._noted) > _MOST_NOTED or encodable(real) != real:
             self._journal.add(_UNKNOWN)
-        if not (is_within(real, *_KERNEL, str(self._workspace.scratch.parent)) or f"{real}/".startswith(_INSTALLED)):
+        if not (
+            is_within(real, *KERNEL_FOLDERS, str(self._workspace.scratch.parent)) or f"{real}/".startswith(_INSTALLED)
+        ):
             self._journal.add(json.dumps([kind, real, inode_of(self._workspace.original(real))]))
 
 

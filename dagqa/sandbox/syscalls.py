@@ -17,11 +17,9 @@ from seccompy.notify import Notification
 from seccompy.syscalls import syscall_nr
 
 from dagqa.sandbox import linux
+from dagqa.sandbox.addresses import Address
 from dagqa.sandbox.changes import Change, Effect
 from dagqa.sandbox.paths import UNWATCHED, resolve
-
-Address = str | tuple[str, int]
-"""A Unix socket's path, its abstract name after an @, or a host and a port."""
 
 AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -32,7 +30,7 @@ _MESSAGE_SIZE = 64  # Of struct mmsghdr, which starts with the address and its l
 
 
 class Operand(NamedTuple):
-    """A path that a call changes. The numbers are positions among its arguments."""
+    """A path that a call names. The numbers are positions among its arguments."""
 
     effect: Effect
     name: int | None
@@ -87,7 +85,7 @@ _WRITING_FLAGS = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 SIGNALS = {"kill": 1, "tkill": 1, "tgkill": 2, "rt_sigqueueinfo": 1, "rt_tgsigqueueinfo": 2, "pidfd_send_signal": 1}
 """Where the signal's number is. The target always comes first."""
 
-_OTHERS = ("connect", "bind", "sendmsg", "sendmmsg", "shmget")
+_WITH_ADDRESS = ("connect", "bind", "sendmsg", "sendmmsg", "sendto")
 # Newer ways to do the same things. Told that the kernel lacks them, programs use the older ones.
 _WITHHELD = ("openat2", "io_uring_setup", "setxattrat", "removexattrat", "file_setattr", "getxattrat", "listxattrat")
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
@@ -100,7 +98,7 @@ _PATIENT_LISTENER = FilterFlag.NEW_LISTENER | FilterFlag.WAIT_KILLABLE_RECV
 def names() -> dict[int, str]:
     """Return the monitored calls by number. Newer processors lack the calls that have an `at` form."""
     found = {}
-    for name in (*OPENS, *MOVES, *CHANGES, *LOOKUPS, *SIGNALS, *_OTHERS, "sendto"):
+    for name in (*OPENS, *MOVES, *CHANGES, *LOOKUPS, *SIGNALS, *_WITH_ADDRESS, "shmget"):
         with contextlib.suppress(ValueError):
             found[syscall_nr(name)] = name
     return found
@@ -142,11 +140,17 @@ def _when_reported(name: str, reads: bool) -> Iterator[list[ArgCmp]]:
 class Caller:
     """Reads the arguments of a system call from the process that is waiting in it."""
 
-    def __init__(self, request: Notification, read_link: Callable[[str], str | None]) -> None:
+    def __init__(
+        self,
+        request: Notification,
+        read_link: Callable[[str], str | None],
+        open_memory: Callable[[int], int] = linux.open_memory,
+    ) -> None:
         self.call = names()[request.nr]
         self.process = request.pid
         self._arguments = request.args
         self._read_link = read_link
+        self._open_memory = open_memory
 
     def number(self, position: int) -> int:
         return ctypes.c_int(self._arguments[position]).value
@@ -179,11 +183,12 @@ class Caller:
         return self._resolve(name, folder, follow=not name or (operand.follows and not stays))
 
     def changes(self) -> list[Change]:
+        """Return what the call would do to paths, if anything. It must not be one that only reads."""
         if self.call in MOVES:
             source, destination = map(self._change, MOVES[self.call])
             return [source._replace(destination=destination.path)]
         if self.call not in OPENS:
-            return [self._change(operand) for operand in CHANGES[self.call]]
+            return [self._change(operand) for operand in CHANGES.get(self.call, ())]
         operand, position = OPENS[self.call]
         flags = self.number(position)
         if flags & os.O_TMPFILE == os.O_TMPFILE:
@@ -193,7 +198,19 @@ class Caller:
         effect = Effect.WRITE if flags & os.O_CREAT else Effect.ALTER
         return [self._change(operand._replace(effect=effect, follows=not flags & os.O_NOFOLLOW))]
 
+    def signalled(self) -> int:
+        """Return the process that the call would signal, as `kill` numbers it. 0 is its own group, or nobody."""
+        if self.call not in SIGNALS or self.number(SIGNALS[self.call]) == 0:
+            return 0
+        if self.call != "pidfd_send_signal":
+            return self.number(0)
+        with open(f"/proc/{self.process}/fdinfo/{self.number(0)}") as fields:
+            return max(0, next(int(line.split()[1]) for line in fields if line.startswith("Pid:")))
+
     def addresses(self) -> Iterator[Address]:
+        """Yield what the call would bind, connect or send to, if anything."""
+        if self.call not in _WITH_ADDRESS:
+            return
         if self.call in ("sendmsg", "sendmmsg"):
             count = min(self.number(2), _MOST_MESSAGES) if self.call == "sendmmsg" else 1
             headers = (self._read(self._arguments[1] + index * _MESSAGE_SIZE, 12) for index in range(count))
@@ -237,15 +254,8 @@ class Caller:
                 return self._read_link(path)
         return self._read_link(path)
 
-    def open_memory(self) -> int:
-        try:
-            return os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
-        except PermissionError:
-            with linux.acting_for(self.process):
-                return os.open(f"/proc/{self.process}/mem", os.O_RDONLY)
-
     def _read(self, pointer: int, size: int) -> bytes:
-        memory = self.open_memory()
+        memory = self._open_memory(self.process)
         try:
             return os.pread(memory, size, pointer)
         finally:

@@ -1,7 +1,7 @@
 """Confines one function call in a process that is not dagqa's own, such as pytest's.
 
 A seccomp filter cannot be taken off, so it goes on a kernel thread that ends with the call. It is inherited by every
-thread and program that the call starts. Each write, connection and signal then waits for the answer of a supervisor,
+thread and program that the call starts. Each write, connection and signal then waits for the answer of a monitor,
 which is another process, since a C library may make such a call while it holds the GIL.
 
 The call shares its memory with the rest of the process, so this stops accidents, not an attacker.
@@ -13,7 +13,6 @@ import errno
 import glob
 import os
 import pickle
-import select
 import signal
 import socket
 import subprocess
@@ -24,16 +23,16 @@ from concurrent.futures import ThreadPoolExecutor
 from io import FileIO
 from typing import IO, Protocol, TypeVar
 
-import psutil
-from seccompy.notify import FdFlag, Listener, Notification, RespFlag
+from seccompy.notify import Listener
 from seccompy.syscalls import syscall_nr
 
-from dagqa.sandbox import linux, monitor, syscalls
-from dagqa.sandbox.addresses import is_local
+from dagqa.sandbox import linux, syscalls
+from dagqa.sandbox.addresses import Address, is_local
 from dagqa.sandbox.changes import Change, Effect
+from dagqa.sandbox.monitor import answer_calls, descends_from, refused_change, refused_connection, sockets_on
 from dagqa.sandbox.paths import link_target
-from dagqa.sandbox.refusals import Attempt, Refusal
-from dagqa.sandbox.syscalls import Address, Caller
+from dagqa.sandbox.refusals import Attempt, Refusal, Refused
+from dagqa.sandbox.syscalls import Caller
 
 T = TypeVar("T")
 
@@ -47,7 +46,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Policy(Protocol):
-    """What a call may do. It is pickled, and asked in the supervisor."""
+    """What a call may do. It is pickled, and asked in the monitor."""
 
     def may_change(self, change: Change) -> bool: ...
 
@@ -55,7 +54,7 @@ class Policy(Protocol):
 
 
 class ThreadSandbox:
-    """Raises OSError where the kernel cannot do it."""
+    """Calls functions under a policy. Making one raises OSError where the kernel cannot enforce that."""
 
     def __init__(self) -> None:
         _call_on_new_thread(lambda: _new_listener().close())
@@ -65,13 +64,13 @@ class ThreadSandbox:
             descriptors = [requests.fileno(), memory.fileno(), own_memory.fileno()]
             command = [sys.executable, "-BP", "-m", __name__, *map(str, descriptors)]
             quiet = subprocess.DEVNULL
-            self._supervisor = subprocess.Popen(
+            self._monitor = subprocess.Popen(
                 command, stdin=quiet, stdout=quiet, pass_fds=descriptors, start_new_session=True
             )
-        # Sending is itself supervised, so it is left to threads that are older than any filter.
+        # Sending is itself monitored, so it is left to threads that are older than any filter.
         self._unconfined = ThreadPoolExecutor(1)
         self._unconfined.submit(int).result()
-        threading.Thread(target=self._lend_memory, daemon=True).start()
+        threading.Thread(target=self._open_memory_on_request, daemon=True).start()
 
     def call(self, function: Callable[[], T], policy: Policy, log: IO[bytes]) -> T:
         """Call the function under the policy. Each refusal is written to `log` before the refused call returns."""
@@ -86,23 +85,23 @@ class ThreadSandbox:
             return function()
 
         result = _call_on_new_thread(confined)
-        if self._supervisor.poll() is not None:
-            raise RuntimeError("dagqa's supervisor has ended, so what the call was refused is not known.")
+        if self._monitor.poll() is not None:
+            raise RuntimeError("dagqa's monitor has ended, so what the call was refused is not known.")
         return result
 
     def close(self) -> None:
         """What a call left running can neither write nor connect from now on."""
         self._unconfined.shutdown()
-        self._supervisor.kill()
-        self._supervisor.wait()
+        self._monitor.kill()
+        self._monitor.wait()
         self._requests.close()
 
-    def _lend_memory(self) -> None:
-        """Under Yama, as on Ubuntu, only an ancestor may open a program's memory, and the supervisor is none."""
+    def _open_memory_on_request(self) -> None:
+        """Under Yama, as on Ubuntu, only an ancestor may open a program's memory, and the monitor is none."""
         with self._memory, contextlib.suppress(ConnectionError):
             while process := self._memory.recv(_LONGEST_MESSAGE):
                 try:
-                    with _open_memory(int(process)) as memory:
+                    with FileIO(linux.open_memory(int(process))) as memory:
                         socket.send_fds(self._memory, [process], [memory.fileno()])
                 except OSError:
                     self._memory.send(process)
@@ -112,11 +111,6 @@ def _new_listener() -> Listener:
     listener = syscalls.compiled_filter.__wrapped__().load()  # A `Filter` can be loaded only once.
     assert listener
     return listener
-
-
-def _open_memory(process: int) -> IO[bytes]:
-    with linux.acting_for(process):
-        return FileIO(f"/proc/{process}/mem")
 
 
 def _call_on_new_thread(function: Callable[[], T]) -> T:
@@ -185,126 +179,80 @@ def _interrupting_on_signals(thread_id: ctypes.c_int) -> Iterator[None]:
         os.close(writer)
 
 
-class _Supervisor:
-    """The other process. Its parent is the one whose calls are confined."""
+class _Monitor:
+    """Answers the system calls of confined code. It runs in a child of the process that makes the calls."""
 
-    def __init__(self, lender: socket.socket, parent_memory: int) -> None:
+    def __init__(self, parent_socket: socket.socket, parent_memory: int) -> None:
         self._parent = os.getppid()
         self._parent_memory = parent_memory
-        self._lender = lender
-        self._lender.settimeout(_PATIENCE_SECONDS)
-        self._borrowing = threading.Lock()
+        self._parent_socket = parent_socket
+        self._parent_socket.settimeout(_PATIENCE_SECONDS)
+        self._asking_parent = threading.Lock()
         self._bound: set[str | None] = set()
         """The sockets that confined code has bound: Unix ones by name, the others as /proc shows them."""
 
     def serve(self, requests: socket.socket) -> None:
-        """A call's threads and programs are served for as long as they live, each call under its own policy."""
+        """Serve each call's threads and programs for as long as they live, under that call's policy."""
         while (request := socket.recv_fds(requests, _LONGEST_MESSAGE, 2))[0]:
-            threading.Thread(target=self._supervise, args=(pickle.loads(request[0]), *request[1]), daemon=True).start()
+            threading.Thread(target=self._serve_call, args=(pickle.loads(request[0]), *request[1]), daemon=True).start()
 
-    def read(self, process: int, pointer: int, size: int) -> bytes:
+    def _serve_call(self, policy: Policy, descriptor: int, log_descriptor: int) -> None:
+        with open(log_descriptor, "wb", buffering=0) as log:
+            answer_calls(
+                descriptor,
+                lambda _, request: self._judge(policy, Caller(request, link_target, self._open_memory)),
+                lambda refusal: log.write(pickle.dumps(refusal)),
+                contextlib.nullcontext(),
+            )
+
+    def _open_memory(self, process: int) -> int:
         if os.path.exists(f"/proc/{self._parent}/task/{process}"):
-            return os.pread(self._parent_memory, size, pointer)
-        try:
-            memory = _open_memory(process)
-        except PermissionError:
-            memory = self._borrow_memory(process)
-        with memory:
-            return os.pread(memory.fileno(), size, pointer)
-
-    def _borrow_memory(self, process: int) -> IO[bytes]:
-        with self._borrowing:
-            self._lender.send(asked := str(process).encode())
-            while (answer := socket.recv_fds(self._lender, _LONGEST_MESSAGE, 1))[0] not in (asked, b""):
+            return os.dup(self._parent_memory)
+        with contextlib.suppress(PermissionError):
+            return linux.open_memory(process)
+        with self._asking_parent:
+            self._parent_socket.send(asked := str(process).encode())
+            while (answer := socket.recv_fds(self._parent_socket, _LONGEST_MESSAGE, 1))[0] not in (asked, b""):
                 for late in answer[1]:
                     os.close(late)
         if not answer[1]:
             raise PermissionError("its memory cannot be read")
-        return open(answer[1][0], "rb", buffering=0)
+        return answer[1][0]
 
-    def _supervise(self, policy: Policy, descriptor: int, log_descriptor: int) -> None:
-        with Listener(descriptor) as listener, open(log_descriptor, "wb", buffering=0) as log:
-            with contextlib.suppress(OSError):  # Only a matter of speed, since Linux 6.6.
-                listener.set_flags(FdFlag.SYNC_WAKE_UP)
-            waiting = select.poll()
-            waiting.register(descriptor, select.POLLIN)
-            while not waiting.poll()[0][1] & select.POLLHUP:
-                with contextlib.suppress(OSError):  # The caller may be killed at any time.
-                    self._answer(policy, listener, listener.recv(), log)
-
-    def _answer(self, policy: Policy, listener: Listener, request: Notification, log: IO[bytes]) -> None:
-        caller = _Caller(request, self.read)
-        try:
-            number, refusal = self._judge(policy, caller)
-        except Exception as error:
-            number, refusal = (
-                errno.EPERM,
-                Refusal(Attempt.SYSTEM_CALL, caller.call, f"which could not be checked ({error})"),
-            )
-        if refusal and listener.valid(request.id):
-            log.write(pickle.dumps(refusal))
-        listener.respond(request.id, error=number, flags=RespFlag.NONE if number else RespFlag.CONTINUE)
-
-    def _judge(self, policy: Policy, caller: Caller) -> tuple[int, Refusal | None]:
-        """The error to answer with, or 0, and the refusal if it is worth reporting."""
-        if caller.call in syscalls.SIGNALS:
-            return (0, None) if self._signals_own_process(caller) else (errno.EPERM, Refusal(Attempt.SIGNAL))
-        if caller.call in syscalls.OPENS or caller.call in syscalls.MOVES or caller.call in syscalls.CHANGES:
-            return _judge_changes(policy, caller.changes())
-        for address in caller.addresses() if caller.call != "shmget" else ():
+    def _judge(self, policy: Policy, caller: Caller) -> None:
+        for change in caller.changes():
+            _judge_change(policy, change)
+        for address in caller.addresses():
             if caller.call == "bind":
-                return self._judge_binding(policy, caller, address)
-            if not (policy.may_reach(address) or self._is_own_server(address)):
-                return errno.ECONNREFUSED, monitor.attempt_at(address)
-        return 0, None
+                self._judge_binding(policy, caller, address)
+            elif not (policy.may_reach(address) or self._is_own_server(address)):
+                raise refused_connection(address)
+        if (target := caller.signalled()) not in (0, self._parent) and not descends_from(self._parent, target):
+            raise Refused(errno.EPERM, Refusal(Attempt.SIGNAL))
 
-    def _judge_binding(self, policy: Policy, caller: Caller, address: Address) -> tuple[int, Refusal | None]:
+    def _judge_binding(self, policy: Policy, caller: Caller, address: Address) -> None:
         if isinstance(address, tuple):
             self._bound.add(link_target(f"/proc/{caller.process}/fd/{caller.number(0)}"))
         elif address.startswith("@"):
             self._bound.add(address)
         else:  # Wherever it may be made, it may be reached.
-            return _judge_changes(policy, [Change(address, Effect.CREATE)])
-        return 0, None
+            _judge_change(policy, Change(address, Effect.CREATE))
 
     def _is_own_server(self, address: Address) -> bool:
         """Whether confined code started it, or it runs within the parent, as a mock server does."""
         if isinstance(address, str):
             return address in self._bound
-        servers = set(monitor.sockets_on(address[1])) if is_local(address[0]) else set()
+        servers = set(sockets_on(address[1])) if is_local(address[0]) else set()
         return bool(servers) and servers <= {*self._bound, *map(link_target, glob.iglob(f"/proc/{self._parent}/fd/*"))}
 
-    def _signals_own_process(self, caller: Caller) -> bool:
-        target = caller.number(0)
-        if caller.call == "pidfd_send_signal":
-            with open(f"/proc/{caller.process}/fdinfo/{target}") as fields:
-                target = max(0, next(int(line.split()[1]) for line in fields if line.startswith("Pid:")))
-        if target == 0 or caller.number(syscalls.SIGNALS[caller.call]) == 0:
-            return True
-        try:
-            process = psutil.Process(abs(target))
-            return target != -1 and self._parent in (each.pid for each in (process, *process.parents()))
-        except psutil.NoSuchProcess:
-            return True
 
-
-class _Caller(Caller):
-    def __init__(self, request: Notification, read: Callable[[int, int, int], bytes]) -> None:
-        super().__init__(request, link_target)
-        self._read_memory = read
-
-    def _read(self, pointer: int, size: int) -> bytes:
-        return self._read_memory(self.process, pointer, size)
-
-
-def _judge_changes(policy: Policy, changes: list[Change]) -> tuple[int, Refusal | None]:
-    destinations = [Change(change.destination, Effect.WRITE) for change in changes if change.destination]
-    for change in (*changes, *destinations):
-        if not policy.may_change(change):
-            return errno.EACCES, None if change.is_incidental() else change.refused(str)
-    return 0, None
+def _judge_change(policy: Policy, change: Change) -> None:
+    if not policy.may_change(change):
+        raise refused_change(change, str)
+    if change.destination:
+        _judge_change(policy, Change(change.destination, Effect.WRITE))
 
 
 if __name__ == "__main__":
-    _requests, _lender, _parent_memory = map(int, sys.argv[1:])
-    _Supervisor(socket.socket(fileno=_lender), _parent_memory).serve(socket.socket(fileno=_requests))
+    _requests, _parent_socket, _parent_memory = map(int, sys.argv[1:])
+    _Monitor(socket.socket(fileno=_parent_socket), _parent_memory).serve(socket.socket(fileno=_requests))

@@ -65,7 +65,7 @@ class _SurveyedCopy(ProjectCopy):
 
 
 class Unconfined(CopiedWorkspace):
-    """Its `refusals` were mostly not refused: they are what left the copy, or may have."""
+    """Watches tasks through audit events. Its `refusals` are what left the copy or may have, mostly unhindered."""
 
     _copy_class = _SurveyedCopy
     _copy: _SurveyedCopy

@@ -24,9 +24,9 @@ import psutil
 
 from dagqa.errors import UsageError
 from dagqa.patching import patched
-from dagqa.sandbox.addresses import is_local
+from dagqa.sandbox.addresses import DNS_PORT, Address, is_local, server_name
 from dagqa.sandbox.changes import FILE_EVENTS, PROGRAM_EVENTS, Change, Effect, database_file, written_paths
-from dagqa.sandbox.paths import is_within, link_target, resolve
+from dagqa.sandbox.paths import is_new_shared_memory, is_within, link_target, resolve
 from dagqa.sandbox.refusals import Attempt, Refusal
 from dagqa.worker.parsing import drivers
 
@@ -34,15 +34,12 @@ if TYPE_CHECKING:
     from dagqa.sandbox.thread import ThreadSandbox
 
 T = TypeVar("T")
-Address = str | tuple[str, int]
-"""A Unix socket's path, or a host and a port. In what is allowed, port 0 stands for every port."""
 
 PROGRAMS = "subprocess"
 """In `allow`, lets a task start programs where the kernel cannot confine them."""
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "postgres": 5432, "postgresql": 5432, "mysql": 3306, "mssql": 1433}
 _DEFAULT_PORTS |= {"redis": 6379, "mongo": 27017, "ftp": 21, "ssh": 22, "sftp": 22, "oracle": 1521}
-_DNS_PORT = 53
 # A terminal, and what /dev/stdout leads to while pytest captures it.
 _OUTPUT = re.compile(r"^/dev/(tty\w*|pts/\d+)$| \(deleted\)$")
 _SQLITE_SIDECAR = re.compile(r"-(journal|wal|shm)$")
@@ -58,6 +55,7 @@ class Permissions:
 
     paths: list[str]
     servers: list[tuple[str, int]] = field(default_factory=list)
+    """Port 0 stands for every port."""
     programs: bool = False
     coverage_file: str | None = None
     """How the names begin of the files in which coverage.py measures a task's child processes."""
@@ -76,17 +74,16 @@ class Permissions:
         path = change.path
         if is_within(_SQLITE_SIDECAR.sub("", path), *self.paths) or _OUTPUT.search(path) or change.is_void():
             return True
-        folder, name = os.path.split(path)
-        # Semaphores live there, beside those of other programs: only new names may be used.
-        if folder == "/dev/shm" and not os.path.lexists(path):
+        if is_new_shared_memory(path):
             self._made.add(path)
-        return path in self._made or bool(self.coverage_file and name.startswith(self.coverage_file))
+        is_coverage = self.coverage_file and re.match(rf"{re.escape(self.coverage_file)}\b", os.path.basename(path))
+        return path in self._made or bool(is_coverage)
 
     def may_reach(self, address: Address) -> bool:
         if isinstance(address, str):
             return is_within(address, *self.paths)
         host, port = address[0].removeprefix("::ffff:"), address[1]
-        if port == _DNS_PORT and not all(is_local(name) for name, _ in self.servers):
+        if port == DNS_PORT and not all(is_local(name) for name, _ in self.servers):
             return True
         return any(
             self._is_at(name, host) for name, allowed in self.servers if not (allowed and port) or allowed == port
@@ -166,6 +163,8 @@ class _Call:
 
 
 class Guard:
+    """Calls functions in this process, and holds each to its `Permissions`."""
+
     def __init__(self, lifetime: contextlib.ExitStack) -> None:
         self._sandbox: ThreadSandbox | None = None
         self._call: _Call | None = None
@@ -272,7 +271,7 @@ def _refused_connection(allowed: Permissions, event: str, arguments: tuple[Any, 
     host, port = os.fsdecode(address[0]) or "localhost", address[1]
     if allowed.may_reach((host, port)) or (is_local(host) and (not local or _is_own_port(port))):
         return None
-    return Refusal(Attempt.CONNECT, (f"[{host}]" if ":" in host else host) + (f":{port}" if port else ""))
+    return Refusal(Attempt.CONNECT, server_name(host, port))
 
 
 def _server_of_driver(library: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Address:
