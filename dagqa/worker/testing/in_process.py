@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from airflow.exceptions import AirflowSkipException
@@ -42,11 +41,10 @@ from dagqa.worker.running.warming import warm_up
 from dagqa.worker.store import ServedStore, Store, redirections, serving
 from dagqa.worker.testing.guard import PROGRAMS, Guard, Permissions, address_in, address_of, remedy_for
 from dagqa.worker.testing.jobs import chosen_run
+from dagqa.worker.testing.patches import adopt_patches
 from dagqa.worker.testing.request import RunRequest
 
 _LEADS_TO_A_SERVICE = re.compile(r"AIRFLOW_CONN_|PG[A-Z]+$|MYSQL_|AWS_|AZURE_|GOOGLE_APPLICATION|KUBECONFIG|SSH_AUTH")
-_PLAIN = (str, bytes, int, float, list, tuple, dict, set, frozenset, Path, type(None))
-_MISSING = object()
 
 
 @dataclass
@@ -82,7 +80,7 @@ class _WithholdingStore(ServedStore):
 
 
 class InProcessRunner:
-    """Airflow in this process. Its stand-ins last for the session, and go back to their seeds before each task."""
+    """Runs tasks in this process. Its stand-ins last for the session, and go back to their seeds before each task."""
 
     def __init__(self, project: Project, context: ServiceContext, guard: Guard, lifetime: contextlib.ExitStack) -> None:
         self.temporary = context.folder
@@ -274,6 +272,8 @@ def _in_environment(conn_id: str) -> str:
 
 
 def capture_fields(fields: dict[str, Any]) -> Action:
+    """Return an action that puts the operator's rendered fields into `fields`."""
+
     def note(operator: Any, context: Any) -> None:
         fields.update({name: getattr(operator, name) for name in operator.template_fields})
         raise AirflowSkipException  # A task that others are mapped over may not return nothing.
@@ -309,38 +309,3 @@ def _supply(dag_run: DagRun, instance: Instance, xcoms: Mapping[str, Any]) -> No
             )
     elif instance.map_index >= 0:
         raise UsageError(f"{instance.task_id} is not mapped, so it takes no map_index.")
-
-
-def adopt_patches(file: Path) -> None:
-    """Copy what the test patched in its own import of a DAG file to Airflow's, which has another module name."""
-    stem = file.stem
-    copies = [module for name, module in sys.modules.copy().items() if name.endswith(stem) and _is(module, file)]
-    for parsed in (module for module in copies if module.__name__.startswith("unusual_prefix_")):
-        for imported in (module for module in copies if module is not parsed):
-            vars(parsed).update(_patched(imported, parsed))
-
-
-def _is(module: ModuleType, file: Path) -> bool:
-    return Path(getattr(module, "__file__", None) or "").resolve() == file.resolve()
-
-
-def _patched(imported: ModuleType, parsed: ModuleType) -> Iterator[tuple[str, Any]]:
-    for name, theirs in vars(imported).items():
-        ours = vars(parsed).get(name, _MISSING)
-        if not name.startswith("__") and ours is not _MISSING and not _is_unpatched(theirs, ours):
-            yield name, theirs
-
-
-def _is_unpatched(theirs: Any, ours: Any) -> bool:
-    """Whether running the same line of the file gave both."""
-    if isinstance(theirs, _PLAIN):
-        return False
-    if hasattr(theirs, "__qualname__") and not hasattr(theirs, "mock_calls"):
-        # The test patched the module that the file imports it from, or nothing at all.
-        name = getattr(ours, "__qualname__", None)
-        return bool(theirs.__qualname__ == name) or _is_from_elsewhere(theirs, ours)
-    return type(theirs).__qualname__ == type(ours).__qualname__
-
-
-def _is_from_elsewhere(theirs: Any, ours: Any) -> bool:
-    return getattr(sys.modules.get(theirs.__module__), theirs.__qualname__, None) is ours

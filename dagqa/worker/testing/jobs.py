@@ -40,6 +40,7 @@ class RunObserver:
 
 
 def run_once(job: Job, request: RunRequest, observer: RunObserver = RunObserver()) -> RunReport:  # noqa: B008
+    """Run a DAG once with a test's inputs, after the DAGs that feed it."""
     loaded = len(sys.modules)  # To list them would copy a thousand pages of this fork.
     runner = _runner_for(job, request)
     try:
