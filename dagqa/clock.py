@@ -25,7 +25,7 @@ _SETTINGS = {
 
 
 def preload_environment() -> dict[str, str]:
-    """What the interpreter must be started with."""
+    """Return the environment variables that load libfaketime, or none where there is no build of it."""
     if sys.platform != "linux":
         return {}
     package = importlib.util.find_spec("libfaketime")
@@ -43,7 +43,7 @@ def preload_environment() -> dict[str, str]:
 
 
 def forget_shared_memory() -> None:
-    """libfaketime makes two files in /dev/shm, which only an orderly exit would remove."""
+    """Remove libfaketime's two files in /dev/shm, which it would do only at an orderly exit."""
     if shared := os.environ.pop("FAKETIME_SHARED", None):
         semaphore, memory = shared.split()
         for name in (f"sem.{semaphore[1:]}", memory[1:]):

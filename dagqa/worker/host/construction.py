@@ -52,6 +52,8 @@ class Construction:
 
 @dataclass
 class ConstructionLog:
+    """The DAGs, tasks and edges that are made while its patches are in place."""
+
     project: Project
     dags: dict[int, Construction] = field(default_factory=dict)
     tasks: dict[int, Construction] = field(default_factory=dict)

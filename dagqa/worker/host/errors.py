@@ -25,7 +25,7 @@ _BY_MESSAGE_MODEL: dict[str, FaultKind] = {"SetXCom": "xcom", "PutVariable": "va
 
 
 def airflow_fault(error: BaseException, frames: Sequence[FrameType]) -> FaultKind | None:
-    """`frames` are those of the error's traceback."""
+    """Return which of Airflow's rules the error says a task broke, if any. `frames` are those of its traceback."""
     name = type(error).__name__
     if refusal := next((link for link in (error, error.__cause__) if isinstance(link, Refusal)), None):
         return refusal.kind
@@ -40,7 +40,7 @@ def airflow_fault(error: BaseException, frames: Sequence[FrameType]) -> FaultKin
 
 
 def is_airflow_core(frame: FrameType) -> bool:
-    """False for a provider, whose errors may come from a setting or a service."""
+    """Tell whether a frame is of Airflow itself. A provider's errors may come from a setting or a service."""
     module = str(frame.f_globals.get("__name__"))
     return module.startswith("airflow.") and (
         not module.startswith("airflow.providers.") or module.startswith("airflow.providers.standard.")

@@ -15,6 +15,8 @@ ANOTHER_DAG = "waits for another DAG"
 
 
 class TryResult(NamedTuple):
+    """How a try ended."""
+
     state: str
     error: BaseException | None = None
     resume_at: datetime | None = None
@@ -99,6 +101,8 @@ def _ignoring_errors(name: str, callback: Callback, context: Any) -> None:
 
 
 class DagRun(ABC):
+    """One run of a DAG, which the caller drives try by try."""
+
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         self.dag = dag
         self.stored = stored
@@ -113,11 +117,11 @@ class DagRun(ABC):
 
     @abstractmethod
     def ready(self) -> Iterator[Instance]:
-        """Each instance whose dependencies are met. The caller ends it before asking for the next."""
+        """Yield each instance whose dependencies are met. The caller ends it before asking for the next."""
 
     @abstractmethod
     def execute(self, attempt: Try) -> TryResult:
-        """One try through Airflow's own runner, with its callbacks. A deferral's trigger is awaited in line."""
+        """Make one try through Airflow's own runner, with its callbacks. A deferral's trigger is awaited in line."""
 
     @abstractmethod
     def supply(self, instance: Instance, xcoms: dict[str, Any]) -> None:
@@ -136,7 +140,7 @@ class DagRun(ABC):
 
     @abstractmethod
     def xcoms(self, instance: Instance) -> dict[str, Any]:
-        """As stored: plain JSON values."""
+        """Return an instance's XComs as they are stored: plain JSON values."""
 
     @abstractmethod
     def finish(self) -> None:
@@ -149,7 +153,7 @@ def operator_class(task: Any) -> Any:
 
 
 def derives_from(task: Any, *class_names: str) -> bool:
-    """By name, since each release of Airflow keeps its classes in other modules."""
+    """Tell by name whether a task is of one of these classes, since each release keeps them in other modules."""
     return any(kind.__name__ in class_names for kind in operator_class(task).__mro__)
 
 
@@ -158,6 +162,7 @@ def is_stubbed(task: Any) -> bool:
 
 
 def await_event(trigger: Any) -> Any:
+    """Run a deferral's trigger, and return its first event."""
     import asyncio
 
     async def first() -> Any:

@@ -35,6 +35,7 @@ Function = Callable[..., Any]
 
 
 def redirections(store: Current) -> list[Patch]:
+    """Return the patches that send every look-up to the current store."""
     patches = [*_model_variables(store), *_connections(store, Connection, "get_connection_from_secrets")]
     if AIRFLOW_3:
         from airflow import sdk

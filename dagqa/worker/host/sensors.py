@@ -28,7 +28,7 @@ def describe_timetable(dag: Any) -> Timetable:
     return Timetable(logical_dates=tuple(plain_date(run.logical_date) for run in runs if run.logical_date))
 
 
-def awaited_dates(task: Any) -> Iterator[tuple[datetime, tuple[datetime, ...]]]:
+def sampled_waits(task: Any) -> Iterator[tuple[datetime, tuple[datetime, ...]]]:
     """Yield logical dates of the task's DAG, each with what its `execution_date_fn` makes of it."""
     for run in _sample(task.dag):
         context = template_context(task, run)

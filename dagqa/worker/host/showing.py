@@ -15,7 +15,7 @@ _NO_ARGUMENTS = re.compile(
 
 
 def effective_arguments(task: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """With its defaults, and whatever was assigned to it later. What it only inherits from its DAG is left out."""
+    """Return a task's arguments with defaults and later assignments, without what it only inherits from its DAG."""
     if is_mapped(task):
         arguments = {**task.partial_kwargs, "expand": list(filter(None, expanded_arguments(task).values()))}
         arguments.setdefault("python_callable", getattr(task, "python_callable", None))
@@ -35,6 +35,7 @@ def _value_of(param: Any) -> Any:
 
 
 def on_rendering(note: Callable[[str, Any], object]) -> AbstractContextManager[None]:
+    """Tell `note` the name and the value of each template field as it is rendered."""
     render = BaseOperator._do_render_template_fields
 
     def render_and_note(operator: Any, parent: Any, template_fields: Any, *arguments: Any, **options: Any) -> None:

@@ -21,7 +21,7 @@ _HOOKS = ("_pre_execute_hook", "_post_execute_hook", "email")
 
 
 def choose_stubs(dag: Any, own: Mapping[str, Stub], shared: Mapping[str, Stub]) -> dict[str, Stub]:
-    """By task id. A DAG's own stubs come before the project's, and must each name something."""
+    """Return each stubbed task's stub. A DAG's own stubs come before the project's, and must each name something."""
     for key in own:
         if not names_a_task(dag, key):
             names = [name for task in dag.tasks for name in (task.task_id, operator_class(task).__name__)]
@@ -40,6 +40,8 @@ def names_a_task(dag: Any, key: str) -> bool:
 
 
 def stubbing(dag: Any, stubs: Mapping[str, Stub], on_use: Callable[[str], object]) -> AbstractContextManager[None]:
+    """Have the stubbed tasks return or raise what their stubs give."""
+
     def answer(operator: Any, context: Any) -> Any:
         on_use(operator.task_id)
         value = stubs[operator.task_id].returns
@@ -81,7 +83,7 @@ def failing(dag: Any, task_id: str) -> AbstractContextManager[None]:
 
 
 def replacing(dag: Any, actions: Mapping[str, Action], *, render: bool) -> AbstractContextManager[None]:
-    """Classes are patched, not tasks, since Airflow builds each instance of a mapped task anew."""
+    """Have tasks act in place of executing. Classes are patched, since each mapped instance is built anew."""
     kinds = {operator_class(dag.task_dict[task_id]) for task_id in actions}
     return patched([patch for kind in kinds for patch in _patches(kind, actions, render)])
 
@@ -117,7 +119,7 @@ def _silence(operator: Any) -> None:
 
 
 def _keys_for(task: Any, keys: list[str]) -> list[str]:
-    """The most particular first: its id, a pattern of ids, its class, then the classes that one derives from."""
+    """Return the keys that fit a task, the most particular first: its id, a pattern, its class, then its bases."""
     classes = [
         key
         for kind in operator_class(task).__mro__

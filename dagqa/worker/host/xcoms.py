@@ -14,7 +14,7 @@ def as_stored(value: Any) -> str:
 
 
 def as_received(stored: Any) -> Any:
-    """A tuple or a date is one again. An instance of one of the project's classes is left as it was stored."""
+    """Return a stored XCom as a task receives it. An instance of one of the project's classes stays as stored."""
     try:
         return _serde.deserialize(stored)
     except (ImportError, TypeError):

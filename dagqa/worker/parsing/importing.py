@@ -36,6 +36,8 @@ _get_code = SourceFileLoader.get_code
 
 @dataclass
 class Parsed:
+    """What importing a file gave."""
+
     dags: list[Any] = field(default_factory=list)
     """Those that Airflow accepts."""
     failures: list[Failure] = field(default_factory=list)

@@ -16,6 +16,8 @@ _Environ: Any = type(os.environ)
 
 @dataclass
 class InputLog:
+    """What one parse has looked at."""
+
     project: Project
     scratch: str
     files: set[str] = field(default_factory=set)

@@ -45,6 +45,8 @@ def note_preloaded() -> None:
 
 @dataclass
 class ImportLog:
+    """What one parse has imported."""
+
     project: Project
     imported: dict[str, Trace] = field(default_factory=dict)
     """The installed modules that the project's own code imports."""

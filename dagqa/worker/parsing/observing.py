@@ -129,7 +129,7 @@ def _awaited(first: WatchedParse, task: Any) -> tuple[tuple[datetime, tuple[date
     """Return nothing when the function fails, or its answer rests on something that dagqa lacks."""
     before = len(first.placeholders), first.log.refusals
     try:
-        found = tuple(sensors.awaited_dates(task))
+        found = tuple(sensors.sampled_waits(task))
     except (Exception, Blocked):
         return ()
     return found if before == (len(first.placeholders), first.log.refusals) else ()

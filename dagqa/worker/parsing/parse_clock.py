@@ -29,6 +29,8 @@ class EndlessWait(BaseException):
 
 @dataclass
 class ParseClock:
+    """The time that a parse sees, and the lines that have read it."""
+
     project: Project
     start: float
     leap: bool = False

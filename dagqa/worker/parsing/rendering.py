@@ -47,6 +47,8 @@ class _Overridden:
 
 
 class Renderer:
+    """Finds and renders the templates of one DAG's tasks for one run."""
+
     def __init__(self, parse: WatchedParse, dag: Any, run: RunSpec) -> None:
         self.parse, self.dag, self.run = parse, dag, run
         self._names: set[str] | None = None

@@ -32,6 +32,8 @@ _DAG_MAKERS = ("dagfactory",)
 
 @dataclass
 class WatchedParse:
+    """One parse of a file, with all that was recorded of it."""
+
     parsed: Parsed
     built: ConstructionLog
     effects: list[Effect]

@@ -46,6 +46,8 @@ _RUN = select(RunRow).where(RunRow.id == bindparam("key"))
 
 
 class DatabaseRun(DagRun):
+    """A run on Airflow 2, kept in its metadata database."""
+
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         super().__init__(dag, stored, history)
         self._session = session = open_session()

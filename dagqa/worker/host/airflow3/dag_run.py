@@ -35,6 +35,8 @@ if SHORTCUTS and hasattr(task_runner, "TypeAdapter"):
 
 
 class SupervisedRun(DagRun):
+    """A run on Airflow 3, whose scheduler and supervisor are dagqa's."""
+
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         super().__init__(dag, stored, history)
         self._supervisor = Supervisor(dag, stored, history)

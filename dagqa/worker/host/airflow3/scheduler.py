@@ -18,6 +18,8 @@ _ON_FIRST_UPSTREAM = {"one_success", "one_failed", "one_done"}
 
 
 class Scheduler:
+    """Keeps the states of one run's instances, and expands its mapped tasks."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor = supervisor
         self.dag = dag = supervisor.dag

@@ -48,7 +48,7 @@ class DagRunAlreadyExists(Exception):
 
 
 def describe_run(dag: Any, stored: StoredRun) -> Any:
-    """As a task gets it from the server: with plain datetimes, and with a `conf` that is its own."""
+    """Return the run as a task gets it from the server: with plain datetimes, and a `conf` of its own."""
     spec = stored.spec
     start, end = spec.interval or (None, None)
     fields = {
@@ -89,7 +89,7 @@ def _index(msg: Any) -> int:
 
 
 class Supervisor:
-    """Each method is named after the request that it answers."""
+    """Answers the requests of one run's tasks. Each method is named after the request that it answers."""
 
     def __init__(self, dag: Any, stored: StoredRun, history: History) -> None:
         self.dag = dag
@@ -230,14 +230,8 @@ class Supervisor:
         return comms.DagRunStateResult(state=models.DagRunState.SUCCESS)
 
     def GetPrevSuccessfulDagRun(self, msg: Any) -> Any:
-        run = next(
-            (
-                run
-                for run in self._earlier(self.stored.spec.logical_date, self.history.values())
-                if run.state == "success"
-            ),
-            None,
-        )
+        earlier = self._earlier(self.stored.spec.logical_date, self.history.values())
+        run = next((run for run in earlier if run.state == "success"), None)
         if run is None or run.spec.interval is None:
             return comms.PrevSuccessfulDagRunResult()
         start, end = run.spec.interval
@@ -314,15 +308,12 @@ class Supervisor:
                 states[self.current] = "running"
             for instance, state in states.items():
                 is_in_group = not group or instance.task_id.startswith(f"{group}.")
-                if (
-                    is_in_group
-                    and instance.task_id in (msg.task_ids or instance)
-                    and index in (None, instance.map_index)
-                ):
+                is_named = not msg.task_ids or instance.task_id in msg.task_ids
+                if is_in_group and is_named and index in (None, instance.map_index):
                     yield run, instance, state
 
     def _earlier(self, moment: Any, among: Iterable[StoredRun]) -> list[StoredRun]:
-        """The latest first."""
+        """Return the runs before a logical date, the latest first."""
         runs = [run for run in among if moment and (run.spec.logical_date or moment) < moment]
         return sorted(runs, key=lambda run: run.spec.run_after, reverse=True)
 
@@ -352,7 +343,7 @@ def template_context(task: Any, run: RunSpec) -> Any:
 
 
 def task_instance(task: Any, stored: StoredRun, attempt: Try, **from_server: Any) -> Any:
-    """Fields that the installed release lacks are left out by `model_construct`."""
+    """Build the Task SDK's task instance for a try. `model_construct` leaves out the fields that a release lacks."""
     context = models.TIRunContext.model_construct(
         dag_run=describe_run(task.dag, stored),
         max_tries=attempt.max_tries,
