@@ -22,8 +22,8 @@ import jinja2
 
 from dagqa.services.bigquery.catalog import UNDECLARED
 from dagqa.services.bigquery.server import Server
-from dagqa.services.gcs.rest import DEFAULT_PROJECT, UNSUPPORTED, Request
-from dagqa.services.ledger import Ledger
+from dagqa.services.gcs.rest import DEFAULT_PROJECT, Request
+from dagqa.services.ledger import UNSUPPORTED, Ledger
 
 
 def operators(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -206,6 +206,13 @@ def test_snowflakes_errors_are_told_from_what_the_stand_in_lacks(account, connec
     obstacle = account[0].take_obstacle(failed=True)
     assert (None if obstacle else raised.value.errno) == ERRORS.get(statement), obstacle
     assert account[0].is_invalid_sql(raised.value) == (ERRORS.get(statement) == 1003)
+    assert bool(account[0].lacked(raised.value)) == (ERRORS.get(statement) in (904, 2003))
+
+
+@needs_fakesnow
+def test_lengths_are_described_so_that_made_up_rows_fit(connection):
+    cursor = connection.cursor().execute("CREATE TABLE a (land CHAR(2))").execute("CREATE TABLE b LIKE a")
+    assert cursor.execute("DESCRIBE TABLE b").fetchone()[:2] == ("LAND", "VARCHAR(2)")
 
 
 @needs_fakesnow

@@ -93,11 +93,13 @@ class Account(Service):
         return Obstacle(f"sent what the Snowflake stand-in cannot run ({what})") if what else None
 
     def lacked(self, error: BaseException) -> Obstacle | None:
-        if _code_of(error) not in (NOT_FOUND, INVALID_IDENTIFIER):
+        if (code := _code_of(error)) not in (NOT_FOUND, INVALID_IDENTIFIER):
             return None
+        missing = getattr(error, "raw_msg", "").partition(": ")[2].rstrip(".")
+        if code == INVALID_IDENTIFIER:
+            return Obstacle(f"sent Snowflake an {missing}", "Mend the name, or the seed if that is wrong.")
         from dagqa.inputs.drafts import offer_draft
 
-        missing = getattr(error, "raw_msg", "").partition(": ")[2].rstrip(".")
         draft = offer_draft(getattr(error, "query", None) or "", "snowflake", [*missing.split("'"), ""][1])
         return Obstacle(
             f"needs what Snowflake was not seeded with: {missing}{draft}",

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from fakesnow.info_schema import insert_text_lengths_sql
 from sqlglot import exp
 
 from dagqa.services.snowflake.session import Session
@@ -78,3 +79,5 @@ def _redefine(session: Session, table: Name, model: Name, lengths: Mapping[str, 
         duck.execute(
             f"CREATE OR REPLACE TABLE {quoted(*table)} ({columns}); INSERT INTO {quoted(*table)} FROM DAGQA_ROWS"
         )
+        if lengths:  # For DESCRIBE, by which rows are made up. fakesnow knows only those of a plain VARCHAR(n).
+            duck.execute(insert_text_lengths_sql(*table, [*lengths.items()]))
