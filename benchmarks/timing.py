@@ -79,7 +79,7 @@ def _processor_seconds() -> float:
 def run(command: Command, *, sample: bool = False) -> Figures:
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
         environment = {
-            **{name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"},
+            **{name: value for name, value in os.environ.items() if name not in ("PYTHONDONTWRITEBYTECODE", "CI")},
             "AIRFLOW_HOME": home,
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
             "AIRFLOW__CORE__DAGS_FOLDER": str(command.folder / "dags"),

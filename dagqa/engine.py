@@ -1,6 +1,7 @@
 """Plans the work, runs the workers, and hands what they saw to the checks."""
 
 import gc
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
@@ -52,6 +53,11 @@ def check(project: Project, options: Options, progress: Progress | None = None) 
         return judge(engine.gather(), options, notes=engine.notes)
 
 
+def _is_ci_job() -> bool:
+    """Tell whether this is a CI job, whose environment no later job will have."""
+    return os.environ.get("CI", "").lower() in ("true", "1")
+
+
 class Pools(NamedTuple):
     """Pools that outlive an engine. Runs import libraries ahead, which would hide them from the loads that follow."""
 
@@ -84,7 +90,9 @@ class Engine:
         from dagqa.pool import Pool
 
         if not self._pools:
-            pool = self._resources.enter_context(closing(Pool(self.project, tracks_reads=self.options.cache)))
+            # Following reads slows a run, and what it lets the cache keep holds for one environment only.
+            tracks_reads = self.options.cache and not _is_ci_job()
+            pool = self._resources.enter_context(closing(Pool(self.project, tracks_reads=tracks_reads)))
             self._pools = Pools(pool, pool)
         return self._pools
 

@@ -8,8 +8,8 @@ from hypothesis import settings
 settings.register_profile("dagqa", derandomize=True, deadline=None, database=None)
 settings.load_profile("dagqa")
 
-# These would change what the dagqa under test prints, and put its findings into the real job's summary.
-for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR"):
+# These would change what the dagqa under test prints and caches, and put its findings into the real job's summary.
+for name in ("CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR"):
     os.environ.pop(name, None)
 
 scratch = tempfile.mkdtemp(prefix="dagqa-tests-")

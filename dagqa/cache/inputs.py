@@ -168,10 +168,14 @@ def installation_fingerprint() -> str:
 
 def _of_surroundings(each: Input) -> str:
     if each.kind == "day":  # For whatever reads the real clock unseen.
-        return time.strftime("%F")
+        return today()
     if each.name == "*":
         return digest_of(sorted(item for item in os.environ.items() if is_safe_airflow_setting(item[0])))
     return digest_of(os.environ.get(each.name))
+
+
+def today() -> str:
+    return time.strftime("%F")
 
 
 def _modules_in(folder: str | Path) -> list[str]:

@@ -5,6 +5,7 @@ Those paths are polled. That works on any mount, and what else goes on in the pr
 
 import glob
 import os
+import stat
 import sys
 import tempfile
 import time
@@ -33,7 +34,7 @@ from dagqa.reports.terminal import Progress
 from dagqa.results import Mode, Results
 from dagqa.sandbox.paths import remove
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.03
 _REST_PER_LOOK = 20
 """Looking takes at most a twentieth of the time, however large the project."""
 _SAVE_SECONDS = 0.03
@@ -128,7 +129,7 @@ class Watcher:
             looked, now = time.thread_time(), self._stamps()
             changed = [path for path in now.keys() | stamps.keys() if now.get(path) != stamps.get(path)]
             rest = max(_POLL_SECONDS, (time.thread_time() - looked) * _REST_PER_LOOK)
-        time.sleep(_SAVE_SECONDS)
+        time.sleep(_SAVE_SECONDS - min(_SAVE_SECONDS, *map(_seconds_unchanged, changed)))
         return sorted(changed)
 
     def _stamps(self) -> Stamps:
@@ -137,10 +138,10 @@ class Watcher:
     def _stamp(self, path: str) -> object:
         """A folder is known by its names, without the hidden ones, as which editors keep their own files."""
         try:
-            if os.path.isdir(path):
+            status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
                 names = (name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))
                 return {name for name in names if not name.endswith("~") and f"{path}/{name}" not in self._reports}
-            status = os.stat(path)
         except (OSError, ValueError):
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -192,6 +193,13 @@ def _warm_up(pools: Pools) -> None:
         pool.retire_idle_workers()
     import_providers(pools.loading, pools.loading.project.files, least=1)
     prepare_to_run_any(pools.running)
+
+
+def _seconds_unchanged(path: str) -> float:
+    try:
+        return max(time.time() - os.stat(path).st_ctime, 0)
+    except (OSError, ValueError):
+        return 0
 
 
 def _is_newer_file(path: str, moment: int) -> bool:

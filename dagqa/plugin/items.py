@@ -61,9 +61,12 @@ class DagFile(pytest.File):
     results_for: Callable[[Item], ItemResults]
 
     def collect(self) -> Iterator[pytest.Item]:
+        path = None
         for check in self.checks:
             item = CheckItem.from_parent(self, name=check)
             item.file = self
+            path = path or item.location[0]  # pytest would work it out for each item.
+            item.location = (path, 0, heading(item.key))
             yield item
 
 

@@ -100,6 +100,7 @@ class LocalRun(CollectionHooks):
         unchanged = not paths and items == self.before_tasks.outcomes.keys()
         self.final = self.before_tasks if unchanged else self.judged(items)
         self.mark_shown(item for item in items if self.final.of(item)[0].status == "failed")
+        gc.freeze()  # The items, too, live to the end.
 
     def after_items(self) -> None:
         """The controller of a distributed run judges here."""

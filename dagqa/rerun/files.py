@@ -21,7 +21,7 @@ from dagqa.records.formats import read_file
 from dagqa.records.tables import Content, Rows
 from dagqa.rerun.state import Event, StateBackend, Version, Versions
 from dagqa.sandbox.changes import CACHES
-from dagqa.sandbox.paths import UNWATCHED, below, is_within, remove
+from dagqa.sandbox.paths import UNWATCHED, below, exists_unwatched, folder_unwatched, is_within, remove
 from dagqa.sandbox.workspace import Workspace
 
 _NOT_STATE = re.compile(CACHES)
@@ -120,7 +120,7 @@ class Files(StateBackend):
                     yield "replace" if event.mask & (flags.MODIFY | flags.MOVED_TO) else "read", item
 
     def capture(self) -> Capture:
-        return {path: self._entry(path) for path in chain(self._workspace.changed(), below(self._temporary))}
+        return {path: self._entry(path) for path in chain(self._workspace.changed(), self._temporary_paths())}
 
     def restore(self, captured: Capture) -> None:
         now = self.capture()
@@ -171,6 +171,12 @@ class Files(StateBackend):
             if reason != "temporary" or os.path.dirname(path) not in self._output_folders
         }
 
+    def _temporary_paths(self) -> Iterable[str]:
+        with contextlib.suppress(OSError), folder_unwatched(self._temporary) as folder:
+            if not os.listdir(folder):  # As it mostly is.
+                return ()
+        return below(self._temporary)
+
     def _entry(self, path: str) -> Entry | None:
         """What is at a path now. A file's content is copied to the store."""
         stamp, seen = _stamp(path), self._seen.get(path)
@@ -179,7 +185,7 @@ class Files(StateBackend):
         since = seen.since if seen and seen.stamp == stamp else time.perf_counter()
         entry = _read_entry(path)
         if entry and stat.S_ISREG(entry.mode):
-            if not (self._store / entry.content).exists():
+            if not exists_unwatched(self._store / entry.content):
                 shutil.copyfile(path, self._store / entry.content)
             self._seen[path] = _Seen(stamp, entry, since, is_settled=time.perf_counter() - since > _TIMESTAMP_GRAIN)
         return entry
@@ -192,7 +198,7 @@ class Files(StateBackend):
 
     def _copy_of(self, path: str, entry: Entry) -> Path:
         stored = self._store / entry.content
-        return stored if stored.exists() else Path(self._workspace.original(path))
+        return stored if exists_unwatched(stored) else Path(self._workspace.original(path))
 
     def _put_back(self, path: str, entry: Entry) -> None:
         if stat.S_ISLNK(entry.mode):

@@ -1,7 +1,6 @@
 """The state that tasks leave behind, and the interface through which it is captured and rolled back."""
 
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from dagqa.facts.runs import AccessKind, Item, ItemKind
 from dagqa.records.formats import read_text_value
 from dagqa.records.tables import Content
-from dagqa.sandbox.paths import UNWATCHED
+from dagqa.sandbox.paths import exists_unwatched
 
 COSMOS_CACHE = "cosmos_cache__"
 """How the keys begin of the Variables in which Cosmos keeps what it knows of a dbt project."""
@@ -162,16 +161,14 @@ class Variables(MutableMapping[str, str], StateBackend):
 
     def capture(self) -> dict[str, str | None]:
         """Only what tasks set or deleted."""
-        changed: dict[str, str | None] = (
-            json.loads(self._file.read_bytes()) if os.access(self._file, os.F_OK, dir_fd=UNWATCHED) else {}
-        )
+        changed: dict[str, str | None] = json.loads(self._file.read_bytes()) if exists_unwatched(self._file) else {}
         return changed
 
     def restore(self, captured: dict[str, str | None]) -> None:
         if captured:
             self._file.write_text(json.dumps(captured))
-        else:
-            self._file.unlink(missing_ok=True)
+        elif exists_unwatched(self._file):
+            self._file.unlink()
 
     def versions(self, captured: dict[str, str | None]) -> Versions:
         # A task's own state is rolled back, as a cache is, but it is no result.

@@ -20,7 +20,7 @@ from dagqa.sandbox.linux import (
     make_tree_read_only,
     mount,
 )
-from dagqa.sandbox.paths import KERNEL_FOLDERS, UNWATCHED, below, is_folder, is_within
+from dagqa.sandbox.paths import KERNEL_FOLDERS, UNWATCHED, below, folder_unwatched, is_folder, is_within
 
 # Hundreds of mounts on a container host, and nothing that a DAG reads.
 _HIDDEN = ("/run", "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/lib/kubelet", "/var/snap")
@@ -180,11 +180,8 @@ def _bind_alias(alias: str, source: Path) -> None:
 
 def _entries(folder: str) -> list[tuple[str, bool]]:
     """Each name, and whether it is a folder."""
-    opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=UNWATCHED)
-    try:
+    with folder_unwatched(folder) as opened:
         return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in os.scandir(opened)]
-    finally:
-        os.close(opened)
 
 
 class UpperLayers:

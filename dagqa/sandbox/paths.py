@@ -12,9 +12,24 @@ from pathlib import Path
 KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 SHARED_MEMORY = "/dev/shm"
 _MOST_LINKS = 40  # The kernel's own limit.
-_lstat = os.lstat  # Before it is patched.
+_lstat, _access = os.lstat, os.access  # Before they are patched.
 UNWATCHED = 2**30
 """As `dir_fd` beside an absolute path, where the kernel ignores it, it lets dagqa's own look-up past the monitor."""
+
+
+def exists_unwatched(path: str | Path) -> bool:
+    """Tell whether something is at an absolute path, without the cost of the monitor."""
+    return _access(path, os.F_OK, dir_fd=UNWATCHED)
+
+
+@contextlib.contextmanager
+def folder_unwatched(path: str | Path) -> Iterator[int]:
+    """Give a descriptor of the folder at an absolute path, without the cost of the monitor."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=UNWATCHED)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def is_within(path: str, *folders: str) -> bool:

@@ -21,7 +21,7 @@ from dagqa.phrases import encodable
 from dagqa.project import Read
 from dagqa.sandbox import linux
 from dagqa.sandbox.changes import Effect
-from dagqa.sandbox.paths import KERNEL_FOLDERS, inode_of, is_within
+from dagqa.sandbox.paths import KERNEL_FOLDERS, exists_unwatched, inode_of, is_within
 from dagqa.sandbox.syscalls import AT_FDCWD, Caller, Operand, names
 from dagqa.sandbox.workspace import Journal, Workspace
 
@@ -58,6 +58,8 @@ class ReadLog:
         self._servers: dict[int, int] = {}
         """The memory of each process of a stand-in."""
         self._taken: dict[str, None] = {}
+        self._probed: set[str] = set()
+        """What imports have looked for in this job."""
 
     def note(self, listener: Listener, request: Notification) -> None:
         """Called before the system call is let through."""
@@ -84,6 +86,7 @@ class ReadLog:
         self._job[:] = os.urandom(8)
         self._journal.unread()
         self._taken.clear()
+        self._probed.clear()
 
     @contextmanager
     def without_listings(self) -> Iterator[None]:
@@ -106,7 +109,7 @@ class ReadLog:
             if f"{finder.path}/".startswith(_INSTALLED):
                 list_folder(finder)
             else:
-                finder._path_cache = _Folder(finder.path)  # type: ignore[attr-defined]
+                finder._path_cache = _Folder(finder.path, self._probed)  # type: ignore[attr-defined]
 
         FileFinder._fill_cache = fill_cache  # type: ignore[attr-defined]
         for path, finder in sys.path_importer_cache.items():
@@ -167,8 +170,11 @@ class ReadLog:
 class _Folder:
     """Stands for the names in a folder, and asks the kernel for each."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, probed: set[str]) -> None:
+        self._path, self._probed = path, probed
 
     def __contains__(self, name: str) -> bool:
-        return bool(inode_of(f"{self._path}/{name}"))
+        if (path := f"{self._path}/{name}") in self._probed and path[0] == "/":  # The monitor has noted it.
+            return exists_unwatched(path)
+        self._probed.add(path)
+        return bool(inode_of(path))

@@ -13,7 +13,7 @@ from typing import Protocol
 from dagqa.project import Deployment, Project, Read
 from dagqa.sandbox.aliases import Aliases, usable_mounts
 from dagqa.sandbox.changes import Change
-from dagqa.sandbox.paths import below, link_target, remove, total_size
+from dagqa.sandbox.paths import below, folder_unwatched, link_target, remove, total_size
 from dagqa.sandbox.refusals import Attempt, Refusal
 
 _NEARLY_NOTHING = 2**16
@@ -108,7 +108,8 @@ class Workspace:
         """Return what was refused since the last call."""
         paths, self._aliases.untranslated = self._aliases.untranslated, []
         refused = [Refusal(Attempt.PASS_PATH, path, "which takes a TMPDIR without spaces") for path in paths]
-        return [*refused, Refusal(Attempt.FILL_DISK)] if is_exhausted(self.private) else refused
+        with folder_unwatched(self.private) as private:
+            return [*refused, Refusal(Attempt.FILL_DISK)] if is_exhausted(private) else refused
 
     def is_full(self) -> bool:
         """Tell whether a write may have failed for lack of space."""

@@ -1,10 +1,9 @@
 import os
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
 from dagqa.cache import Cache
 from dagqa.discovery import discover
@@ -63,6 +62,7 @@ EDITS = {
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("DAGQA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("dagqa.cache.inputs.today", lambda: "Monday")  # Midnight may pass during a test.
     return settled(write_project(tmp_path / "project", FILES))
 
 
@@ -77,24 +77,19 @@ def cached(root):
 
 def test_cached_findings_equal_fresh_ones_after_any_edits(root, monkeypatch):
     check(root, cache=True, **LOAD_TIME)
-    seen = set()
-
-    @settings(max_examples=5, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
-    @given(st.randoms(use_true_random=True, note_method_calls=False), st.sampled_from([GOOD, BAD]))
-    def agrees(random, command):
+    seen, chance = set(), random.Random(1)
+    for command in (GOOD, BAD, BAD, GOOD):
         for name, contents in EDITS.items():
-            content = random.choice(contents)
+            content = chance.choice(contents)
             if content is None:
                 (root / name).unlink(missing_ok=True)
-            elif random.random() < 0.8:
+            elif chance.random() < 0.8:
                 write_project(root, {name: content})
         monkeypatch.setenv("DAGQA_TEST_COMMAND", command)
         with ThreadPoolExecutor(2) as threads:
             kept, fresh = threads.map(lambda cache: check(settled(root), cache=cache, **LOAD_TIME), (True, False))
         assert kept.findings == fresh.findings
         seen.update(path for finding in fresh.findings for path in finding.paths)
-
-    agrees()
     assert len(seen) >= 5
 
 

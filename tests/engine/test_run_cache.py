@@ -8,6 +8,7 @@ import sqlite3
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -118,6 +119,7 @@ def checking(root):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DAGQA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("dagqa.cache.inputs.today", lambda: "Monday")  # Midnight may pass during a test.
 
 
 IN_A_COPY = ("by_c", "by_listing", "by_own_link", "by_container_path", "by_outside", "by_moved_folder")
@@ -172,3 +174,12 @@ def test_a_run_depends_on_its_seeds_its_environment_and_the_dag_that_feeds_it(tm
         assert check()[0] == {"seeded": "two", "feeds": "two", "fed": "two", "timely": "one"}
         monkeypatch.setenv("ANYTHING_ELSE", "1")
         assert check("feeds")[1] == {"feeds"}
+
+
+@pytest.mark.parametrize(("ci", "follows"), [("true", False), ("false", True)])
+def test_a_ci_job_does_not_pay_for_entries_that_no_later_job_can_use(tmp_path, monkeypatch, ci, follows):
+    monkeypatch.setenv("CI", ci)
+    monkeypatch.setattr("dagqa.pool.Pool", pool := Mock())
+    with Engine(discover(write_project(tmp_path, {"dags/a.py": dag_file("a", "1")})), Options()) as engine:
+        assert engine.pools.running is pool.return_value
+    assert pool.call_args.kwargs == {"tracks_reads": follows}

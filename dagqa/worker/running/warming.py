@@ -1,6 +1,7 @@
 """Does once, before any fork, what every run would otherwise repeat."""
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Collection
@@ -48,6 +49,7 @@ def warm_up(libraries: Collection[str]) -> None:
             import_asset_handlers()
 
 
+@functools.cache
 def _rehearse() -> None:
     dag = DAG("rehearsal", schedule="@daily", start_date=datetime(2025, 1, 1, tzinfo=UTC))
     first = _Rehearsal(given=["{{ ds }}"], task_id="first", dag=dag)
