@@ -32,6 +32,21 @@ def folder_unwatched(path: str | Path) -> Iterator[int]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def restoring_working_folder() -> Iterator[None]:
+    """Return to the working folder after the block. Only if it was left does that cost a call of the monitor."""
+    folder = os.getcwd()
+    try:
+        yield
+    finally:
+        try:
+            has_left = os.getcwd() != folder
+        except FileNotFoundError:
+            has_left = True
+        if has_left:
+            os.chdir(folder)
+
+
 def is_within(path: str, *folders: str) -> bool:
     return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 

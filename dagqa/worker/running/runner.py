@@ -32,6 +32,7 @@ from dagqa.rerun.runs import CannotRun, Checkpoint, Instance, Intervention, Run,
 from dagqa.rerun.state import State, StateBackend, Variables
 from dagqa.rerun.tracing import Listener, Point, Tracer, TryTrace, following
 from dagqa.rerun.verdict import describe_obstacle
+from dagqa.sandbox.paths import restoring_working_folder
 from dagqa.sandbox.time_limit import TimeLimit
 from dagqa.services import ServiceContext
 from dagqa.services.registry import StandIns
@@ -287,7 +288,7 @@ class DagRunner:
         self.on_start(attempt)
         started = time.perf_counter()
         # A task that changes folder does so for itself alone.
-        with self.listener.listening(traced), contextlib.chdir("."), self._attribution.running(task_id):
+        with self.listener.listening(traced), restoring_working_folder(), self._attribution.running(task_id):
             self._task_id = task_id
             ending = self._poke_until_ended(dag_run, attempt)
             self._task_id = None
