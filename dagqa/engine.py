@@ -44,11 +44,13 @@ def _collecting_rarely() -> Iterator[None]:
 
 @_collecting_rarely()
 def lint(project: Project, options: Options) -> Results:
+    """Judge what the source alone shows."""
     read, source = read_project(project) if options.files is None else read_around(project, options.files)
     return judge(Facts(project, read, source), options)
 
 
 def check(project: Project, options: Options, progress: Progress | None = None) -> Results:
+    """Load, run and validate the project, and judge all that was seen."""
     with Engine(project, options, progress) as engine:
         return judge(engine.gather(), options, notes=engine.notes)
 
@@ -66,6 +68,8 @@ class Pools(NamedTuple):
 
 
 class Engine:
+    """Gathers the facts about a project. Its workers and their files last until it is exited."""
+
     def __init__(
         self, project: Project, options: Options, progress: Progress | None = None, pools: Pools | None = None
     ) -> None:
@@ -86,7 +90,7 @@ class Engine:
 
     @property
     def pools(self) -> Pools:
-        """Its own are one and the same, since all its loads come before its runs."""
+        """The pools that it was given, or else one for both jobs, since all its loads come before its runs."""
         from dagqa.pool import Pool
 
         if not self._pools:
@@ -105,7 +109,7 @@ class Engine:
 
     @_collecting_rarely()
     def inspect(self) -> Facts:
-        """Both witnesses, for every file: duplicates and loops between DAGs need them all."""
+        """Read and load every file that is not cached. Duplicates and loops between DAGs need them all."""
         from dagqa.cache import Cache, Load
         from dagqa.worker.host.version import VERSION, untested_note
 
@@ -114,7 +118,7 @@ class Engine:
         self._cache = cache = Cache(self.project) if self.options.cache else None
         loads = cache.loads() if cache else {}
         if paths := [path for path in (*self.project.files, *self.project.skipped) if path not in loads]:
-            read, source, observed = self._witness(paths)
+            read, source, observed = self._read_and_load(paths)
             for path in paths:
                 seen = path in read or path in observed
                 facts = merge(read.get(path) or FileFacts(path), observed.get(path)) if seen else None
@@ -171,7 +175,9 @@ class Engine:
     def _checks(self) -> set[str]:
         return {rule.check for rule in selected_rules(self.project, self.options)}
 
-    def _witness(self, paths: list[str]) -> tuple[dict[str, FileFacts], dict[str, SourceFacts], dict[str, FileFacts]]:
+    def _read_and_load(
+        self, paths: list[str]
+    ) -> tuple[dict[str, FileFacts], dict[str, SourceFacts], dict[str, FileFacts]]:
         """What the source says, its other facts, and what parsing showed. It is read while Airflow is imported."""
         from dagqa.pool import in_background
         from dagqa.pool.loading import observe

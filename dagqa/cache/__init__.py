@@ -32,6 +32,8 @@ class Entry(NamedTuple):
 
 
 class Cache:
+    """The loads of one project, which are all kept in one file."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._fingerprints = Fingerprints(project.root)

@@ -15,6 +15,8 @@ _KEPT_SECONDS = 30 * 24 * 3600
 
 
 class CacheFolder:
+    """Reads and writes pickled values of one project and one Python, each with a checksum."""
+
     def __init__(self, name: str, root: Path) -> None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "dagqa")
         self._folder = Path(os.environ.get("DAGQA_CACHE_DIR") or usual, name)

@@ -40,6 +40,7 @@ class Input(NamedTuple):
 
 
 def inputs_of_load(project: Project, path: str, source: SourceFacts | None, observed: FileFacts | None) -> set[Input]:
+    """Return all that reading and loading a DAG file depended on."""
     inputs = {Input("file", name) for name in (path, *(source.depends_on if source else ()))}
     if observed and observed.inputs:
         inputs.update(Input("file", name) for name in observed.inputs.files)

@@ -27,8 +27,9 @@ class _Entry(NamedTuple):
 
 
 class RunCache:
+    """The proofs of one project, each in a file of its own."""
+
     def __init__(self, project: Project, loads: Cache) -> None:
-        """A file whose load is not cached may read the clock, and so choose another run each time."""
         self._project, self._loads = project, loads.loads()
         self._fingerprints = Fingerprints(project.root)
         self._key = loads.project_key
@@ -45,6 +46,8 @@ class RunCache:
         return found
 
     def add(self, proofs: dict[ProofRequest, Proof], outbox: Path) -> None:
+        """Keep those whose inputs are all known, and have not changed meanwhile."""
+        # A file whose load is not cached may read the clock, and so choose another run each time.
         unsteady = {Input("file", path) for path in self._project.files if path not in self._loads}
         for request, proof in proofs.items():
             if proof.crash or not proof.reads or not is_whole(proof.reads):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def add_shared_options(add: Callable[..., object], prefix: str, runs_tasks: bool = True) -> None:
+    """Add the options of a check. Their `prefix` is `--` for dagqa's commands, and `--dagqa-` for pytest."""
     lists: dict[str, Any] = {"action": "extend", "type": names, "default": [], "metavar": "NAMES"}
     add(f"{prefix}select", **lists, help="run only these checks or rules, comma-separated")
     add(f"{prefix}ignore", **lists, help="leave out these checks or rules")

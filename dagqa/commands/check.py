@@ -65,6 +65,7 @@ def results_of(project: Project, options: Options, mode: Mode) -> Results:
 
 
 def run_checks(arguments: Namespace, mode: Mode, checker: Checker = results_of) -> int:
+    """Check or lint, write the reports, print the results, and return the exit status."""
     if mode == "lint" and set(arguments.select) == {"data"}:
         raise UsageError("The source shows nothing about data. Use `dagqa check --select data`, or `dagqa data FILE`.")
     check_writable(arguments.report)

@@ -44,6 +44,8 @@ Stamps = dict[str, object]
 
 
 class Watcher:
+    """Repeats a check with the same pools, each time that a path changes which the last one read."""
+
     def __init__(self, arguments: Namespace) -> None:
         self._start: Path = arguments.project
         self._reports = {os.path.abspath(path) for path in arguments.report}

@@ -30,7 +30,7 @@ class JobRequest(NamedTuple, Generic[T]):
 
 
 class Pool:
-    """Starting one is cheap: Airflow is imported in another process while this one goes on."""
+    """Hands jobs to sandboxed workers. Starting one is cheap: another process imports Airflow meanwhile."""
 
     def __init__(self, project: Project, *, tracks_reads: bool = False) -> None:
         """`tracks_reads` has jobs list the paths that they use, as the cache needs."""
@@ -55,16 +55,16 @@ class Pool:
             self._sandbox = self._sandbox or self._choose_sandbox()
             return self._sandbox
 
-    def run(self, order: JobRequest[T]) -> T | Lost:
+    def run(self, request: JobRequest[T]) -> T | Lost:
         """The job's result, or `Lost` when its worker exited, crashed or passed a limit."""
-        kind = WITHOUT_COPY.get(self.sandbox, self.sandbox) if order.reads_only else self.sandbox
+        kind = WITHOUT_COPY.get(self.sandbox, self.sandbox) if request.reads_only else self.sandbox
         try:
-            worker = self._take(kind, order.deployment)
+            worker = self._take(kind, request.deployment)
         except SandboxRefused as refusal:
-            if len(self.project.deployments) == 1 and order.reads_only:
+            if len(self.project.deployments) == 1 and request.reads_only:
                 raise
-            return Lost("crash", f"got no sandbox ({refusal})", order.first_step.label, ())
-        result = worker.call(order.call, order.first_step)
+            return Lost("crash", f"got no sandbox ({refusal})", request.first_step.label, ())
+        result = worker.call(request.call, request.first_step)
         with self._lock:
             if worker.reusable:
                 self._idle.append(worker)
@@ -72,14 +72,14 @@ class Pool:
                     self._retire(self._idle.pop(0))
             else:
                 self._retire(worker)
-        return self.run(order._replace(reads_only=False)) if isinstance(result, NeedsCopy) else result
+        return self.run(request._replace(reads_only=False)) if isinstance(result, NeedsCopy) else result
 
     def run_all(
-        self, orders: Sequence[JobRequest[T]], on_done: Callable[[], None] = lambda: None
+        self, requests: Sequence[JobRequest[T]], on_done: Callable[[], None] = lambda: None
     ) -> Iterator[T | Lost]:
         """Start the jobs at once, and give their results in order."""
         threads = ThreadPoolExecutor(parallel_workers())
-        futures = [threads.submit(self.run, order) for order in orders]
+        futures = [threads.submit(self.run, request) for request in requests]
         threads.shutdown(wait=False)
 
         def results() -> Iterator[T | Lost]:
@@ -110,7 +110,7 @@ class Pool:
         self.interpreter.close()
 
     def why_not(self, kind: str) -> str | None:
-        """Try a sandbox against the canary."""
+        """Return why a sandbox does not hold against the canary, or None if it does."""
         if sys.platform != "linux":
             return "it needs Linux"
         canary = Canary(self.interpreter.scratch.parent)

@@ -24,6 +24,8 @@ P = ParamSpec("P")
 
 
 class Interpreter:
+    """Starts that process, has it import modules, and asks it for workers."""
+
     def __init__(self, project: Project, tracks_reads: bool = False) -> None:
         self.project = project
         self._tracks_reads = tracks_reads
@@ -103,6 +105,7 @@ class Interpreter:
 
 
 def worker_environment(project: Project, scratch: Path) -> dict[str, str]:
+    """Return the user's environment without their Airflow's home and database."""
     # Airflow reads some settings while it is imported, so those that every deployment shares are given now.
     first, *others = (deployment.env.items() for deployment in project.deployments)
     shared = {key: value for key, value in set(first).intersection(*others) if key.startswith("AIRFLOW__")}

@@ -15,7 +15,7 @@ from dagqa.pool.upstream import Links
 from dagqa.source import read_project
 from dagqa.source.files import read_bytes
 from dagqa.worker import jobs
-from dagqa.worker.job import Call, Link, Step
+from dagqa.worker.job import Call, Job, Link, Request, Result, Step
 
 _IMPORT = re.compile(rb"^\s*(?:import|from) ([\w.]+)", re.MULTILINE)
 
@@ -32,17 +32,23 @@ def import_providers(pool: Pool, paths: Iterable[str], least: int = 3) -> None:
 
 
 def imported_by(file: Path) -> set[str]:
+    """Return the modules that a file seems to import, by its text alone."""
     source = (read_bytes(str(file)) or b"").replace(b"from google.cloud import ", b"import google.cloud.")
     return {name.decode() for name in _IMPORT.findall(source)}
 
 
+def parse_job(pool: Pool, job: Callable[[Job, Request], Result], request: Request, path: str) -> JobRequest[Result]:
+    """Return the request for a job that parses the file at `path`, and runs no task."""
+    step = Step("parsing", pool.project.settings.limits.parse_seconds)
+    return JobRequest(Call(job, request), pool.project.files[path], step, reads_only=True)
+
+
 def observe(pool: Pool, paths: Sequence[str], on_done: Callable[[], None]) -> Iterator[FileFacts]:
-    project = pool.project
+    """Load these files side by side, and yield what each showed, in order."""
     import_airflow(pool)
     import_providers(pool, paths)
-    step = Step("parsing", project.settings.limits.parse_seconds)
-    orders = [JobRequest(Call(jobs.load_file, path), project.files[path], step, reads_only=True) for path in paths]
-    for path, result in zip(paths, pool.run_all(orders, on_done), strict=True):
+    requests = [parse_job(pool, jobs.load_file, path, path) for path in paths]
+    for path, result in zip(paths, pool.run_all(requests, on_done), strict=True):
         if isinstance(result, Lost):
             failure = Failure(result.kind, "", f"Parsing {result.what}.", result.trace or (Place(path, 1),))
             yield FileFacts(path, observed=True, failures=[failure])
@@ -56,7 +62,7 @@ class UnknownDag(UsageError, KeyError):
 
 
 class Catalogue:
-    """The source suggests where a DAG is, and a sandboxed load of that file confirms it."""
+    """Finds DAGs by id. The source suggests where one is, and a sandboxed load of that file confirms it."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -84,7 +90,7 @@ class Catalogue:
         return Links(self._pool.project, self._load(self._pool.project.files)).leading_to(self.find(dag_id))
 
     def ids(self) -> list[str]:
-        """A file that does not load is an error, since a loop over the others would pass without it."""
+        """Return every DAG's id. A file that does not load is an error, since a loop would pass without it."""
         dags = self._load(self._pool.project.files)
         if failure := self._failure(self.files):
             raise UsageError(failure)

@@ -30,6 +30,7 @@ def why_tasks_cannot_run(pool: Pool) -> str | None:
 
 
 def shareable(modules: Iterable[str]) -> list[str]:
+    """Return the modules that may be imported once for all workers."""
     return [name for name in modules if (_SHAREABLE.match(name) or _GOOGLE.match(name)) and "__main__" not in name]
 
 
@@ -46,12 +47,13 @@ def prepare_to_run_any(pool: Pool) -> None:
 
 
 def task_job(pool: Pool, job: Callable[[Job, Request], Result], request: Request, path: str) -> JobRequest[Result]:
-    """For a job that runs tasks of the file at `path`."""
+    """Return the request for a job that runs tasks of the file at `path`."""
     step = Step("starting", pool.project.settings.limits.task_seconds)
     return JobRequest(Call(job, request), pool.project.deployment_of(path), step)
 
 
 def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], None]) -> list[Proof]:
+    """Run these DAGs side by side, and return their proofs in order."""
     project = pool.project
     imports = {path: imported_by(project.root / path) for path in {request.path for request in requests}}
     uses = Counter(name for request in requests for name in imports[request.path])
@@ -63,10 +65,10 @@ def prove(pool: Pool, requests: Sequence[ProofRequest], on_done: Callable[[], No
     crowded = _batches(pool, requests)
     batched = {request for batch in crowded for request in batch}
     alone = [request for request in requests if request not in batched]
-    orders = [task_job(pool, jobs.prove, request, request.path) for request in alone]
+    job_requests = [task_job(pool, jobs.prove, request, request.path) for request in alone]
     proofs = {
         request: _unverified(request, result) if isinstance(result, Lost) else result
-        for request, result in zip(alone, pool.run_all(orders, on_done), strict=True)
+        for request, result in zip(alone, pool.run_all(job_requests, on_done), strict=True)
     }
     while crowded:
         crowded = _prove_together(pool, crowded, proofs, on_done)
@@ -88,12 +90,12 @@ def _prove_together(
 ) -> list[list[ProofRequest]]:
     """Returns what is left of each batch whose worker was lost."""
     files = [pool.interpreter.outbox / uuid.uuid4().hex for _ in batches]
-    orders = []
+    job_requests = []
     for batch, file in zip(batches, files, strict=True):
         file.touch()
-        orders.append(task_job(pool, jobs.prove_together, (batch, file.name), batch[0].path))
+        job_requests.append(task_job(pool, jobs.prove_together, (batch, file.name), batch[0].path))
     unfinished = []
-    for batch, file, result in zip(batches, files, pool.run_all(orders), strict=True):
+    for batch, file, result in zip(batches, files, pool.run_all(job_requests), strict=True):
         finished = msgspec.json.Decoder(Proof).decode_lines(file.read_bytes().rpartition(b"\n")[0])
         if isinstance(result, Lost) and len(finished) < len(batch):
             finished.append(_unverified(batch[len(finished)], result))

@@ -42,6 +42,8 @@ def failed(step: Step, error: str) -> Lost:
 
 
 class Worker:
+    """Sends jobs to one worker, holds it to their time limits, and tells how it was lost."""
+
     def __init__(self, interpreter: Interpreter, kind: str, deployment: Deployment) -> None:
         self.kind = kind
         self.deployment = deployment

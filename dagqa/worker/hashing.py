@@ -20,6 +20,8 @@ _salts = itertools.count()
 
 @dataclass
 class Hashing:
+    """Gives `hash()` of text another result in the project's code for each instance of this."""
+
     project: Project
     used: bool = False
     _salt: int = field(default_factory=lambda: next(_salts))

@@ -65,6 +65,8 @@ class Broken(NamedTuple):
 
 @dataclass
 class Job:
+    """What a job has of its worker: the sandbox, and the way to the pool."""
+
     workspace: Workspace
     outbox: int
     """A descriptor of the one folder whose files are kept for the engine."""

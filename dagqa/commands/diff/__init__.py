@@ -19,7 +19,7 @@ from dagqa.commands.diff import formats
 from dagqa.commands.diff.checkout import OldCheckout
 from dagqa.commands.diff.review import Review
 from dagqa.commands.diff.reviewing import Reviewer
-from dagqa.commands.diff.versions import Version
+from dagqa.commands.diff.versions import ProjectVersion
 from dagqa.commands.git import explaining_errors, merge_base
 from dagqa.config.loading import OWN_FILE, PYPROJECT, load_settings, repository_top
 from dagqa.discovery import discover
@@ -76,11 +76,11 @@ def _review(arguments: Namespace, stack: ExitStack) -> Review:
         raise UsageError(f"{project.root} is in no git repository, so there is nothing to compare with.")
     with explaining_errors(arguments.ref):
         commit = merge_base(top, arguments.ref)
-        new = stack.enter_context(closing(Version(project)))
+        new = stack.enter_context(closing(ProjectVersion(project)))
         stack.callback(remove, folder := tempfile.mkdtemp(prefix="dagqa-diff-"))
         checkout = OldCheckout(top, commit, Path(folder).resolve(), may_link=project.settings.sandbox != "off")
     review = Review(f"{arguments.ref} ({commit[:8]})")
-    old = stack.enter_context(closing(Version(_old_project(project, checkout, review))))
+    old = stack.enter_context(closing(ProjectVersion(_old_project(project, checkout, review))))
     old.pool.interpreter.call(jobs.import_from_copy, checkout.original, checkout.top)
     now = datetime.now(UTC)
     new.load(now, {}, arguments.date)

@@ -24,10 +24,12 @@ _MOST_DIFFERENCES = 50
 
 
 class DataComparison:
-    def __init__(self, old: ShownRun, new: ShownRun, volatile: Sequence[str], folders: Sequence[Path]) -> None:
-        """`folders` are a scratch folder, then the roots of the two versions."""
-        self._old, self._new, self._volatile = old, new, list(volatile)
-        self._scratch, *roots = folders
+    """What differs between the runs of one DAG in the two versions."""
+
+    def __init__(
+        self, old: ShownRun, new: ShownRun, volatile: Sequence[str], roots: Sequence[Path], scratch: Path
+    ) -> None:
+        self._old, self._new, self._volatile, self._scratch = old, new, list(volatile), scratch
         self._roots = sorted({old.root, new.root, *map(str, roots)}, key=len, reverse=True)
         self._by_chance: dict[tuple[Item, str], Difference] = {}
         self._differences = self._between(old, new)
@@ -90,13 +92,13 @@ class DataComparison:
     def _versions(self, run: ShownRun, tables: set[str]) -> dict[Item, Version]:
         versions = {}
         names: Counter[str] = Counter()
-        for digest, name, copy in sorted((digest_of(copy), name, copy) for name, copy in run.report.files.items()):
+        for digest, name, copy in sorted((sha256_of(copy), name, copy) for name, copy in run.report.files.items()):
             names[name := self._name(name)] += 1  # Parts with random names are told apart by number.
             read = partial(read_file, Path(name).name, Path(copy), self._scratch)
             versions[Item(name if names[name] == 1 else f"{name} ({names[name]})")] = self._version(digest, read)
         for (database, table), copy in run.report.tables.items():
             if table in tables:
-                versions[Item(database, "database", table)] = self._version(digest_of(copy), partial(_table, copy))
+                versions[Item(database, "database", table)] = self._version(sha256_of(copy), partial(_table, copy))
         for item in (write.item for write in run.writes if write.item.kind == "variable" and not write.is_removal):
             value = run.report.variables[item.name]
             versions[item] = self._version(value, partial(read_text_value, value))
@@ -162,6 +164,6 @@ def _table(copy: str) -> Content:
     return {"": Rows("row", lambda: map(json.loads, Path(copy).read_bytes().splitlines()))}
 
 
-def digest_of(file: str | Path) -> str:
+def sha256_of(file: str | Path) -> str:
     with open(file, "rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from dagqa.checks.shared.schedules import start_of
 from dagqa.commands.diff import structure
 from dagqa.commands.diff.checkout import OldCheckout
-from dagqa.commands.diff.data import DataComparison, digest_of
+from dagqa.commands.diff.data import DataComparison, sha256_of
 from dagqa.commands.diff.review import Change, DagChange, Review
-from dagqa.commands.diff.versions import Version
+from dagqa.commands.diff.versions import ProjectVersion
 from dagqa.config.patterns import matches_glob
 from dagqa.errors import UsageError
 from dagqa.judging.masking import Masker
@@ -28,7 +28,11 @@ _LARGEST_SHOWN = 2**20
 
 
 class Reviewer:
-    def __init__(self, review: Review, old: Version, new: Version, checkout: OldCheckout, only: Sequence[str]) -> None:
+    """Fills in a review: first the structure, then any data, then `finished` masks it."""
+
+    def __init__(
+        self, review: Review, old: ProjectVersion, new: ProjectVersion, checkout: OldCheckout, only: Sequence[str]
+    ) -> None:
         self._review, self._old, self._new, self._checkout, self._only = review, old, new, checkout, only
         self._changed_files = {new.project.name_of(path) for path in checkout.changed}
         self._was: dict[str, str] = {}
@@ -58,7 +62,7 @@ class Reviewer:
                     change.changes += self._files_read_by_tasks(change.path)
 
     def compare_data(self, date: datetime | None, params: dict[str, str]) -> None:
-        """Every DAG is run, since a task can come to a changed file in ways that no reading shows."""
+        """Run both versions of every DAG, since a task can come to a changed file in ways that no reading shows."""
         old, new = self._old, self._new
         if reason := why_tasks_cannot_run(new.pool):
             self._review.gaps.append(reason)
@@ -147,7 +151,7 @@ class Reviewer:
         return max(date, start) if date and start else date
 
     def _comparison(self, dag_id: str, old: ShownRun | str | None, new: ShownRun | str) -> DataComparison | None:
-        """A new DAG is compared with a run that did nothing."""
+        """Compare two runs, or note why they cannot be. A new DAG is compared with a run that did nothing."""
         gaps = self._review.gaps
         why_old, why_new = (run.report.stopped if isinstance(run, ShownRun) else run for run in (old, new))
         if why_old or why_new:
@@ -167,7 +171,7 @@ class Reviewer:
         project = self._new.project
         volatile = [*project.settings.volatile, *project.settings.of_dag(dag_id).volatile]
         return DataComparison(
-            old, new, volatile, [self._new.pool.interpreter.scratch, project.root, self._old.project.root]
+            old, new, volatile, [project.root, self._old.project.root], self._new.pool.interpreter.scratch
         )
 
 
@@ -175,7 +179,7 @@ def _ran(run: ShownRun) -> set[str]:
     return {task_id for (task_id, _), state in run.report.states.items() if state == "success"} - {*run.report.stubbed}
 
 
-def _only_in(version: Version, other: Version) -> dict[str, structure.Side]:
+def _only_in(version: ProjectVersion, other: ProjectVersion) -> dict[str, structure.Side]:
     """The DAGs that the other version lacks. One whose file does not load there may well be in it."""
     broken = {path for path, file in other.files.items() if file.failure}
     maybe = {dag_id for path in broken for dag_id in other.ids_in_source(path)}
@@ -190,7 +194,7 @@ def _text_of(file: Path) -> str | None:
     if not file.is_file():
         return None
     if (size := file.stat().st_size) > _LARGEST_SHOWN:
-        return f"{size:,} bytes, SHA-256 {digest_of(file)[:16]}"
+        return f"{size:,} bytes, SHA-256 {sha256_of(file)[:16]}"
     return file.read_text(encoding="utf-8-sig", errors="backslashreplace")
 
 

@@ -40,6 +40,7 @@ def renamed_dags(removed: dict[str, Side], added: dict[str, Side]) -> dict[str, 
 
 
 def compare(old: Side | None, new: Side | None) -> DagChange:
+    """Return how a DAG changed. One side is None for a DAG that was added or removed."""
     if old and new:
         return _changed(old, new)
     side = new or old

@@ -5,20 +5,22 @@ from functools import cached_property
 
 from dagqa.commands.diff.structure import Side
 from dagqa.facts import Facts
-from dagqa.pool import JobRequest, Lost, Pool, in_background
-from dagqa.pool.loading import import_airflow, import_providers
+from dagqa.pool import Lost, Pool, in_background
+from dagqa.pool.loading import import_airflow, import_providers, parse_job
 from dagqa.pool.proving import prepare_to_run, task_job, why_lost
 from dagqa.pool.upstream import Links
 from dagqa.project import Project
 from dagqa.source import Reader
 from dagqa.worker import jobs
 from dagqa.worker.host.version import VERSION
-from dagqa.worker.job import Call, Link, Step
+from dagqa.worker.job import Link
 from dagqa.worker.showing.messages import FileOutline, OutlineRequest, ShownRun, ShowRequest
 from dagqa.worker.testing.request import RunRequest
 
 
-class Version:
+class ProjectVersion:
+    """The outlines of its files and DAGs, and the pool that runs them."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self.pool = Pool(project)
@@ -37,13 +39,12 @@ class Version:
         self._importing.result()
         self.pool.interpreter.call(jobs.prepare_to_outline)
         import_providers(self.pool, self.project.files)
-        project, step = self.project, Step("parsing", self.project.settings.limits.parse_seconds)
-        orders = [
-            JobRequest(Call(jobs.outline_file, OutlineRequest(path, now, dates, date)), deployment, step, True)
-            for path, deployment in project.files.items()
+        paths = self.project.files
+        requests = [
+            parse_job(self.pool, jobs.outline_file, OutlineRequest(path, now, dates, date), path) for path in paths
         ]
-        facts = Facts(project, {}, {}, VERSION, now=now)
-        for path, result in zip(project.files, self.pool.run_all(orders), strict=True):
+        facts = Facts(self.project, {}, {}, VERSION, now=now)
+        for path, result in zip(paths, self.pool.run_all(requests), strict=True):
             self.files[path] = FileOutline(failure=f"Parsing {result.what}.") if isinstance(result, Lost) else result
             for dag in self.files[path].dags:
                 if self.dags.setdefault(dag.facts.dag_id, Side(dag, facts)).dag is not dag:
@@ -76,11 +77,11 @@ class Version:
             RunRequest(self.dags[dag_id].dag.facts.path, dag_id, date, links=self.links_to(dag_id))
             for dag_id, date in dates.items()
         ]
-        orders = [
+        job_requests = [
             task_job(self.pool, jobs.show_run, ShowRequest(request, params, spare_stubs=True), request.path)
             for request in requests
         ]
         return {
             request.dag_id: why_lost(result) if isinstance(result, Lost) else result
-            for request, result in zip(requests, self.pool.run_all(orders), strict=True)
+            for request, result in zip(requests, self.pool.run_all(job_requests), strict=True)
         }

@@ -87,8 +87,7 @@ def _record(pool: Pool, request: ProofRequest, exchanges: list[Exchange]) -> lis
     prepare_to_run(pool)
     relay = RelayServer(pool.interpreter.outbox)
     threading.Thread(target=_relay_requests, args=[pool.project, relay, exchanges], daemon=True).start()
-    order = task_job(pool, jobs.record, request, request.path)
-    outcomes = pool.run(order)
+    outcomes = pool.run(task_job(pool, jobs.record, request, request.path))
     return [("", why_lost(outcomes))] if isinstance(outcomes, Lost) else outcomes
 
 

@@ -10,6 +10,8 @@ import dagqa
 
 
 class CopyFinder:
+    """Finds each top-level module of the checkout in its copy."""
+
     def __init__(self, original: Path, copy: Path) -> None:
         self._original, self._copy = original, copy
         installed = (sys.prefix, sys.base_prefix, *dagqa.__path__)

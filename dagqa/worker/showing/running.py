@@ -105,6 +105,8 @@ def _typed(dag: Any, name: str, text: str) -> Any:
 
 
 class _Narrator:
+    """Sends the start, rendered fields, log and end of each try through the pipe."""
+
     def __init__(self, runner: DagRunner, request: ShowRequest) -> None:
         self._runner, self._left_out = runner, request.left_out
         self._pipe = os.open(request.pipe or "", os.O_WRONLY, dir_fd=runner.job.outbox)

@@ -22,6 +22,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+|unusual_prefix_[0-9a-f]{40}_")
 
 
 class Speller:
+    """Writes values as text, and collects the secrets and the code that it meets in them."""
+
     def __init__(self, project: Project, render: Callable[[str], str] = str) -> None:
         """`render` is applied to each string."""
         self._project, self._render = project, render
