@@ -51,6 +51,11 @@ STEADY = """
     work(str(uuid.uuid4()), [str(HERE), __name__, __import__("tempfile").gettempdir()])
     work.partial(folder="a").expand(token=[1, 2])
 """
+FAILS = """
+    from airflow.models import Variable
+    blocked = task(lambda: Variable.get("not_given"), task_id="blocked")()
+    blocked >> BashOperator(task_id="a", bash_command="true")
+"""
 OLD = {
     ".gitignore": "inbox/\n",
     "inbox/orders.jsonl": '{"id": 1, "net": 100}\n',
@@ -69,7 +74,7 @@ OLD = {
     "dags/steady.py": dag("steady", STEADY % "A comment."),
     "dags/breaks.py": dag("breaks", 'EmptyOperator(task_id="a")'),
     "dags/dropped.py": dag("dropped", 'EmptyOperator(task_id="z")'),
-    "dags/fails.py": dag("fails", 'BashOperator(task_id="a", bash_command="true")'),
+    "dags/fails.py": dag("fails", FAILS),
     "dags/harmful.py": dag("harmful", 'EmptyOperator(task_id="a")\nopen(__import__("os").environ["VICTIM"], "w")'),
     "dagqa.toml": 'sandbox = "off"',
 }
@@ -89,7 +94,7 @@ NEW = {
     "dags/timed.py": OLD["dags/timed.py"].replace("0 6 * * *", "30 7 * * 1"),
     "dags/steady.py": dag("steady", STEADY % "Another."),
     "dags/breaks.py": "import no_such_package\n" + OLD["dags/breaks.py"],
-    "dags/fails.py": OLD["dags/fails.py"].replace("true", "exit 3"),
+    "dags/fails.py": OLD["dags/fails.py"].replace("true", "if then"),
     "dags/harmful.py": dag("harmful", 'EmptyOperator(task_id="a")'),
     "dags/fresh.py": dag("fresh", 'BashOperator(task_id="make", bash_command="echo 1 > $AIRFLOW_HOME/made.txt")'),
     "dagqa.toml": "",
@@ -140,7 +145,8 @@ def reviewed(tmp_path_factory):
         ("timed", r"~ schedule: 0 6 \* \* \* → 30 7 \* \* 1\n  ~ next runs\n(  - .* 06:00 .*\n){3}  \+ +Mon .* 07:30"),
         ("dropped", r"removed"),
         ("fresh", r"added(.*\n)*  \+ made.txt: now written \(1 line\)"),
-        ("fails", r"~ task a: success → failed\n  \+ .*exit code 3"),
+        ("fails", r"~ task a: success → failed\n  \+ .*syntax error"),
+        ("Not", r"The run of fails did not finish in either version: blocked .* needs the Variable not_given"),
         ("Not", r"dags/breaks.py does not load in this checkout: ModuleNotFoundError"),
         ("Not", r"Note: sales: left out, as it differs from run to run: run in out/2025-03-03.jsonl, at in out/same"),
         ("Not", r"no effect seen on a DAG: .*dags/steady.py"),

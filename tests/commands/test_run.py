@@ -43,10 +43,10 @@ ORDERS = """
         first >> total() >> report
         first >> BashOperator(task_id="aside", bash_command="exit {{ params.fail | int }}")
 
-    with DAG("stuck", schedule=None):
+    with DAG("stuck", schedule="@monthly", start_date=datetime(2025, 1, 1)):
         @task
-        def wait():
-            print("before the wait")
+        def wait(ds=None):
+            print("before the wait", ds)
             while True:
                 pass
         wait()
@@ -89,10 +89,12 @@ def test_a_run_shows_its_tasks_and_keeps_what_it_wrote_without_overwriting(tmp_p
 
 
 def test_the_log_comes_although_the_task_never_ends_and_a_time_limit_is_a_failure(tmp_path):
-    root = write_project(tmp_path, {**FILES, "dagqa.toml": "limits.task-seconds = 1"})
+    root = write_project(
+        tmp_path, {**FILES, "dagqa.toml": "limits.task-seconds = 1\ndag.stuck.logical-date = 2025-03-04"}
+    )
     command = [sys.executable, "-m", "dagqa", "run", "stuck"]
     with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
-        assert [process.stdout.readline(), process.stdout.readline()] == ["wait\n", "  │ before the wait\n"]
+        assert [process.stdout.readline(), process.stdout.readline()] == ["wait\n", "  │ before the wait 2025-04-01\n"]
         assert "Not finished: Task wait (dags/orders.py:" in process.stdout.read()
     assert process.returncode == 1
 

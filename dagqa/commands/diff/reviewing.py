@@ -160,8 +160,7 @@ class Reviewer:
         if isinstance(new, str) or isinstance(old, str):
             return None
         old = old or ShownRun(RunReport(), [], new.root, [])
-        # What the other tasks wrote can be compared only if the same ones ran.
-        if (why_old or why_new) and not (why_old and why_new and _ran(old) == _ran(new) != set()):
+        if (why_old or why_new) and not (why_old and why_new and _lack_the_same(old.report, new.report)):
             return None
         for key in new.report.errors.keys() & old.report.errors.keys():
             if not why_new:
@@ -175,8 +174,14 @@ class Reviewer:
         )
 
 
-def _ran(run: ShownRun) -> set[str]:
-    return {task_id for (task_id, _), state in run.report.states.items() if state == "success"} - {*run.report.stubbed}
+def _lack_the_same(old: RunReport, new: RunReport) -> bool:
+    """Tell whether two unfinished runs can be compared: the same tasks ran, or only the same were left unrun."""
+    went_through = all(report.states and all(report.states.values()) for report in (old, new))
+    return _ran(old) == _ran(new) != set() or (went_through and old.stubbed == new.stubbed != [])
+
+
+def _ran(report: RunReport) -> set[str]:
+    return {task_id for (task_id, _), state in report.states.items() if state == "success"} - {*report.stubbed}
 
 
 def _only_in(version: ProjectVersion, other: ProjectVersion) -> dict[str, structure.Side]:

@@ -62,8 +62,11 @@ class _Observer(RunObserver):
 
     def prepare(self, runner: DagRunner) -> None:
         request, settings = self._request, runner.settings
-        if request.params or (request.spare_stubs and settings.stubs):
+        has_usual_date = settings.logical_date and not request.run.logical_date
+        if request.params or has_usual_date or (request.spare_stubs and settings.stubs):
             with runner.dag() as dag:
+                if has_usual_date:  # The checks take the schedule's next run from then, never a manual one.
+                    settings.logical_date = runner.runs_to_check(dag)[0].moment
                 settings.params |= {name: _typed(dag, name, text) for name, text in request.params.items()}
                 if request.spare_stubs:
                     settings.stubs = {key: stub for key, stub in settings.stubs.items() if names_a_task(dag, key)}
@@ -96,8 +99,9 @@ def _typed(dag: Any, name: str, text: str) -> Any:
     """Read a value as JSON where it is that, unless its Param holds text: `1.10` may be a version."""
     if name in dag.params:
         param = dag.params.get_param(name)
-        if isinstance(param.value, str) or "string" in param.schema.get("type", ()):
-            return text
+        types = param.schema.get("type", ())
+        if isinstance(param.value, str) or "string" in types:
+            return None if text == "null" and "null" in types else text
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:
