@@ -15,8 +15,12 @@ WIRING = ("dag", "task_group")
 APPLIED = {
     "trigger_rule": "all_success", "is_teardown": False, "on_failure_fail_dagrun": False, "pool": "default_pool",
     "pool_slots": 1, "executor": None, "max_active_tis_per_dag": None, "soft_fail": False, "never_fail": False,
+    "execution_delta": None, "execution_date_fn": None,
 }  # fmt: skip
 """The settings that a task's `applied` lists, with Airflow's defaults."""
+RUNS_IN_A_ROW = 31
+OVER_THE_YEAR = [step * timedelta(days=8, hours=17, minutes=7) for step in range(1, 43)]
+"""A sensor is tried on its next runs in a row, and on one this far ahead, so in every hour, weekday and season."""
 
 EffectKind = Literal[
     "network",

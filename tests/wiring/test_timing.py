@@ -8,7 +8,7 @@ from dagqa.checks.wiring.timing import sensor_misses_run
 from dagqa.discovery import discover
 from dagqa.facts import Facts
 from dagqa.source import read_project
-from tests.support.projects import write_project
+from tests.support.projects import lint, write_project
 
 PAIR = """
     import pendulum
@@ -34,3 +34,10 @@ def test_a_sensor_that_meets_some_runs_is_a_warning(tmp_path, schedules, day):
     project = discover(write_project(tmp_path, {"dags/a.py": PAIR.format(*schedules)}))
     facts = Facts(project, *read_project(project), now=datetime.fromisoformat(day).replace(tzinfo=UTC))
     assert [fault.severity for fault in sensor_misses_run.find(facts)] == ["warning"]
+
+
+@pytest.mark.parametrize(("zone", "findings"), [("utc", 1), ("Asia/Tokyo", 0)])
+def test_a_naive_start_date_has_the_projects_default_zone(tmp_path, zone, findings):
+    text = PAIR.format("0 2 * * *", "Asia/Tokyo", "0 2 * * *").replace("1, 1)", "1, 1, tz=None)")
+    files = {"dags/a.py": text, ".env": f"AIRFLOW__CORE__DEFAULT_TIMEZONE={zone}"}
+    assert len(lint(tmp_path, files, select=("wiring",)).findings) == findings

@@ -93,7 +93,7 @@ def _needs_trigger(facts: Facts, dags: list[DagFacts]) -> Iterator[tuple[Node, N
     for dag in dags:
         if len(triggers[dag.dag_id]) == 1 and is_timed(facts, dag) is False and not dag.assets:
             [(owner, trigger)] = triggers[dag.dag_id]
-            if not _wait(owner, trigger):
+            if not _wait(trigger):
                 yield from (((dag.dag_id, task.task_id), (owner.dag_id, trigger.task_id)) for task in dag.tasks)
 
 
@@ -106,14 +106,14 @@ def _waits(dags: list[DagFacts]) -> Iterator[tuple[tuple[Node, Node], Wait]]:
     by_id = {dag.dag_id: dag for dag in dags}
     for dag in dags:
         for task in dag.tasks:
-            if wait := _wait(dag, task):
+            if wait := _wait(task):
                 name = value_of(task.arguments, wait.argument)
                 other = by_id.get(name) if isinstance(name, str) else None
                 for awaited in _awaited(task, other) if other else ():
                     yield ((dag.dag_id, task.task_id), (name, awaited)), wait
 
 
-def _wait(dag: DagFacts, task: TaskFacts) -> Wait | None:
+def _wait(task: TaskFacts) -> Wait | None:
     given = task.arguments
     if is_a(task, "TriggerDagRunOperator") and value_of(given, "wait_for_completion"):
         date = value_of(given, "logical_date") or value_of(given, "execution_date")
@@ -124,7 +124,7 @@ def _wait(dag: DagFacts, task: TaskFacts) -> Wait | None:
     deciding = (name for name in given if name.startswith(("external_", "allowed_states")))
     if not all(given[name].known for name in deciding) or _UNFINISHED & {*(value_of(given, "allowed_states") or ())}:
         return None
-    offsets = looks_back(dag, task)
+    offsets = looks_back(task)
     return Wait(task, "external_dag_id", min(offsets, key=abs)) if offsets else None
 
 

@@ -2,16 +2,15 @@
 
 from datetime import timedelta
 
-from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
+from dagqa.facts.parsing import TaskFacts
 
 
-def looks_back(dag: DagFacts, task: TaskFacts) -> frozenset[timedelta] | None:
+def looks_back(task: TaskFacts) -> frozenset[timedelta] | None:
     """Return how much earlier than its own each awaited logical date is. None when that varies or is not known."""
-    given = dag.default_args | task.arguments
-    delta, function = (given.get(name, Argument()) for name in ("execution_delta", "execution_date_fn"))
-    if "**" in given or not delta.known or not isinstance(delta.value, timedelta | None):
+    delta = task.applied.get("execution_delta")
+    if "execution_delta" not in task.applied or not isinstance(delta, timedelta | None):
         return None
-    if delta.value or function.known:
-        return frozenset([delta.value or timedelta(0)])
+    if delta or "execution_date_fn" in task.applied:  # A function is no known value, so it is never listed.
+        return frozenset([delta or timedelta(0)])
     offsets = {frozenset(date - each for each in awaited) for date, awaited in task.awaited}
     return offsets.pop() if len(offsets) == 1 else None

@@ -7,21 +7,19 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from dagqa.checks.shared import cron
+from dagqa.checks.shared.airflow import setting
 from dagqa.checks.shared.places import at_argument
 from dagqa.checks.shared.schedules import Schedule, catches_up, is_timed, schedule_of, start_of
 from dagqa.checks.shared.sensors import looks_back
 from dagqa.checks.shared.tasks import TaskOrder, is_a, tasks_of, value_of
 from dagqa.checks.wiring.references import sensors_with_targets
 from dagqa.facts import Facts
-from dagqa.facts.parsing import DagFacts, TaskFacts
+from dagqa.facts.parsing import OVER_THE_YEAR, RUNS_IN_A_ROW, DagFacts, TaskFacts
 from dagqa.findings import Fault
 from dagqa.phrases import timedelta_arguments
 from dagqa.rules import rule
 from dagqa.templates import has_tags
 
-_RUNS_IN_A_ROW = 31
-# Steps of this length reach every hour, weekday and season within a year.
-_SPREAD = [step * timedelta(days=8, hours=17, minutes=7) for step in range(1, 43)]
 # A change of the clocks can cost one run.
 _TOLERATED_SHARE = 0.1
 
@@ -54,13 +52,13 @@ class LogicalDates:
     def sample(self, since: datetime) -> list[datetime]:
         """Return the next ones, and some from all over the year, so that today's weekday or season decides nothing."""
         if self.schedule is None:
-            return list(self.listed[: 2 * _RUNS_IN_A_ROW])
+            return list(self.listed[: 2 * RUNS_IN_A_ROW])
         dates = []
         first = moment = max(since, self.start)
-        for _ in range(_RUNS_IN_A_ROW):
+        for _ in range(RUNS_IN_A_ROW):
             if pair := _around(self, moment):
                 dates.append(moment := pair[1])
-        return dates + [pair[1] for ahead in _SPREAD if (pair := _around(self, first + ahead))]
+        return dates + [pair[1] for ahead in OVER_THE_YEAR if (pair := _around(self, first + ahead))]
 
 
 _around = cache(LogicalDates.around)  # Many sensors share a schedule.
@@ -155,7 +153,7 @@ def _logical_dates(facts: Facts, dag: DagFacts) -> LogicalDates | None:
     if timetable and timetable.logical_dates:
         return LogicalDates(None, facts.now, listed=timetable.logical_dates)
     schedule = schedule_of(facts, dag)
-    if not schedule or not _knows_zone(dag):
+    if not schedule or not _knows_zone(facts, dag):
         return None
     # Without catchup, a period is counted from whenever the scheduler first saw the DAG.
     if isinstance(schedule.cadence, timedelta) and not (start and catches_up(facts, dag)):
@@ -169,15 +167,17 @@ def _today(facts: Facts) -> datetime:
     return facts.now.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
-def _knows_zone(dag: DagFacts) -> bool:
-    """Under lint, a start date that is not known may have any zone."""
+def _knows_zone(facts: Facts, dag: DagFacts) -> bool:
+    """Tell whether the DAG's zone is stated, or else is surely UTC."""
     given = dag.arguments.get("start_date") or dag.default_args.get("start_date")
-    return bool(dag.timezone) or given is None or (given.known and not getattr(given.value, "tzinfo", None))
+    is_naive = given is None or (given.known and not getattr(given.value, "tzinfo", None))
+    usual = setting(facts, dag.path, "CORE__DEFAULT_TIMEZONE") or "utc"
+    return bool(dag.timezone) or (is_naive and usual.lower() == "utc")
 
 
 def _waits(facts: Facts, dag: DagFacts, task: TaskFacts) -> list[Wait]:
     mine = _logical_dates(facts, dag)
-    if mine and (offsets := looks_back(dag, task)):
+    if mine and (offsets := looks_back(task)):
         dates = mine.sample(_today(facts))
         return [(date, date - back) for date in dates for back in sorted(offsets)]
     # One answer for all runs comes from the clock, or from elsewhere.

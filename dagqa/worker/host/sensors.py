@@ -5,15 +5,13 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from dagqa.facts.parsing import Timetable
+from dagqa.facts.parsing import OVER_THE_YEAR, RUNS_IN_A_ROW, Timetable
 from dagqa.rerun.runs import RunSpec
 from dagqa.worker.host import definitions
 from dagqa.worker.host.context import template_context
 from dagqa.worker.host.runs import first_date, manual_run, runs_from
 
 _LISTED_RUNS = 400
-_RUNS_IN_A_ROW = 31
-_HALF_A_YEAR = timedelta(days=182)
 
 
 def describe_timetable(dag: Any) -> Timetable:
@@ -28,20 +26,21 @@ def describe_timetable(dag: Any) -> Timetable:
     return Timetable(logical_dates=tuple(plain_date(run.logical_date) for run in runs if run.logical_date))
 
 
-def sampled_waits(task: Any) -> Iterator[tuple[datetime, tuple[datetime, ...]]]:
-    """Yield logical dates of the task's DAG, each with what its `execution_date_fn` makes of it."""
-    for run in _sample(task.dag):
+def sampled_waits(task: Any, runs: list[RunSpec]) -> Iterator[tuple[datetime, tuple[datetime, ...]]]:
+    """Yield the logical dates of the runs, each with what the task's `execution_date_fn` makes of it."""
+    for run in runs:
         context = template_context(task, run)
         found = task._handle_execution_date_fn(context=context)
         dates = found if isinstance(found, list) else [found]
         yield plain_date(run.logical_date), tuple(map(plain_date, dates))
 
 
-def _sample(dag: Any) -> list[RunSpec]:
-    """Return runs in both halves of the year, whose clocks may differ."""
-    starts = (_since(dag), _since(dag) + _HALF_A_YEAR)
-    runs = [run for start in starts for run in islice(runs_from(dag, start), _RUNS_IN_A_ROW)]
-    return runs or [manual_run(dag, starts[0] + step * timedelta(days=1, hours=1, minutes=1)) for step in range(7)]
+def sample_runs(dag: Any) -> list[RunSpec]:
+    """Return the next runs, and some from all over the year."""
+    since = _since(dag)
+    runs = [*islice(runs_from(dag, since), RUNS_IN_A_ROW)]
+    runs += [run for ahead in OVER_THE_YEAR for run in islice(runs_from(dag, since + ahead), 1)]
+    return runs or [manual_run(dag, since + step * timedelta(days=1, hours=1, minutes=1)) for step in range(7)]
 
 
 def _since(dag: Any) -> datetime:

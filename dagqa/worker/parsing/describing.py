@@ -86,7 +86,9 @@ def _task(project: Project, made: Construction, fallback: Trace) -> TaskFacts:
 def _applied(task: Any) -> dict[str, Any]:
     own = getattr(task, "partial_kwargs", {})
     values = {name: argument(getattr(task, name, own.get(name, usual))) for name, usual in APPLIED.items()}
-    return {name: each.value for name, each in values.items() if each.known}
+    expanded = definitions.expanded_arguments(task).get("expand_input", {})
+    varying = expanded if isinstance(expanded, dict) else [name for name in APPLIED if not hasattr(task, name)]
+    return {name: each.value for name, each in values.items() if each.known and name not in varying}
 
 
 def _braces_in_code(project: Project, function: Any) -> tuple[tuple[str, Place], ...]:

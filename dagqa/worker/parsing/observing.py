@@ -1,8 +1,10 @@
 """The load job: parses a file and records what it does, then serializes, renders and parses it again."""
 
 import contextlib
+import functools
 import threading
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 
 from dagqa.facts.parsing import DagFacts, Failure, FileFacts
 from dagqa.rerun.obstacles import Blocked
+from dagqa.rerun.runs import RunSpec
 from dagqa.worker import store
 from dagqa.worker.host import sensors, serializing
 from dagqa.worker.host.context import template_context
@@ -115,21 +118,24 @@ def _serialize_and_render(first: WatchedParse, dag: Any, described: DagFacts) ->
     except Exception as error:
         return Failure("invalid", "AirflowTimetableInvalid", str(error), described.trace, dag_id=described.dag_id)
     renderer = Renderer(first, dag, run)
+    sample = functools.cache(lambda: sensors.sample_runs(dag))
     for task, facts in zip(dag.tasks, described.tasks, strict=True):
         facts.templates = list(renderer.templates(task))
         if "ExternalTaskSensor" in (facts.operator, *facts.bases) and getattr(task, "execution_date_fn", None):
-            facts.awaited = _awaited(first, task)
+            facts.awaited = _awaited(first, task, sample)
     if described.timetable:
         with contextlib.suppress(Exception, Blocked):  # Its later runs may need what dagqa lacks.
             described.timetable = sensors.describe_timetable(dag)
     return None
 
 
-def _awaited(first: WatchedParse, task: Any) -> tuple[tuple[datetime, tuple[datetime, ...]], ...]:
+def _awaited(
+    first: WatchedParse, task: Any, sample: Callable[[], list[RunSpec]]
+) -> tuple[tuple[datetime, tuple[datetime, ...]], ...]:
     """Return nothing when the function fails, or its answer rests on something that dagqa lacks."""
     before = len(first.placeholders), first.log.refusals
     try:
-        found = tuple(sensors.sampled_waits(task))
+        found = tuple(sensors.sampled_waits(task, sample()))
     except (Exception, Blocked):
         return ()
     return found if before == (len(first.placeholders), first.log.refusals) else ()
