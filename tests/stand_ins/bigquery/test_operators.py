@@ -39,8 +39,8 @@ DAGS = {
         @task
         def export(ds=None):
             hook = BigQueryHook(use_legacy_sql=False, location="US")
-            assert hook.get_first("SELECT COUNT(*) FROM shop.orders WHERE id > %(id)s", {"id": 1}) == [2]
-            hook.run("UPDATE shop.totals SET total = -1 WHERE TRUE")
+            sql = "UPDATE shop.totals SET total = -1 WHERE TRUE; SELECT COUNT(*) FROM shop.orders WHERE id > %(id)s"
+            assert hook.get_first(sql, {"id": 1}) == [2]
             hook.get_df("SELECT id FROM shop.orders").to_parquet(f"gs://exports/{ds}.parquet")
         export()
     """,
@@ -87,7 +87,7 @@ def test_tables_and_objects_are_held_to_their_contracts(results):
         "table shop.totals of example-project": {"total": 1},
     }
     calls = [finding.code.strip().partition("(")[0] for finding in found(results, "hooks")]
-    assert sorted(calls) == ["hook.get_df", "hook.run"]
+    assert sorted(calls) == ["assert hook.get_first", "hook.get_df"]
 
 
 def test_the_flawed_sample_gives_the_finding_that_the_readme_shows(results):
