@@ -25,7 +25,7 @@ ORDERS = """
     with DAG("orders", schedule="@daily", start_date=datetime(2025, 1, 1), catchup=False, params=params):
         @task
         def extract(ds=None, params=None):
-            print("given", params["version"], params["rows"] + 1, Variable.get("api_token"), "\\x1b[2J")
+            print("given", params["version"], params["rows"] + 1, Variable.get("api_token"), "\\x1bc")
             print("to stderr", file=sys.stderr)
             subprocess.run("echo from a child", shell=True)
             Path("out").mkdir(exist_ok=True)
@@ -67,7 +67,7 @@ def test_a_run_shows_its_tasks_and_keeps_what_it_wrote_without_overwriting(tmp_p
     assert done.returncode == 0, done.stdout + done.stderr
     for line in (
         "extract\n",
-        "  │ given 1.10 3 *** \\x1b[2J\n  │ to stderr\n  │ from a child\n",
+        "  │ given 1.10 3 *** \\x1bc\n  │ to stderr\n  │ from a child\n",
         "  bash_command:\n    echo day 2025-03-01\n",
         "  out/2025-03-01.csv: new, 2 rows\n  table sold of out/shop.db: 1 row\n  stale.txt: removed\n",
         "Succeeded: orders for 2025-03-01 (4 succeeded).\n",
