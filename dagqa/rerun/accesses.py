@@ -20,9 +20,13 @@ _SURELY_DATA = 2**16
 
 
 def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: State) -> list[Access]:
-    """Return the first use of each kind of each item. Writes to logs, and to files that came and went, are left out."""
+    """Return the first use of each kind of each item, and a removal that comes after rows were added.
+
+    Writes to logs, and to files that came and went, are left out.
+    """
     changes = {change.item: change for change in before.changes_to(after)} if before is not after else {}
     found: dict[tuple[AccessKind, Item], Access] = {}
+    purges: dict[Item, Access] = {}
     content = cache(_content)
     for access in _accesses(events, lambda database: content(after.versions.get(database))):
         item = access.item
@@ -31,8 +35,10 @@ def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: Sta
             if access.kind == "replace" and not item.table:
                 access = replace(access, kind=_kind_of_write(item, changes.get(item), found))
             key = access.kind, item
+            if access.kind == "remove" and key in found and {("append", item), ("update", item)} & found.keys():
+                purges[item] = access
             found[key] = found[key] if key in found and not access.rows else access
-    accesses = list(found.values())
+    accesses = [*found.values(), *purges.values()]
     writes = [(position, access) for position, access in enumerate(accesses) if access.kind != "read"]
     for position, access in writes[:_MOST_COUNTED]:
         if access.kind != "remove" and not access.rows:
@@ -41,9 +47,19 @@ def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: Sta
             )
             if access.kind == "replace" or ("replace", access.item) in found:  # All that it holds is new.
                 change = change._replace(old=None)
-            rows = None if _grew_much(access.item, change) else _new_rows(access.item, *map(content, change[1:]))
+            is_large = _grew_much(access.item, change)
+            rows = None if is_large else _new_rows(access.item, content(change.old), content(change.new))
             accesses[position] = replace(access, rows=rows)
+        elif access.rows and _new_rows(access.item, {}, content(after.versions.get(access.item.whole)), most=1) == 0:
+            accesses[position] = replace(access, rows=0)  # The rows that it listed were never committed.
     return accesses
+
+
+def rows_added(item: Item, before: State, after: State) -> int:
+    """Count the rows that an item has in one state and lacked in an earlier one, up to a thousand."""
+    change = next((change for change in before.changes_to(after) if change.item == item.whole), None)
+    meant = replace(item, table=table_name(item.table))
+    return (change and _new_rows(meant, _content(change.old), _content(change.new))) or 0
 
 
 def _accesses(events: Iterable[tuple[Event, Trace]], tables_of: Callable[[Item], Content]) -> Iterator[Access]:
@@ -91,12 +107,12 @@ def _grew_much(item: Item, change: Changed) -> bool:
     return not item.table and _size(change.new) > _SURELY_DATA and change.old != change.new
 
 
-def _new_rows(item: Item, old: Content, new: Content) -> int | None:
+def _new_rows(item: Item, old: Content, new: Content, most: int = _MOST_ROWS) -> int | None:
     """None for a table that is not there after the try, such as a temporary one."""
 
     def is_meant(name: str, rows: Rows) -> bool:
         return table_name(name) == item.table if item.table else rows.unit != "column"
 
     parts = [name for name, rows in new.items() if is_meant(name, rows)]
-    counts = (0 if old is new else count_new_rows(old.get(name), new[name], _MOST_ROWS) for name in parts)
-    return min(sum(counts), _MOST_ROWS) if parts or not item.table else None
+    counts = (0 if old is new else count_new_rows(old.get(name), new[name], most) for name in parts)
+    return min(sum(counts), most) if parts or not item.table else None

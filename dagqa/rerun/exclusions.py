@@ -81,9 +81,14 @@ def consumed_in(run: Run) -> dict[Item, Consumption]:
         if access.kind == "read" and write.kind == "replace" and access.item not in consumed:
             makers = set(_handling(run, reader))
             made = (each for record, each in uses[start:] if each.kind != "read" and id(record) in makers)
-            if reader.posts or any(each.item not in (access.item, access.item.whole) for each in made):
+            others = (each for each in made if each.item not in (access.item, access.item.whole))
+            if reader.posts or not all(map(_is_marker, others)):
                 consumed[access.item] = Consumption(writer, write, reader)
     return consumed
+
+
+def _is_marker(write: Access) -> bool:
+    return write.kind == "replace" and write.rows == 0 and not write.item.table
 
 
 def _handling(run: Run, reader: TryRecord) -> Iterator[int]:

@@ -115,7 +115,7 @@ class Files(StateBackend):
             from inotify_simple import flags
 
             for event in dict.fromkeys(self._inotify.read(timeout=0)):
-                if event.name and not event.mask & flags.ISDIR:
+                if event.name and not (event.mask & flags.ISDIR or event.name.endswith(_JOURNALS)):
                     item = Item(self._workspace.shown(f"{self._watched[event.wd]}/{event.name}"))
                     yield "replace" if event.mask & (flags.MODIFY | flags.MOVED_TO) else "read", item
 

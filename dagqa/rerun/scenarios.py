@@ -11,6 +11,7 @@ from itertools import filterfalse, islice
 from msgspec.structs import replace
 
 from dagqa.facts.runs import Difference, Divergence, Item, Post, Scenario, SharedScratch, general_name
+from dagqa.rerun.accesses import rows_added
 from dagqa.rerun.blame import blame
 from dagqa.rerun.comparison import Comparison, holds_wall_clock
 from dagqa.rerun.exclusions import Consumption, Exclusions, consumed_in
@@ -94,7 +95,10 @@ class Scenarios:
             return found
         # Output named by the current week, month or year shows only now. So does retention, which is meant.
         found = self.repeat("later", self.first, self.first.end, self.start + A_YEAR_ON)
-        if found is None or (found.differences and all(map(self._may_be_retention, found.differences))):
+        if found is None:
+            return None
+        late = next(run for run in reversed(self.traced) if run.spec.run_id == self.spec.run_id)
+        if found.differences and all(self._may_be_retention(each, late) for each in found.differences):
             return None
         found.later_by = "a year"
         return found
@@ -239,11 +243,18 @@ class Scenarios:
     def _start_of(self, neighbour: RunSpec) -> datetime:
         return max(neighbour.run_after, self._usual.spec.run_after + 2 * SOON) + START_DELAY
 
-    def _may_be_retention(self, difference: Difference) -> bool:
-        """Old data that goes. A file of the run's own date that is written anew with less in it is not that."""
-        day = self.spec.label.partition(" ")[0]
-        is_own_file = not difference.item.table and day.replace("-", "") in re.sub(r"\D", "", difference.item.name)
-        return difference.kind == "removed" or (difference.kind == "shrank" and not is_own_file)
+    def _may_be_retention(self, difference: Difference, late: Run) -> bool:
+        """Tell whether it is old data that goes. The run's own file or rows, written anew with less, are not that."""
+        item = difference.item
+        if difference.kind != "shrank":
+            return difference.kind == "removed"
+        if not item.table:
+            return self.spec.label.partition(" ")[0].replace("-", "") not in re.sub(r"\D", "", item.name)
+        kinds = [each.kind for task in late.evidence.tasks for each in task.writes if each.item.is_in(item)]
+        if not kinds or kinds[-1] == "remove" or "replace" in kinds:
+            return True
+        own, kept = (rows_added(item, self.untouched.state, run.end.state) for run in (self.first, late))
+        return kept >= own
 
 
 def _path_of(run: Run) -> Iterator[Hashable]:

@@ -69,7 +69,10 @@ def _describe_idle(dag_id: str, write: IdleWrite, day: str) -> str:
     task, settings = f"{write.task_id}{_at(write.trace)}", f"[{settings_table(dag_id)}]"
     if write.kind == "moved-nothing":
         source = f"Give what it reads ({write.cause})" if write.cause else "Give it input with"
-        return f"{task} moved no data into {write.target}. {source} rows for {day}, in the project or in a seed."
+        commit = ", and commit them" if write.item and write.item.table and not write.cause else ""
+        return (
+            f"{task} moved no data into {write.target}. {source} rows for {day}, in the project or in a seed{commit}."
+        )
     if write.kind == "not-traced":
         return f"The run wrote too many files to see whether {task} got to write {write.target}. Give it less input."
     remedy = f"Supply input, or a `logical-date` or `params` under {settings}, with which it runs"

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.running.cases import BACKFILL, RERUN, RETRY, SAME, Case, bash, python, sql
+from tests.running.cases import BACKFILL, LATER, RERUN, RETRY, SAME, Case, bash, python, sql
 from tests.running.test_verdicts import dag_files, only_finding, verdict
 from tests.support.projects import check, findings_in
 
@@ -27,6 +27,8 @@ def script(text):
 TABLES = "CREATE TABLE IF NOT EXISTS stage (day); CREATE TABLE IF NOT EXISTS facts (day);"
 STAGE = script(TABLES + "DELETE FROM stage; INSERT INTO stage VALUES ('{ds}')")
 MERGE = script("DELETE FROM facts WHERE day = '{ds}'; INSERT INTO facts SELECT * FROM stage")
+OWN_DAY, INSERT_DAY = "DELETE FROM facts WHERE day = '{ds}'", "INSERT INTO facts SELECT '{ds}'"
+RECENT = "'{ds}' > date('now', '-30 day')"
 DOWNLOAD = 'Path("raw.txt").write_text(ds)'
 PUBLISH = 'Path(f"{ds}.out").write_text(Path("raw.txt").read_text())'
 APPEND = 'print(ds, file=open("all.txt", "a"))'
@@ -53,6 +55,11 @@ FAULTY = {
     "only_checks_the_latest": tasks(
         BACKFILL, "work() >> look()", work=DOWNLOAD + "  # here", look='assert Path("raw.txt").read_text()'
     ),
+    "only_marks_the_latest": tasks(
+        BACKFILL, "work() >> look()", work=DOWNLOAD + "  # here", look='Path("raw.txt").read_text()\nPath(ds).touch()'
+    ),
+    "loads_only_recent_rows": python(LATER, script(f"{TABLES} {OWN_DAY}; {INSERT_DAY} WHERE {RECENT}") + "  # here"),
+    "times_itself": python(RERUN, 'Path(f"{ds}.json").write_text(json.dumps({"took": time.time() % 1}))  # here'),
     "records_in_a_log": python(RERUN, 'print(json.dumps({"day": ds}), file=open("events.log", "a"))  # here'),
     "rows_in_a_log": python(RERUN, 'print(f"{ds},click,3", file=open("events.log", "a"))  # here'),
     "named_by_tempfile": python(RERUN, f"{NAMED_BY_TEMPFILE}  # here"),
@@ -105,6 +112,13 @@ CLEAN = {
     "one_run_at_a_time": tasks(SAME, "stage() >> merge()", stage=STAGE, merge=MERGE),
     "hands_on_a_tempfile": python(SAME, f"{NAMED_BY_TEMPFILE}\nreturn name"),
     "reads_a_tempfile": python(SAME, f'{NAMED_BY_TEMPFILE}\nsubprocess.run(f"cat {{name}} > {{ds}}.txt", shell=True)'),
+    "purges_last": python(SAME, script(f"{TABLES} {OWN_DAY}; {INSERT_DAY}; DELETE FROM facts WHERE NOT {RECENT}")),
+    "purges_first": python(
+        SAME,
+        script(
+            "DELETE FROM days WHERE day < date('now', '-30 day'); INSERT OR IGNORE INTO days VALUES ('{ds}')"
+        ).replace("shop", "given"),
+    ),
     "messages_in_a_log": python(SAME, 'print(f"Loaded 3 rows for {ds}.", file=open("load.log", "a"))'),
     "shell_log": bash(SAME, '"echo $(date -Is) done >> run.log; echo a > {{ ds }}.txt"'),
     "sorted_set": python(SAME, 'Path(f"{ds}.json").write_text(json.dumps([*sorted({"a", "b"}), *{1, 2}]))'),
@@ -152,6 +166,7 @@ UNPROVED = {
         "moved no data into table facts",
         script(TABLES) + '\n    db.executemany("INSERT INTO facts VALUES (?)", [*Path("inbox").glob("*")])',
     ),
+    "never_commits": python("and commit them", script(f"{TABLES} BEGIN; INSERT INTO facts VALUES (1)")),
     "only_a_header": python("moved no data", 'Path(f"{ds}.csv").write_text("id,name\\n")'),
     "branch_not_taken": tasks(
         "was skipped in every run",
@@ -193,6 +208,7 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("evidence")
     with closing(sqlite3.connect(root / "given.db")) as database:
         database.executescript("CREATE TABLE mark (seen); INSERT INTO mark VALUES (1)")
+        database.executescript("CREATE TABLE days (day UNIQUE); INSERT INTO days VALUES ('2025-01-01')")
     return check(root, files, select=("run", "rerun"))
 
 
@@ -239,6 +255,7 @@ def test_the_verdict_lists_what_was_compared_and_what_was_not(results):
 
 def test_the_advice_fits_the_fault(results):
     fixes = {finding.dag_id: finding.fix for finding in results.findings}
+    assert 'volatile = ["took"]' in fixes["times_itself"]
     assert fixes["set_order"].startswith("sort a set")
     assert "`ds` in its name" in fixes["records_in_a_log"]
     assert fixes["records_in_a_log"].endswith('volatile = ["events.log"] under [tool.dagqa.dag.records_in_a_log].')
