@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce, wraps
+from types import FunctionType
 from typing import Any
 
 Patch = tuple[Any, str, Any]
@@ -32,8 +33,9 @@ def patched(patches: Iterable[Patch]) -> Iterator[None]:
 
 
 def _assign(owner: Any, name: str, value: Any) -> None:
-    """Set it past the metaclass: at each assignment, SQLAlchemy's discards all that it has worked out about a model."""
-    (type.__setattr__ if isinstance(owner, type) else setattr)(owner, name, value)
+    """Set it past a metaclass in Python: SQLAlchemy's forgets all that it knows of a model at each assignment."""
+    is_hooked = isinstance(owner, type) and isinstance(type(owner).__setattr__, FunctionType)
+    (type.__setattr__ if is_hooked else setattr)(owner, name, value)
 
 
 Interceptor = Callable[..., Any]
