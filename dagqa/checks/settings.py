@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from dagqa.facts import Facts
+from dagqa.facts.runs import Proof
 from dagqa.findings import Fault, Place
 from dagqa.phrases import did_you_mean
+from dagqa.rerun.verdict import why_unsettled
 from dagqa.rules import rule
 
 
@@ -56,13 +58,18 @@ def verification_required(facts: Facts) -> Iterator[Fault]:
     proofs = {(proof.path, proof.dag_id): proof for proof in facts.proofs}
     for dag in facts.dags:
         proof = proofs.get((dag.path, dag.dag_id))
-        if (required is True or dag.dag_id in required) and (proof is None or proof.verdict == "not-verified"):
-            reason = proof.reason if proof else "Its tasks did not run."
+        if (required is True or dag.dag_id in required) and (reason := _why_unverified(proof)):
             message = f"{dag.dag_id} must be verified, and is not. {reason}"
             yield Fault(dag.trace or Place(dag.path, 1), message, fix, dag_id=dag.dag_id)
     for file in facts.files.values():
         if required is True and file.failures and not file.dags:
             yield Fault(Place(file.path, 1), "Every DAG must be verified, and this file did not load.", fix)
+
+
+def _why_unverified(proof: Proof | None) -> str | None:
+    if proof and proof.verdict == "not-idempotent":  # Its faults may be excused, and hide what was never tried.
+        return why_unsettled(proof.dag_id, proof.evidence)
+    return proof.reason if proof else "Its tasks did not run."
 
 
 @rule("load", "warning")

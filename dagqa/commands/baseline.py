@@ -14,6 +14,7 @@ from dagqa.commands.check import results_of
 from dagqa.discovery import discover
 from dagqa.errors import InternalError, UsageError
 from dagqa.judging.baseline import entries_for, read_baseline, render_baseline, without
+from dagqa.judging.masking import Masker
 from dagqa.options import Options
 from dagqa.phrases import count
 from dagqa.project import Project
@@ -38,7 +39,7 @@ def run(arguments: Namespace) -> int:
     if arguments.prune:
         if not path.exists():
             raise UsageError(f"There is no {path} to prune. `dagqa baseline` writes it.")
-        entries = before = read_baseline(path)
+        entries = before = Masker(project).mask(read_baseline(path))  # As the mended ones are.
         for mode in modes:
             entries = without(entries, _results(project, mode).mended, mode)
         done = f"Removed {count(len(before) - len(entries), 'mended finding')}; {len(entries):,} remain in"

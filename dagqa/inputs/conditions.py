@@ -1,12 +1,10 @@
 """Finds what queries ask of the rows of their tables: the filters that they must pass, and the keys that join."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope
@@ -16,7 +14,6 @@ from dagqa.inputs import Columns
 VALUE = "made_up"
 """The name under which a filter has the value that it tests."""
 
-_MOST_CHARACTERS = 100_000
 _MOST_DEPTH = 40
 _CONVERSIONS = (
     exp.Cast,
@@ -38,15 +35,6 @@ class Leaf(NamedTuple):
 
 class _Unknown(Exception):
     """An expression does not come down to the columns of single rows."""
-
-
-def parse(sql: str, dialect: str) -> list[Any]:
-    """Return the statements, or none if sqlglot cannot read them."""
-    logging.getLogger("sqlglot").disabled = True
-    try:
-        return [*filter(None, sqlglot.parse(sql, dialect))] if len(sql) <= _MOST_CHARACTERS else []
-    except Exception:  # Odd input also gets RecursionError, IndexError and others out of it.
-        return []
 
 
 def tables_in(tree: Any) -> Iterator[Any]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlglot import exp
 
-from dagqa.inputs.conditions import parse, tables_in
+from dagqa.inputs.conditions import tables_in
+from dagqa.sql import parse_sql
 
 _MOST_COLUMNS = 40
 _BY_USE = {
@@ -34,7 +35,7 @@ def offer_draft(sql: str, dialect: str, name: str) -> str:
 def draft_table(sql: str, dialect: str, name: str) -> str | None:
     """Return a CREATE TABLE with the columns that the SQL seems to take from a table. What it does not type is text."""
     columns: dict[str, str | None] = {}
-    for tree in parse(sql, dialect):
+    for tree in parse_sql(sql, dialect):
         for table in tables_in(tree):
             if f".{name}".lower().endswith(f".{'.'.join(part.name for part in table.parts)}".lower()):
                 for column, kind in _columns_of(table):

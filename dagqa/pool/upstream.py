@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from dagqa.facts.parsing import DagFacts, TaskFacts
+from dagqa.graphs import reachable, successors
 from dagqa.project import Project
 from dagqa.worker.job import Link
 
@@ -74,13 +75,5 @@ def _named(task: TaskFacts, operator: str, argument: str) -> list[str]:
 
 def upstream_of(dag: DagFacts, task_ids: Iterable[str]) -> set[str]:
     """Return the tasks that any of these waits for, however indirectly."""
-    parents = defaultdict(list)
-    for edge in dag.edges:
-        parents[edge.downstream].append(edge.upstream)
-    found: set[str] = set()
-    waiting = list(task_ids)
-    while waiting:
-        new = set(parents[waiting.pop()]) - found
-        found |= new
-        waiting += new
-    return found
+    parents = successors((edge.downstream, edge.upstream) for edge in dag.edges)
+    return reachable(parents, (parent for task_id in task_ids for parent in parents.get(task_id, ())))

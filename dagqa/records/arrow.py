@@ -81,6 +81,8 @@ def as_values(array: Any) -> list[Any]:
     try:
         is_text = types.is_string(kind) or types.is_large_string(kind)
         values: list[Any] = list(array.to_numpy(zero_copy_only=False)) if is_text else array.to_pylist()
+    except KeyError as error:
+        raise Refused("malformed", f"has times in the unknown zone {error}") from None
     except (pyarrow.ArrowException, OverflowError, ValueError) as error:
         if types.is_temporal(kind):  # Beyond Python's years.
             return [_moment(array[at : at + 1]) for at in range(len(array))]

@@ -10,8 +10,8 @@ from dagqa.findings import Trace
 from dagqa.records.tables import Content, Rows
 from dagqa.rerun.comparison import count_new_rows
 from dagqa.rerun.exclusions import is_log
-from dagqa.rerun.sql import table_uses
 from dagqa.rerun.state import Changed, Event, State, Statement, Version
+from dagqa.sql import table_uses
 
 _MOST_ROWS = 1000
 _MOST_COUNTED = 200

@@ -326,6 +326,12 @@ def test_values_that_python_lacks_crash_nothing(tmp_path):
         assert (dataset.error, dataset.violations) == (None, {"d": 1})
 
 
+def test_times_in_an_unknown_zone_are_refused(tmp_path):
+    times = pyarrow.array([1], pyarrow.timestamp("s", "Mars/Base"))
+    pyarrow.parquet.write_table(pyarrow.table({"at": times}), tmp_path / "a.parquet")
+    assert "Mars/Base" in judged(tmp_path / "a.parquet", unique=["at"]).error
+
+
 def test_a_pattern_lets_no_line_end_follow():
     assert judged([{"zip": "12345\n"}, {"zip": "12345"}], matches={"zip": r"\d{5}"}).violations == {"zip": 1}
 

@@ -70,6 +70,16 @@ def test_a_new_finding_fails(adopted):
     assert (places(results), results.known) == ([("dags/b.py", 4, "says-bad")], 3)
 
 
+def test_a_secret_that_an_old_entry_holds_reaches_no_report(adopted, cli, monkeypatch):
+    write_project(adopted, {"dags/b.py": dag("b", "BAD = 'tr0ub4dor-and-3'")})
+    assert cli("baseline", "--lint") == 0
+    monkeypatch.setenv("SHOP_PASSWORD", "tr0ub4dor-and-3")
+    [mended] = lint(adopted, {"dags/b.py": dag("b")}).mended
+    assert "tr0ub4dor" not in mended.code
+    assert cli("baseline", "--lint", "--prune") == 0
+    assert recorded(adopted) == ["BAD = 'one'", "BAD = 'two'"]
+
+
 def test_a_mended_finding_is_reported_and_pruning_accepts_nothing_new(adopted, cli):
     write_project(adopted, {"dags/a.py": dag("a", "BAD = 'two'", "BAD = 'new'")})
     assert cli("lint", "dags/b.py") == 0

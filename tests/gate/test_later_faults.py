@@ -72,3 +72,10 @@ def test_a_later_fault_of_one_dag_still_fails_another_whose_first_it_is(tmp_path
     results, jobs = checked(tmp_path, {"a": [FIRST, SECOND], "b": [SECOND]})
     assert ([file.checks["rerun"].status for file in results.files], jobs) == (["failed"] * 2, [True] * 2)
     assert totals(results) == ["Rerun: 2 not idempotent."]
+
+
+@pytest.mark.parametrize("interruption", [None, "It was blocked."])
+def test_a_dag_that_must_be_verified_must_be_so_behind_an_ignored_fault_too(tmp_path, interruption):
+    ignore, required = f"# dagqa: ignore[{RERUN}]", "require-verified = true"
+    results, _ = checked(tmp_path, {"a": [FIRST]}, ignore, required, interruption=interruption)
+    assert results.passed == (not interruption)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagqa.checks.shared import cron
-from dagqa.checks.shared.graphs import loops
+from dagqa.graphs import loops
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), max_size=14))

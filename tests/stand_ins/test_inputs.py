@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagqa.inputs import Database, SqlFailed
-from dagqa.inputs.conditions import Conditions, only_excludes, parse, tables_in
+from dagqa.inputs.conditions import Conditions, only_excludes, tables_in
 from dagqa.inputs.drafts import draft_table
 from dagqa.inputs.rows import ROWS, RowMaker, columns_of
 from dagqa.services.bigquery.catalog import TableId
 from dagqa.services.bigquery.declarations import find_declaration
+from dagqa.sql import parse_sql
 from tests.support.projects import check, write_project
 from tests.support.services import found, needs_postgres, outcome, task_file
 
@@ -58,7 +59,7 @@ def filled(dialect, query, runs=(0,), moment=MOMENT):
         database = Database(dialect, execute)
         schemas = {name: columns_of(database, name) for name in ("orders", "people", "lands")}
         conditions = Conditions(dialect, schemas)
-        conditions.read(*parse(query, dialect))
+        conditions.read(*parse_sql(query, dialect))
         for maker in (RowMaker(database, schemas, conditions, ["lands"], moment, number) for number in runs):
             for table, row in ((name, row) for name in ("orders", "people") for row in maker.rows(name)):
                 execute(f"INSERT OR IGNORE INTO {table} ({', '.join(row)}) VALUES ({', '.join(row.values())})")
@@ -74,7 +75,7 @@ def test_made_up_rows_pass_the_query(dialect, query):
 def test_a_table_that_only_rules_rows_out_is_told_apart():
     sql = "SELECT * FROM a LEFT JOIN b ON x LEFT JOIN c ON x WHERE b.k IS NULL AND c.k IS NOT NULL"
     sql += " AND NOT EXISTS (SELECT 1 FROM d)"
-    assert {table.name for table in tables_in(*parse(sql, "duckdb")) if only_excludes(table)} == {"b", "d"}
+    assert {table.name for table in tables_in(*parse_sql(sql, "duckdb")) if only_excludes(table)} == {"b", "d"}
 
 
 def test_the_rows_are_always_the_same_and_each_run_has_keys_of_its_own():

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dagqa.checks.cycles import Link, loop_fault
-from dagqa.checks.shared.graphs import loops, reachable, successors
 from dagqa.checks.shared.places import at_argument
 from dagqa.checks.shared.schedules import repeats
 from dagqa.checks.shared.tasks import dags_by_deployment, is_a, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault, Severity
+from dagqa.graphs import loops, reachable, successors
 from dagqa.rules import rule
 from dagqa.templates import split
 

@@ -6,7 +6,6 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from dagqa.checks.cycles import Link, loop_fault
-from dagqa.checks.shared.graphs import cyclic_components, successors
 from dagqa.checks.shared.places import at_argument
 from dagqa.checks.shared.schedules import is_timed
 from dagqa.checks.shared.sensors import looks_back
@@ -14,6 +13,7 @@ from dagqa.checks.shared.tasks import dags_by_deployment, is_a, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.findings import Fault
+from dagqa.graphs import cyclic_components, successors
 from dagqa.rules import rule
 from dagqa.templates import split
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dagqa.checks.cycles import Link, loop_fault
 from dagqa.checks.shared.airflow import traits
 from dagqa.checks.shared.failures import error_line, failures_of
-from dagqa.checks.shared.graphs import cyclic_components, loops
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, Edge
 from dagqa.findings import Fault, Severity
+from dagqa.graphs import cyclic_components, loops
 from dagqa.rules import rule
 
 

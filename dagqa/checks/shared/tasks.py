@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from dagqa.checks.shared.graphs import reachable, successors
 from dagqa.checks.shared.places import at_argument, at_default, extended
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
 from dagqa.facts.source import ELLIPSIS, TaskSource
 from dagqa.findings import Place, Trace
+from dagqa.graphs import reachable, successors
 
 
 class TaskOrder:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from dagqa.checks.shared.graphs import cyclic_components, reachable, successors
 from dagqa.checks.shared.tasks import dags_with_sources, is_a, strings_in, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
 from dagqa.facts.source import Branching, TaskSource
+from dagqa.graphs import cyclic_components, reachable, successors
 
 _NEEDS_ONE_PARENT = ("one_success", "none_failed_min_one_success", "none_failed_or_skipped", "all_done_min_one_success")
 _BRANCHES = ("BaseBranchOperator", "BranchMixIn", "BranchPythonOperator", "BranchSQLOperator")

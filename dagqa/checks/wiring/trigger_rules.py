@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from dagqa.checks.shared.graphs import reachable
 from dagqa.checks.shared.places import at_argument, extended
 from dagqa.checks.shared.tasks import is_a, may_have_task, value_of
 from dagqa.checks.wiring.paths import Branch, Graph, branches_of, graphs
 from dagqa.facts import Facts
 from dagqa.findings import Fault, Severity
+from dagqa.graphs import reachable
 from dagqa.phrases import listed, nearest, shortened
 from dagqa.rules import rule
 

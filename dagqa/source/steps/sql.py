@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagqa.facts.source import ANY_TABLE, UNKNOWN_PART, VARYING_PART, Step
+from dagqa.sql import parse_sql
 
 _MAX_LENGTH = 100_000
 _CLOCK = r"current_date|current_timestamp|now\(\)|getdate\(\)|curdate\(\)|sysdate|'now'"
@@ -44,23 +45,8 @@ def _without_words(prose: re.Match[str]) -> str:
 
 
 def _parse(statement: str) -> Any:
-    import logging
-
-    import sqlglot
-
-    logger = logging.getLogger("sqlglot")
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        for dialect in _DIALECTS[1:] if "`" in statement else _DIALECTS:
-            try:
-                tree = sqlglot.parse_one(statement, read=dialect)
-            except Exception:  # Odd input also gets RecursionError, IndexError and others out of it.
-                continue
-            if tree.key != "command":
-                return tree
-    finally:
-        logger.disabled = disabled
-    return None
+    dialects = _DIALECTS[1:] if "`" in statement else _DIALECTS
+    return next((tree for dialect in dialects for tree in parse_sql(statement, dialect)), None)
 
 
 def _of_statement(statement: str, parameter_varies: bool, repeated: bool) -> Iterator[Step]:

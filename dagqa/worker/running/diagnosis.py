@@ -15,11 +15,11 @@ from dagqa.facts.runs import FaultKind
 from dagqa.frames import is_project_file, nodes_of, source_of
 from dagqa.phrases import is_misspelling, nearest
 from dagqa.project import Project
-from dagqa.rerun.sql import parse_sql
 from dagqa.services.postgres import sqlstate
 from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
 from dagqa.source.versions import CONTEXT_NAMES, REMOVED_NAMES
+from dagqa.sql import parse_sql
 from dagqa.worker.host.errors import Refusal, airflow_fault, is_airflow_core
 from dagqa.worker.running.lacks import DATA_LIBRARIES, Grade, package_of
 

@@ -14,6 +14,7 @@ from dagqa.rerun.runs import Checkpoint, Run, RunSpec
 from dagqa.rerun.scenarios import START_DELAY, Scenarios
 from dagqa.rerun.state import Statement
 from dagqa.rerun.writes import TaskWrites, idle_writes
+from dagqa.sql import parse_sql
 from dagqa.worker.running.runner import DagRunner
 
 _MOST_ROUNDS = 6
@@ -145,10 +146,10 @@ class _InputMaker:
         spec: RunSpec,
         number: int,
     ) -> dict[str, Callable[[], object]]:
-        from dagqa.inputs.conditions import Conditions, name_of, only_excludes, parse, tables_in
+        from dagqa.inputs.conditions import Conditions, name_of, only_excludes, tables_in
         from dagqa.inputs.rows import RowMaker, columns_of
 
-        trees = [tree for text in texts for tree in parse(text, database.dialect)]
+        trees = [tree for text in texts for tree in parse_sql(text, database.dialect)]
         nodes = {name_of(table, database.dialect): table for tree in trees for table in tables_in(tree)}
         read = {name: item for name, node in nodes.items() if (item := _source_named(node, sources, self._written))}
         # Rows in a table that is only there to rule others out would rule out the other made-up rows.

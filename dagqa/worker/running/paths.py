@@ -12,13 +12,13 @@ from dagqa.facts.parsing import TaskFacts
 from dagqa.facts.source import ELLIPSIS, UNKNOWN_PART, Step, TaskSource
 from dagqa.project import Project
 from dagqa.rerun.runs import RunSpec
-from dagqa.rerun.sql import table_uses
 from dagqa.rerun.writes import TaskWrites
 from dagqa.shell import REDIRECTION, Unclosed, split_commands
 from dagqa.source import Reader
 from dagqa.source.neighbours import Pair
 from dagqa.source.steps import Scripts, steps_of
 from dagqa.source.steps.shell import shell_steps
+from dagqa.sql import table_uses
 from dagqa.worker.host.execution import derives_from
 from dagqa.worker.host.runs import accepts, scheduled_run
 from dagqa.worker.running.unrun import does_work

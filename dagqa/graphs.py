@@ -1,4 +1,4 @@
-"""Finds loops in a directed graph, in time linear in its size and without recursion."""
+"""Finds paths and loops in a directed graph, in time linear in its size and without recursion."""
 
 from collections import defaultdict, deque
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping

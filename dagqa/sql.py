@@ -1,4 +1,4 @@
-"""Tells which tables a statement reads and writes."""
+"""Parses SQL, and tells which tables a statement reads and writes."""
 
 import logging
 import re
@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from dagqa.facts.runs import AccessKind, table_name
 
-_MOST_PARSED = 20_000
+_MOST_PARSED = 100_000
+_MOST_TRACED = 20_000
+"""Longer statements are nearly always lists of rows, and a run may send many."""
 _ON_TABLES = re.compile(r"\b(select|insert|replace|update|delete|merge|copy|truncate|create|drop|alter)\b", re.I)
 _ON_CATALOG = re.compile(r"\b(pg_catalog|information_schema|sqlite_(temp_)?master)\b")
 # For what sqlglot cannot parse, or is too long to be worth it.
@@ -31,10 +33,10 @@ def table_uses(sql: str, dialect: str | None = None) -> tuple[TableUse, ...]:
     """Return what the statements do, in order. Within one, the reads come first."""
     if not _ON_TABLES.search(sql) or _ON_CATALOG.search(sql):
         return ()
-    if trees := parse_sql(sql, dialect):
+    if len(sql) <= _MOST_TRACED and (trees := parse_sql(sql, dialect)):
         return tuple(use for tree in trees for use in _uses(tree))
     has_rows = bool(re.search(r"\bvalues\s*\(", sql, re.I))
-    written = _WRITE.findall(sql[:_MOST_PARSED])
+    written = _WRITE.findall(sql[:_MOST_TRACED])
     return tuple(TableUse(_BY_VERB.get(verb.lower(), "update"), table_name(name), has_rows) for verb, name in written)
 
 
