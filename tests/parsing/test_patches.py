@@ -33,7 +33,7 @@ TASKS = """
         ti.xcom_push("of_the_last_try", 1)
         if ti.try_number == 1:
             raise TimeoutError
-        return "save"
+        return "save" if ti.try_number > 1 else "no_task"
 
     @task
     def save(values, ds=None, ti=None, prev_start_date_success=None):

@@ -38,6 +38,7 @@ from dagqa.worker.host.execution import (
     derives_from,
     is_stubbed,
 )
+from dagqa.worker.host.version import SHORTCUTS
 from dagqa.worker.host.xcoms import as_stored
 
 _STATES = "SELECT task_id, map_index, state FROM task_instance WHERE dag_id = ? AND run_id = ?"
@@ -157,6 +158,8 @@ class DatabaseRun(DagRun):
         """Run a try through each of its deferrals."""
         while True:
             row.task = task
+            if not SHORTCUTS:  # Airflow begins by reading the row again.
+                save(row, self._session)
             try:
                 row._run_raw_task(session=self._session, raise_on_defer=True)
             except TaskDeferred as deferral:
