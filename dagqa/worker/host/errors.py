@@ -6,7 +6,7 @@ from types import FrameType
 from dagqa.facts.runs import FaultKind
 
 
-class Refusal(RuntimeError):
+class AirflowRefusal(RuntimeError):
     """What Airflow's supervisor or API server would refuse, or a time limit that a skipped sleep passed."""
 
     def __init__(self, kind: FaultKind, message: str) -> None:
@@ -27,7 +27,7 @@ _BY_MESSAGE_MODEL: dict[str, FaultKind] = {"SetXCom": "xcom", "PutVariable": "va
 def airflow_fault(error: BaseException, frames: Sequence[FrameType]) -> FaultKind | None:
     """Return which of Airflow's rules the error says a task broke, if any. `frames` are those of its traceback."""
     name = type(error).__name__
-    if refusal := next((link for link in (error, error.__cause__) if isinstance(link, Refusal)), None):
+    if refusal := next((link for link in (error, error.__cause__) if isinstance(link, AirflowRefusal)), None):
         return refusal.kind
     if name == "AirflowTaskTimeout":  # Real time says nothing: this machine is not production's, and tracing is slow.
         return "timeout" if any(frame.f_code.co_name == "run_down_alarm" for frame in frames) else None

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,19 @@ def plugins_folder(deployment: Deployment) -> Path | None:
     return next((folder for folder in folders if folder.name == "plugins" and folder.is_dir()), None)
 
 
+def load_macros(deployment: Deployment) -> None:
+    """Load the plugins, once, if they may have macros. They are slow to load, and nothing else matters to a task."""
+    _load_if_macros(plugins_folder(deployment))
+
+
+@lru_cache(1)
+def _load_if_macros(folder: Path | None) -> None:
+    if folder and any(b"macros" in file.read_bytes() for file in folder.rglob("*.py")):
+        load_plugins(folder)
+
+
 def load_plugins(folder: Path | None, examples: bool = False) -> None:
-    """Register the project's timetables and macros. It cannot be undone, so the process must not be used again."""
+    """Register the project's timetables and macros. That cannot be undone, so no other project may follow."""
     default = settings.PLUGINS_FOLDER
     settings.PLUGINS_FOLDER = str(folder or default)
     os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = str(examples)

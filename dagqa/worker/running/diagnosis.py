@@ -20,7 +20,7 @@ from dagqa.services.registry import StandIns, causes
 from dagqa.source.tasks.crashes import unbound_globals
 from dagqa.source.versions import CONTEXT_NAMES, REMOVED_NAMES
 from dagqa.sql import parse_sql
-from dagqa.worker.host.errors import Refusal, airflow_fault, is_airflow_core
+from dagqa.worker.host.errors import AirflowRefusal, airflow_fault, is_airflow_core
 from dagqa.worker.running.lacks import DATA_LIBRARIES, Grade, package_of
 
 _OF_VALUES = (
@@ -57,7 +57,7 @@ class Diagnosis(NamedTuple):
 
 def summarize(error: BaseException, log: list[str]) -> tuple[str, str]:
     """Return an error's name, and a message on one line that is the same in every run. `log` is its try's."""
-    shown = error.__cause__ if isinstance(error.__cause__, Refusal) else error
+    shown = error.__cause__ if isinstance(error.__cause__, AirflowRefusal) else error
     message = re.sub(r", PID: \d+$| at 0x[0-9a-f]+", "", " ".join(str(shown).split()))
     if isinstance(error, subprocess.CalledProcessError):  # Its own message is the whole command line.
         said = [line for line in log if not line.startswith("Task failed")]
@@ -67,7 +67,7 @@ def summarize(error: BaseException, log: list[str]) -> tuple[str, str]:
     ends = [number for number, line in enumerate(log) if line.startswith("Command exited with return code")]
     if ends and ends[-1] > 0 and log[ends[-1] - 1] != "Output:":
         message += f" Last output: {' '.join(log[ends[-1] - 1].split())}"
-    return "RuntimeError" if isinstance(error, Refusal) else type(error).__name__, message
+    return "RuntimeError" if isinstance(error, AirflowRefusal) else type(error).__name__, message
 
 
 def diagnose(project: Project, error: BaseException, stand_ins: StandIns) -> Diagnosis | None:

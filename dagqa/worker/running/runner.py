@@ -41,7 +41,7 @@ from dagqa.worker.host.execution import Callback, DagRun, History, TryResult, be
 from dagqa.worker.host.logs import Log
 from dagqa.worker.host.runner import start_run
 from dagqa.worker.host.runs import neighbours, scheduled_run
-from dagqa.worker.host.serializing import load_plugins, plugins_folder
+from dagqa.worker.host.serializing import load_macros
 from dagqa.worker.host.shortcuts import shortcuts
 from dagqa.worker.host.stubs import choose_stubs, stubbing
 from dagqa.worker.job import Job
@@ -121,7 +121,6 @@ class DagRunner:
         """The Connections that a test has given, for which nothing stands in."""
         self.clear_keeps_task_state = False
         self.used_server = False
-        self._looked_for_macros = False
         self._process = os.getpid()
         self._dag_run: DagRun
         let_forks_end()
@@ -202,7 +201,7 @@ class DagRunner:
         with ExitStack() as stack:
             with self.listener.listening(), self._attribution.parsing(shared=bool(self.shared_parses)):
                 result = stack.enter_context(self._parse(lateness))
-                self._load_macros()
+                load_macros(self.project.deployment_of(self.path))
                 self.note_input()
             if cosmos := sys.modules.get("cosmos.settings"):
                 self.files.mark_incidental(str(cosmos.cache_dir), "tool")
@@ -490,14 +489,6 @@ class DagRunner:
             return parsed(self.project, self.path)
         occasion = (self._runs, lateness and lateness.days, *self.variables.stamps().items())
         return self.shared_parses.parsed(occasion)
-
-    def _load_macros(self) -> None:
-        """Plugins are slow to load, and only their macros matter to a task."""
-        if not self._looked_for_macros:
-            self._looked_for_macros = True
-            folder = plugins_folder(self.project.deployment_of(self.path))
-            if folder and any(b"macros" in file.read_bytes() for file in folder.rglob("*.py")):
-                load_plugins(folder)
 
     def _reseed(self) -> None:
         """Each run draws other random numbers, as it would in production, but the same ones every time dagqa runs."""

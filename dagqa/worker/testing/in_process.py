@@ -34,6 +34,7 @@ from dagqa.worker.host.definitions import is_mapped
 from dagqa.worker.host.execution import DagRun, History, TryResult, begin
 from dagqa.worker.host.in_process import restoring_process
 from dagqa.worker.host.runner import start_run
+from dagqa.worker.host.serializing import load_macros
 from dagqa.worker.host.stubs import Action, replacing
 from dagqa.worker.host.xcoms import as_received
 from dagqa.worker.parsing.importing import load, parse_environment
@@ -113,6 +114,7 @@ class InProcessRunner:
         def run(dag: Any) -> None:
             with contextlib.chdir(folder), self._replaying(request):
                 _check_names(dag, [instance.task_id, *xcoms])
+                load_macros(self._project.deployment_of(request.path))
                 adopt_patches(self._project.root / request.path)
                 history: History = {}
                 past = begin(history, chosen_run(dag, request.settings(self._project.settings)), datetime.now(UTC))

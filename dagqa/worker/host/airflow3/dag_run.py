@@ -21,7 +21,7 @@ from dagqa.worker.host.airflow3 import mapping
 from dagqa.worker.host.airflow3.child_socket import serving_children, starts_python
 from dagqa.worker.host.airflow3.scheduler import Scheduler
 from dagqa.worker.host.airflow3.supervisor import Supervisor, task_instance
-from dagqa.worker.host.errors import Refusal
+from dagqa.worker.host.errors import AirflowRefusal
 from dagqa.worker.host.execution import FAILED, DagRun, History, StoredRun, TryResult, await_event, callback_name
 from dagqa.worker.host.version import SHORTCUTS, VERSION
 from dagqa.worker.host.xcoms import as_stored
@@ -156,7 +156,7 @@ class _NoSession:
     """What the supervisor leaves a task in the place of the metadata database's sessions."""
 
     def __init__(self) -> None:
-        raise Refusal("database", "Airflow 3 does not let a task use the metadata database.")
+        raise AirflowRefusal("database", "Airflow 3 does not let a task use the metadata database.")
 
     @staticmethod
     def remove() -> None: ...

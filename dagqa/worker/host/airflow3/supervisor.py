@@ -19,7 +19,7 @@ from dagqa.rerun.obstacles import Blocked
 from dagqa.rerun.runs import Instance, RunSpec, TriggerRequest, Try
 from dagqa.source.versions import traits_of
 from dagqa.worker.host.airflow3 import assets
-from dagqa.worker.host.errors import Refusal
+from dagqa.worker.host.errors import AirflowRefusal
 from dagqa.worker.host.execution import ANOTHER_DAG, History, StoredRun, note_trigger, was_triggered
 from dagqa.worker.host.version import VERSION
 
@@ -80,7 +80,7 @@ def _plain(value: Any) -> Any:
 def _refused(kind: FaultKind, message: str) -> Exception:
     """Return the error that a task gets for a request that the supervisor or the server refuses."""
     error = AirflowRuntimeError(comms.ErrorResponse(error=ErrorType.API_SERVER_ERROR, detail={"message": message}))
-    error.__cause__ = Refusal(kind, message)
+    error.__cause__ = AirflowRefusal(kind, message)
     return error  # type: ignore[no-any-return]
 
 
