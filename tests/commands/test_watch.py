@@ -2,7 +2,6 @@ import signal
 import subprocess
 import sys
 import threading
-from functools import partial
 
 import psutil
 
@@ -30,8 +29,7 @@ def test_each_change_gets_a_round_and_nothing_is_left_behind(tmp_path):
         "--watch",
         "--report=r.json",
     ]
-    heeds_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
-    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True, preexec_fn=heeds_ctrl_c) as process:
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
         (patience := threading.Timer(300, process.kill)).start()
 
         def round_after(files):
