@@ -315,6 +315,8 @@ class Tracer:
         self._events()  # Those of dagqa's own reading.
         threads: dict[int, tuple[Trace, int]] = {}
         """For each, the line that it has just run, and how many changes had been noted before that."""
+        latest: dict[int, Place] = {}
+        """Where each thread last looked."""
         hears_duckdb = False
 
         def look(point: Point | None) -> None:
@@ -344,13 +346,20 @@ class Tracer:
             if not hears_duckdb and hasattr(duckdb := sys.modules.get("duckdb"), "connect"):
                 hears_duckdb = True
                 stack.enter_context(patched(self._listener.duckdb_patches(duckdb)))
-            trace = project_trace(self._project, frame)
-            traced.lines.setdefault(point.place, trace)
-            if self._allowance > (0 if point.visit <= VISITS else _ALLOWANCE // 2):
+            if point.place not in traced.lines:
+                traced.lines[point.place] = project_trace(self._project, frame)
+            if self._allowance > 0 if point.visit <= VISITS else is_worth_a_late_look(point):
                 look(point)
+                trace = project_trace(self._project, frame)
                 # After a return, whatever changes next is the caller's doing.
                 just_ran = trace[:-1] or trace if point.event == "return" else trace
                 threads[threading.get_ident()] = just_ran, len(traced.changes)
+                latest[threading.get_ident()] = point.place
+
+        def is_worth_a_late_look(point: Point) -> bool:
+            """A loop within one line, such as a comprehension, is not if its first passes changed nothing."""
+            writes = any(point.place in change.trace for change in traced.changes[-1:])
+            return self._allowance > _ALLOWANCE // 2 and (writes or latest.get(threading.get_ident()) != point.place)
 
         with contextlib.ExitStack() as stack, following(self._project, on_point, traced):
             yield
