@@ -20,12 +20,13 @@ _SURELY_DATA = 2**16
 
 
 def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: State) -> list[Access]:
-    """Return the first use of each kind of each item, and a removal that comes after rows were added.
+    """Return the first use of each kind of each item, and a later one that is the last to remove a table's rows.
 
     Writes to logs, and to files that came and went, are left out.
     """
     changes = {change.item: change for change in before.changes_to(after)} if before is not after else {}
     found: dict[tuple[AccessKind, Item], Access] = {}
+    filled: set[Item] = set()
     purges: dict[Item, Access] = {}
     content = cache(_content)
     for access in _accesses(events, lambda database: content(after.versions.get(database))):
@@ -35,23 +36,31 @@ def accesses_of(events: Iterable[tuple[Event, Trace]], before: State, after: Sta
             if access.kind == "replace" and not item.table:
                 access = replace(access, kind=_kind_of_write(item, changes.get(item), found))
             key = access.kind, item
-            if access.kind == "remove" and key in found and {("append", item), ("update", item)} & found.keys():
+            if access.kind in ("append", "update"):
+                filled.add(item)
+                purges.pop(item, None)
+            elif item.table and access.kind != "read" and key in found and item in filled:
                 purges[item] = access
             found[key] = found[key] if key in found and not access.rows else access
-    accesses = [*found.values(), *purges.values()]
+    return _with_rows([*found.values(), *purges.values()], changes, after, content)
+
+
+def _with_rows(
+    accesses: list[Access], changes: dict[Item, Changed], after: State, content: Callable[[Version | None], Content]
+) -> list[Access]:
+    """Count the rows of the first writes."""
+    replaced = {access.item for access in accesses if access.kind == "replace"}
     writes = [(position, access) for position, access in enumerate(accesses) if access.kind != "read"]
     for position, access in writes[:_MOST_COUNTED]:
+        item, now = access.item, after.versions.get(access.item.whole)
         if access.kind != "remove" and not access.rows:
-            change = changes.get(access.item.whole) or Changed(
-                access.item, *[after.versions.get(access.item.whole)] * 2
-            )
-            if access.kind == "replace" or ("replace", access.item) in found:  # All that it holds is new.
+            change = changes.get(item.whole) or Changed(item, now, now)
+            if item in replaced:  # All that it holds is new.
                 change = change._replace(old=None)
-            is_large = _grew_much(access.item, change)
-            rows = None if is_large else _new_rows(access.item, content(change.old), content(change.new))
+            rows = None if _grew_much(item, change) else _new_rows(item, content(change.old), content(change.new))
             accesses[position] = replace(access, rows=rows)
-        elif access.rows and _new_rows(access.item, {}, content(after.versions.get(access.item.whole)), most=1) == 0:
-            accesses[position] = replace(access, rows=0)  # The rows that it listed were never committed.
+        elif access.rows and _new_rows(item, {}, content(now), most=1) == 0:
+            accesses[position] = replace(access, rows=0)  # The rows that it listed are gone, or were never committed.
     return accesses
 
 

@@ -68,7 +68,7 @@ class TryTrace:
 
     changes: list[StateChange] = field(default_factory=list)
     events: dict[Hashable, tuple[Event, Trace]] = field(default_factory=dict)
-    """In order of first occurrence."""
+    """In order of first occurrence. What is done to a table again is listed once more, where it was last done."""
     accesses: list[Access] = field(default_factory=list)
     lines: dict[Place, Trace] = field(default_factory=dict)
     """The project's lines that ran, and how each was first reached."""
@@ -94,6 +94,8 @@ class TryTrace:
                 self.missed_sql = True
                 return
             self.statements += key not in self.events
+        if key in self.events and (isinstance(event, Statement) or event[1].table):
+            self.events.pop(key := (key, "again"), None)
         self.events.setdefault(key, (event, trace))
 
 

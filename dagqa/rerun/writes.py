@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dagqa.facts.runs import Access, IdleWrite, general_name, table_name
+from dagqa.facts.runs import Access, IdleWrite, Item, general_name, table_name
 from dagqa.facts.source import UNKNOWN_PART, Step
 from dagqa.findings import Place, Trace
 from dagqa.frames import nodes_of, source_of
@@ -172,11 +172,14 @@ def _moved_nothing(tries: Sequence[TryRecord], expected: Mapping[str, TaskWrites
             if access.kind in ("read", "remove") or access.item in tables:
                 continue
             key = access.trace or task_id, general_name(str(access.item))
-            emptied = (each for each in islice(accesses, position + 1, None) if each.kind in ("replace", "remove"))
-            if access.rows != 0 or any(each.item == access.item for each in emptied):
+            # Rows that were staged are gone again. Deleting some of a table that nothing read only purges it.
+            emptying = ("replace", "remove") if access.item in read or not access.item.table else ("replace",)
+            later = islice(accesses, position + 1, None)
+            if access.rows != 0 or any(each.item == access.item and each.kind in emptying for each in later):
                 moved.add(key)
                 continue
-            sources = ", ".join(dict.fromkeys(item.table or item.name for item in read if item != access.item))
+            inputs = (item for item in read if item != access.item and _may_be_input(record, item))
+            sources = ", ".join(dict.fromkeys(item.table or item.name for item in inputs))
             trace = access.trace or expected[task_id].defined
             write = IdleWrite("moved-nothing", task_id, trace, str(access.item), sources, access.item)
             if access.kind == "append" or (access.kind == "update" and access.item.table):
@@ -186,6 +189,11 @@ def _moved_nothing(tries: Sequence[TryRecord], expected: Mapping[str, TaskWrites
     yield from (write for key, write in idle.items() if key not in moved)
     # An empty file of rejects beside the data is usual. Nothing but headers and empty tables proves nothing.
     yield from hollow[:1] if not moved and not idle else ()
+
+
+def _may_be_input(record: TryRecord, item: Item) -> bool:
+    """False for a file outside the project that no task wrote, such as one that an import looked for."""
+    return not item.name.startswith("/") or bool(record.after and item.whole in record.after.versions)
 
 
 def _has_bytes(record: TryRecord, access: Access) -> bool:

@@ -28,6 +28,8 @@ TABLES = "CREATE TABLE IF NOT EXISTS stage (day); CREATE TABLE IF NOT EXISTS fac
 STAGE = script(TABLES + "DELETE FROM stage; INSERT INTO stage VALUES ('{ds}')")
 MERGE = script("DELETE FROM facts WHERE day = '{ds}'; INSERT INTO facts SELECT * FROM stage")
 OWN_DAY, INSERT_DAY = "DELETE FROM facts WHERE day = '{ds}'", "INSERT INTO facts SELECT '{ds}'"
+CLEAR, INTO_STAGE = "DELETE FROM stage", "INSERT INTO stage VALUES ('{ds}')"
+FROM_STAGE = "INSERT INTO facts SELECT * FROM stage"
 RECENT = "'{ds}' > date('now', '-30 day')"
 DOWNLOAD = 'Path("raw.txt").write_text(ds)'
 PUBLISH = 'Path(f"{ds}.out").write_text(Path("raw.txt").read_text())'
@@ -112,6 +114,7 @@ CLEAN = {
     "one_run_at_a_time": tasks(SAME, "stage() >> merge()", stage=STAGE, merge=MERGE),
     "hands_on_a_tempfile": python(SAME, f"{NAMED_BY_TEMPFILE}\nreturn name"),
     "reads_a_tempfile": python(SAME, f'{NAMED_BY_TEMPFILE}\nsubprocess.run(f"cat {{name}} > {{ds}}.txt", shell=True)'),
+    "empties_its_stage": python(SAME, script(f"{TABLES} {OWN_DAY}; {CLEAR}; {INTO_STAGE}; {FROM_STAGE}; {CLEAR}")),
     "purges_last": python(SAME, script(f"{TABLES} {OWN_DAY}; {INSERT_DAY}; DELETE FROM facts WHERE NOT {RECENT}")),
     "purges_first": python(
         SAME,
@@ -162,11 +165,17 @@ UNPROVED = {
     "no_row_passes": python(
         "moved no data into table facts", script(TABLES + "INSERT INTO facts SELECT * FROM stage WHERE 1 = 0")
     ),
+    "no_row_before_a_purge": python(
+        "moved no data into table facts",
+        script(f"{TABLES} {OWN_DAY}; {INSERT_DAY} WHERE 0; DELETE FROM facts WHERE NOT {RECENT}"),
+    ),
     "no_rows_given": python(
         "moved no data into table facts",
         script(TABLES) + '\n    db.executemany("INSERT INTO facts VALUES (?)", [*Path("inbox").glob("*")])',
     ),
-    "never_commits": python("and commit them", script(f"{TABLES} BEGIN; INSERT INTO facts VALUES (1)")),
+    "never_commits": python(
+        "and commit them", "open(os.devnull).read()\n" + script(f"{TABLES} BEGIN; INSERT INTO facts VALUES (1)")
+    ),
     "only_a_header": python("moved no data", 'Path(f"{ds}.csv").write_text("id,name\\n")'),
     "branch_not_taken": tasks(
         "was skipped in every run",
