@@ -1,6 +1,5 @@
 """Parses SQL, and tells which tables a statement reads and writes."""
 
-import logging
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -42,6 +41,8 @@ def table_uses(sql: str, dialect: str | None = None) -> tuple[TableUse, ...]:
 
 def parse_sql(sql: str, dialect: str | None) -> list[Any]:
     """Return the trees of the statements, or none if sqlglot cannot read them."""
+    import logging
+
     import sqlglot
 
     logger = logging.getLogger("sqlglot")

@@ -1,5 +1,6 @@
 """Defines the facts that only the source shows, such as what the code of tasks would do."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -25,6 +26,11 @@ def has_unknown_parts(text: str) -> bool:
 
 def with_ellipses(text: str) -> str:
     return text.replace(UNKNOWN_PART, ELLIPSIS).replace(VARYING_PART, ELLIPSIS)
+
+
+def may_be(partly_known: str, name: str) -> bool:
+    """Tell whether an id with unknown parts could be `name`."""
+    return bool(re.fullmatch(".*".join(map(re.escape, partly_known.split(ELLIPSIS))), name))
 
 
 class VariableUse(Struct, frozen=True):

@@ -348,11 +348,13 @@ class Tracer:
             if not hears_duckdb and hasattr(duckdb := sys.modules.get("duckdb"), "connect"):
                 hears_duckdb = True
                 stack.enter_context(patched(self._listener.duckdb_patches(duckdb)))
-            if point.place not in traced.lines:
-                traced.lines[point.place] = project_trace(self._project, frame)
-            if self._allowance > 0 if point.visit <= VISITS else is_worth_a_late_look(point):
+            is_look = self._allowance > 0 if point.visit <= VISITS else is_worth_a_late_look(point)
+            if not is_look and point.place in traced.lines:
+                return
+            trace = project_trace(self._project, frame)
+            traced.lines.setdefault(point.place, trace)
+            if is_look:
                 look(point)
-                trace = project_trace(self._project, frame)
                 # After a return, whatever changes next is the caller's doing.
                 just_ran = trace[:-1] or trace if point.event == "return" else trace
                 threads[threading.get_ident()] = just_ran, len(traced.changes)

@@ -138,12 +138,9 @@ def remedy_for(divergence: Divergence, dag_id: str) -> str:
     fields = (field.rpartition(".")[2] or each.item.name for each in divergence.differences for field in each.fields)
     if divergence.is_wall_clock:
         return f"if that is meant, {_declaration(fields, dag_id)}"
-    remedy = _REMEDIES[cause_of(divergence)]
-    if (
-        divergence.scenario == "rerun"
-        and cause_of(divergence) == "clock"
-        and all(each.fields for each in divergence.differences)
-    ):
+    cause = cause_of(divergence)
+    remedy = _REMEDIES[cause]
+    if divergence.scenario == "rerun" and cause == "clock" and all(each.fields for each in divergence.differences):
         return f"{remedy} If it is meant to differ, as a duration is, {_declaration(fields, dag_id)}"
     if not _may_be_meant(divergence):
         return remedy

@@ -1,6 +1,5 @@
 """Walks a project's DAGs and tasks, with their order, their arguments and their source."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from dagqa.checks.shared.places import at_argument, at_default, extended
 from dagqa.facts import Facts
 from dagqa.facts.parsing import Argument, DagFacts, TaskFacts
-from dagqa.facts.source import ELLIPSIS, TaskSource
+from dagqa.facts.source import ELLIPSIS, TaskSource, may_be
 from dagqa.findings import Place, Trace
 from dagqa.graphs import reachable, successors
 
@@ -53,11 +52,6 @@ def may_have_task(facts: Facts, dag: DagFacts, name: str) -> bool:
     ids = {each for task_id in written for each in accumulate(task_id.partition("#")[0].split("."), "{}.{}".format)}
     guessed = facts.files[dag.path].missing_variables and any(may_be(each, name) for each in ids)
     return name not in made and (name in ids or bool(guessed))
-
-
-def may_be(partly_known: str, name: str) -> bool:
-    """Tell whether an id with unknown parts could be `name`."""
-    return bool(re.fullmatch(".*".join(map(re.escape, partly_known.split(ELLIPSIS))), name))
 
 
 def task_sources(facts: Facts) -> Iterator[tuple[str, TaskSource]]:

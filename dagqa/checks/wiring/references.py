@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from dagqa.checks.shared.places import at_argument, at_text
-from dagqa.checks.shared.tasks import dags_by_deployment, is_a, may_be, may_have_task, strings_in, value_of
+from dagqa.checks.shared.tasks import dags_by_deployment, is_a, may_have_task, strings_in, value_of
 from dagqa.facts import Facts
 from dagqa.facts.parsing import DagFacts, TaskFacts
-from dagqa.facts.source import ELLIPSIS
+from dagqa.facts.source import ELLIPSIS, may_be
 from dagqa.findings import Fault
 from dagqa.phrases import listed, nearest
 from dagqa.rules import rule

@@ -160,9 +160,8 @@ def _never_running(graph: Graph) -> dict[str, str]:
         if graph.rule_of(task_id) in ("one_failed", "all_failed") and task_id in graph.children:
             # Either the handler is skipped, or one of the tasks before it has not succeeded.
             cases = [task_id, *graph.parents[task_id]]
-            always = set.intersection(*(graph.cannot_succeed([each], skipped=each == task_id) for each in cases)) - {
-                *cases
-            }
+            stopped = (graph.cannot_succeed([each], skipped=each == task_id) for each in cases)
+            always = set.intersection(*stopped) - {*cases}
             causes = dict.fromkeys(sorted(always), task_id) | causes
     return causes
 

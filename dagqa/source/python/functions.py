@@ -113,9 +113,8 @@ class Function(Modelled):
 
     def _bind(self, machine: Machine, call: Call, names: DictValue) -> None:
         names.update({name: call.kwargs[name] for name in self.parameters if name in call.kwargs})
-        names.update(
-            zip(self.positional, call.args, strict=False)
-        )  # Over a key of the context that a wrapper hands on.
+        # Over a key of the context that a wrapper hands on.
+        names.update(zip(self.positional, call.args, strict=False))
         for name in self.parameters:
             if name not in names:
                 names[name] = Unknown() if call.open else self.defaults.get(name, Unknown())

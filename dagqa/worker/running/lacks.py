@@ -112,9 +112,10 @@ class Lacks:
                 return look_up(environment, name)
             except KeyError:
                 caller = sys._getframe(1)
-                if caller.f_globals["__name__"] == "collections.abc" and package_of(sys._getframe(2)) == "airflow":
+                is_through_mapping = caller.f_globals["__name__"] == "collections.abc"
+                if is_through_mapping and package_of(sys._getframe(2)) == "airflow":
                     raise  # Airflow asks for dozens of its settings in each try.
-                default = caller.f_locals.get("default") if caller.f_globals["__name__"] == "collections.abc" else None
+                default = caller.f_locals.get("default") if is_through_mapping else None
                 if not _PATH_OR_NUMBER.search(str(default)) and self._for_project(caller, through=frozenset()):
                     self.note(f"no environment variable {name}")
                 raise

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from dagqa.facts.parsing import TaskFacts
-from dagqa.facts.source import ELLIPSIS, UNKNOWN_PART, Step, TaskSource
+from dagqa.facts.source import ELLIPSIS, UNKNOWN_PART, Step, TaskSource, may_be
 from dagqa.project import Project
 from dagqa.rerun.runs import RunSpec
 from dagqa.rerun.writes import TaskWrites
@@ -34,8 +34,8 @@ class DagSource:
 
     def __init__(self, project: Project, path: str, dag: Any) -> None:
         facts, source = _read(project, path)
-        tasks = [task for each in facts.dags if _may_be(each.dag_id, dag.dag_id) for task in each.tasks]
-        sources = {(each.task_id, each.place): each for each in source.tasks if _may_be(each.dag_id, dag.dag_id)}
+        tasks = [task for each in facts.dags if may_be(each.dag_id, dag.dag_id) for task in each.tasks]
+        sources = {(each.task_id, each.place): each for each in source.tasks if may_be(each.dag_id, dag.dag_id)}
         by_id = {task.task_id: task for task in tasks}
         unsure = [task for task in tasks if ELLIPSIS in task.task_id]
         self.writes: dict[str, TaskWrites] = {}
@@ -44,7 +44,7 @@ class DagSource:
         """The files that tasks read or look for."""
         for task in filter(does_work, dag.tasks):
             seen = by_id.get(task.task_id) or next(
-                (each for each in unsure if _may_be(each.task_id, task.task_id)), None
+                (each for each in unsure if may_be(each.task_id, task.task_id)), None
             )
             code = sources.get((seen.task_id, seen.trace[-1])) if seen else None
             self.writes[task.task_id] = writes = _writes(seen, code, source.scripts) if seen else TaskWrites()
@@ -62,10 +62,6 @@ def _read(project: Project, path: str) -> Pair:
     if not (_latest and _latest[0][0] is project and _latest[0][1] == path):
         _latest[:] = [(project, path, Reader(project).interpret(path))]
     return _latest[0][2]
-
-
-def _may_be(read: str, real: str) -> bool:
-    return bool(re.fullmatch(".*".join(map(re.escape, read.split(ELLIPSIS))), real))
 
 
 def _writes(task: TaskFacts, code: TaskSource | None, scripts: Scripts) -> TaskWrites:
