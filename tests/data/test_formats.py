@@ -93,8 +93,8 @@ record = st.fixed_dictionaries(
 ).map(lambda found: {name: found[name] for name in SCHEMA.names})
 
 
-@settings(max_examples=4, deadline=None)
-@given(st.lists(record, min_size=6, max_size=14))
+@settings(max_examples=6, deadline=None)
+@given(st.lists(record, min_size=3, max_size=14))
 def test_the_same_records_give_the_same_counts_in_every_format(tmp_path_factory, records):
     folder, counts = tmp_path_factory.mktemp("formats"), {}
     for name, options in in_every_format(folder, records).items():

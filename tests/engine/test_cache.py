@@ -78,7 +78,7 @@ def cached(root):
 def test_cached_findings_equal_fresh_ones_after_any_edits(root, monkeypatch):
     check(root, cache=True, **LOAD_TIME)
     seen, chance = set(), random.Random(1)
-    for command in (GOOD, BAD, BAD, GOOD):
+    for command in (GOOD, BAD, BAD, GOOD, BAD):
         for name, contents in EDITS.items():
             content = chance.choice(contents)
             if content is None:

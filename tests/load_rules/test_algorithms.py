@@ -27,8 +27,8 @@ def test_loops_are_real_and_found_exactly_when_sorting_fails(edges):
 
 
 def test_a_long_loop_needs_no_recursion():
-    [loop] = loops((number, (number + 1) % 10_000) for number in range(10_000))
-    assert len(loop) == 10_000
+    [loop] = loops((number, (number + 1) % 50_000) for number in range(50_000))
+    assert len(loop) == 50_000
 
 
 @given(
